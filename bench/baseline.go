@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+)
+
+// jobVariable turns this program into a baseline that runs the job in it.
+const jobVariable = "BENCH_JOB"
+
+// doneLine is what the bare cursor prints after its last event.
+const doneLine = "done"
+
+// runBaseline is the bare cursor, or with a NATS URL the plain bridge: what one
+// would write in an afternoon, with no checkpoint and no order on failure.
+func runBaseline(ctx context.Context, encoded string) error {
+	var j job
+	if err := json.Unmarshal([]byte(encoded), &j); err != nil {
+		return err
+	}
+	handle := func(bson.Raw) error { return nil }
+	if j.NATSURL != "" {
+		var err error
+		if handle, err = plainPublisher(ctx, j); err != nil {
+			return err
+		}
+	}
+	client, err := mongo.Connect(options.Client().ApplyURI(j.MongoURI))
+	if err != nil {
+		return err
+	}
+	if err := readCursor(ctx, client, j, handle); err != nil {
+		return err
+	}
+	fmt.Println(doneLine)
+	<-ctx.Done()
+	return nil
+}
+
+func readCursor(ctx context.Context, client *mongo.Client, j job, handle func(bson.Raw) error) error {
+	opts := options.ChangeStream().SetFullDocument(options.UpdateLookup).SetStartAtOperationTime(&bson.Timestamp{T: uint32(j.Start.Unix())})
+	cs, err := client.Database(database).Collection(j.Collection).Watch(ctx, mongo.Pipeline{}, opts)
+	if err != nil {
+		return err
+	}
+	defer cs.Close(ctx)
+	for n := 0; n < j.Events && cs.Next(ctx); n++ {
+		if err := handle(cs.Current); err != nil {
+			return err
+		}
+	}
+	return cs.Err()
+}
+
+func plainPublisher(ctx context.Context, j job) (func(bson.Raw) error, error) {
+	nc, err := nats.Connect(j.NATSURL)
+	if err != nil {
+		return nil, err
+	}
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return nil, err
+	}
+	_, err = js.CreateStream(ctx, jetstream.StreamConfig{Name: stream, Subjects: []string{"cdc.>"}})
+	subject := "cdc." + database + "." + j.Collection + ".insert"
+	return func(change bson.Raw) error {
+		body, err := bson.MarshalExtJSON(change, false, false)
+		if err == nil {
+			_, err = js.PublishAsync(subject, body)
+		}
+		return err
+	}, err
+}

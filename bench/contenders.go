@@ -1,0 +1,75 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"tailrace/internal/testenv"
+)
+
+// The rows that others are compared with.
+const (
+	bareCursor  = "bare cursor"
+	plainBridge = "plain bridge"
+)
+
+const (
+	database = "shop"
+	stream   = "TAILRACE"
+)
+
+// job is one run of a contender. Each gets a process of its own, so that its
+// CPU time and memory can be told from the rest.
+type job struct {
+	// Name is new for each run.
+	Name       string
+	MongoURI   string
+	NATSURL    string
+	Collection string
+	Start      time.Time
+	Events     int
+}
+
+type contender struct {
+	name string
+	// publishes is false for the bare cursor, which has no broker.
+	publishes bool
+	command   func(*rig, job) (*exec.Cmd, error)
+}
+
+func contenders() []contender {
+	return []contender{
+		{name: bareCursor, command: baseline},
+		{name: plainBridge, publishes: true, command: baseline},
+		{name: "Tailrace", publishes: true, command: tailrace("")},
+		{name: "Tailrace, at least once", publishes: true, command: tailrace("[sink.nats]\ndelivery = \"at_least_once\"")},
+	}
+}
+
+func baseline(_ *rig, j job) (*exec.Cmd, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := json.Marshal(j)
+	cmd := testenv.Command(self)
+	cmd.Env = append(os.Environ(), jobVariable+"="+string(encoded))
+	return cmd, err
+}
+
+// tailrace runs the binary with its defaults, but for the settings in extra,
+// which follow the collection's name.
+func tailrace(extra string) func(*rig, job) (*exec.Cmd, error) {
+	return func(r *rig, j job) (*exec.Cmd, error) {
+		config := filepath.Join(r.dir, j.Name+".toml")
+		text := fmt.Sprintf("[[collection]]\nname = %q\n%s\n", database+"."+j.Collection, extra)
+		cmd := testenv.Command(r.binary, "run", "--config", config, "--name", j.Name, "--http-listen", "",
+			"--mongo-uri", j.MongoURI, "--nats-url", j.NATSURL, "--start", j.Start.Format(time.RFC3339))
+		cmd.Env = append(os.Environ(), "TAILRACE_SINK__NATS__STREAM="+stream)
+		return cmd, os.WriteFile(config, []byte(text), 0o600)
+	}
+}

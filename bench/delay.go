@@ -1,0 +1,103 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	writesPerSecond = 500
+	// warmUp writes are left out of the figures.
+	warmUp = writesPerSecond / 2
+)
+
+// delays are in milliseconds.
+type delays struct{ median, p99 float64 }
+
+// delay measures from the start of each insert until a consumer has its event.
+// One writer makes the inserts in turn, so the nth event is that of the nth.
+func (r *rig) delay(ctx context.Context, c contender) (delays, error) {
+	j := job{
+		MongoURI: r.mongo.URI, Collection: fmt.Sprintf("live%d", rand.Uint32()), Start: time.Now(),
+		Events: warmUp + int(r.delayFor.Seconds()*writesPerSecond),
+	}
+	if err := r.mongo.Client.Database(database).CreateCollection(ctx, j.Collection); err != nil {
+		return delays{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, r.delayFor+time.Minute)
+	defer cancel()
+	var sent, received []time.Time
+	arrived := func() { received = append(received, time.Now()) }
+	consume := func() error {
+		return readCursor(ctx, r.mongo.Client, j, func(bson.Raw) error { arrived(); return nil })
+	}
+	if c.publishes {
+		t, err := r.start(ctx, c, j)
+		if err != nil {
+			return delays{}, err
+		}
+		defer t.close()
+		if consume, err = t.subscribe(ctx, j.Events, arrived); err != nil {
+			return delays{}, err
+		}
+	}
+	var both errgroup.Group
+	both.Go(consume)
+	both.Go(func() (err error) { sent, err = r.writeSteadily(ctx, j); return err })
+	if err := both.Wait(); err != nil {
+		return delays{}, err
+	}
+	var millis []float64
+	for i := warmUp; i < j.Events; i++ {
+		millis = append(millis, received[i].Sub(sent[i]).Seconds()*1000)
+	}
+	slices.Sort(millis)
+	return delays{median: millis[len(millis)/2], p99: millis[len(millis)*99/100]}, nil
+}
+
+// subscribe waits for the stream, and returns a function that reads from it.
+func (t *trial) subscribe(ctx context.Context, events int, arrived func()) (func() error, error) {
+	var found jetstream.Stream
+	if err := t.await(ctx, func() bool { found, _ = t.nats.JS.Stream(ctx, stream); return found != nil }); err != nil {
+		return nil, err
+	}
+	consumer, err := found.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{})
+	if err != nil {
+		return nil, err
+	}
+	messages, err := consumer.Messages()
+	return func() error {
+		defer messages.Stop()
+		for range events {
+			if _, err := messages.Next(jetstream.NextContext(ctx)); err != nil {
+				return err
+			}
+			arrived()
+		}
+		return nil
+	}, err
+}
+
+func (r *rig) writeSteadily(ctx context.Context, j job) ([]time.Time, error) {
+	collection := r.mongo.Client.Database(database).Collection(j.Collection)
+	random := rand.New(rand.NewPCG(3, 4))
+	sent := make([]time.Time, j.Events)
+	tick := time.NewTicker(time.Second / writesPerSecond)
+	defer tick.Stop()
+	for i := range sent {
+		o := order(random, int64(i))
+		<-tick.C
+		sent[i] = time.Now()
+		if _, err := collection.InsertOne(ctx, o); err != nil {
+			return nil, err
+		}
+	}
+	return sent, nil
+}

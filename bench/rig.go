@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"tailrace/internal/shop"
+	"tailrace/internal/testenv"
+)
+
+// rig is the servers and files that all runs share.
+type rig struct {
+	settings
+	dir   string
+	mongo *testenv.Mongo
+	runs  int
+}
+
+// order makes a document whose event takes about 1.4 KB.
+func order(random *rand.Rand, id int64) shop.Order {
+	o := shop.NewOrder(random, id, 6)
+	words := strings.Fields("please leave the parcel with a neighbour if nobody answers at the side door after noon")
+	for len(o.Note) < 400 {
+		o.Note += words[random.IntN(len(words))] + " "
+	}
+	return o
+}
+
+type backlog struct {
+	job
+	eventBytes int
+}
+
+func (r *rig) writeBacklog(ctx context.Context) (backlog, error) {
+	b := backlog{job: job{MongoURI: r.mongo.URI, Collection: "orders", Start: time.Now(), Events: r.events}}
+	random := rand.New(rand.NewPCG(1, 2))
+	const perInsert = 1000
+	for written := 0; written < r.events; written += perInsert {
+		orders := make([]shop.Order, min(perInsert, r.events-written))
+		for i := range orders {
+			orders[i] = order(random, int64(written+i))
+		}
+		if _, err := r.mongo.Client.Database(database).Collection(b.Collection).InsertMany(ctx, orders); err != nil {
+			return b, err
+		}
+	}
+	// Flush and read it once, so that the first contender pays for neither.
+	if err := r.mongo.Admin(ctx, bson.D{{Key: "fsync", Value: 1}}); err != nil {
+		return b, err
+	}
+	total := 0
+	err := readCursor(ctx, r.mongo.Client, b.job, func(change bson.Raw) error { total += len(change); return nil })
+	b.eventBytes = total / r.events
+	return b, err
+}
+
+// trial is a contender that is running, with a broker of its own.
+type trial struct {
+	process *testenv.Process
+	nats    *testenv.NATS
+	started time.Time
+}
+
+func (r *rig) start(ctx context.Context, c contender, j job) (*trial, error) {
+	r.runs++
+	j.Name = fmt.Sprintf("run%d", r.runs)
+	t := &trial{}
+	if c.publishes {
+		var err error
+		if t.nats, err = testenv.StartNATS(ctx, filepath.Join(r.dir, j.Name), testenv.NATSOptions{}); err != nil {
+			return nil, err
+		}
+		j.NATSURL = t.nats.URL
+	}
+	cmd, err := c.command(r, j)
+	if err == nil {
+		t.started = time.Now()
+		t.process, err = testenv.Start(cmd)
+	}
+	if err != nil {
+		t.close()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *trial) close() {
+	if t.process != nil {
+		t.process.Stop()
+	}
+	if t.nats != nil {
+		t.nats.Close()
+		_ = os.RemoveAll(t.nats.Dir) // the whole folder goes at the end anyway
+	}
+}
+
+// await polls until done, and fails if the contender exits first.
+func (t *trial) await(ctx context.Context, done func() bool) error {
+	for !done() {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-t.process.Exited():
+			return errors.New("it exited:\n" + t.process.Log())
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+	return nil
+}
+
+type drained struct {
+	rate, cpuMicros, brokerMicros, peakMiB float64
+}
+
+// drain times a contender from its start until the broker holds the backlog.
+func (r *rig) drain(ctx context.Context, c contender, b backlog) (drained, error) {
+	t, err := r.start(ctx, c, b.job)
+	if err != nil {
+		return drained{}, err
+	}
+	defer t.close()
+	if err := t.await(ctx, func() bool {
+		if c.publishes {
+			return t.nats.LastSequence(ctx, stream) >= uint64(b.Events)
+		}
+		return strings.Contains(t.process.Log(), doneLine)
+	}); err != nil {
+		return drained{}, err
+	}
+	events := float64(b.Events)
+	d := drained{rate: events / time.Since(t.started).Seconds()}
+	peak, err := t.process.PeakMemory()
+	t.process.Stop()
+	d.peakMiB, d.cpuMicros = float64(peak)/(1<<20), float64(t.process.CPU().Microseconds())/events
+	if c.publishes {
+		t.nats.Kill()
+		d.brokerMicros = float64(t.nats.CPU().Microseconds()) / events
+	}
+	return d, err
+}

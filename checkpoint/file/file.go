@@ -1,0 +1,114 @@
+// Package file stores the checkpoint in a local file, for a single instance.
+package file
+
+import (
+	"context"
+	"errors"
+	"hash/fnv"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+
+	"tailrace/checkpoint"
+	"tailrace/internal/event"
+)
+
+// Store is a checkpoint.Store in one file, which is replaced atomically.
+type Store struct {
+	path string
+	lock *flock.Flock
+	mu   sync.Mutex
+}
+
+// Open locks the checkpoint at path until Close. If path is a folder, the file
+// in it is named after the pipeline.
+func Open(path, name string) (*Store, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() || os.IsPathSeparator(path[len(path)-1]) {
+		path = filepath.Join(path, name+".json")
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, unusable(err)
+	}
+	lock := flock.New(path + ".lock")
+	locked, err := lock.TryLock()
+	if err != nil {
+		return nil, unusable(err)
+	}
+	if !locked {
+		return nil, event.Fatalf("another Tailrace is using the checkpoint file %s", path).
+			Fixf(`stop it, or set checkpoint.store to "mongodb" or "nats" to run a standby`)
+	}
+	return &Store{path: path, lock: lock}, nil
+}
+
+// Close releases the lock.
+func (s *Store) Close() { _ = s.lock.Unlock() } // the lock also ends with the process
+
+func (s *Store) String() string { return "the file " + s.path }
+
+// Load implements checkpoint.Store.
+func (s *Store) Load(context.Context) ([]byte, checkpoint.Revision, error) {
+	data, err := os.ReadFile(s.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, nil
+	}
+	if err != nil {
+		return nil, 0, classify(err)
+	}
+	return data, revisionOf(data), nil
+}
+
+// Save implements checkpoint.Store.
+func (s *Store) Save(ctx context.Context, value []byte, expected checkpoint.Revision) (checkpoint.Revision, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, current, err := s.Load(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if current != expected {
+		return 0, checkpoint.ErrConflict
+	}
+	if err := s.write(value); err != nil {
+		return 0, classify(err)
+	}
+	return revisionOf(value), nil
+}
+
+func (s *Store) write(value []byte) error {
+	folder := filepath.Dir(s.path)
+	if err := renameio.WriteFile(s.path, value, 0o600, renameio.WithTempDir(folder)); err != nil {
+		return err
+	}
+	// The rename itself must survive a power cut.
+	dir, err := os.Open(folder)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// revisionOf derives the revision from the content, which never repeats
+// because a record counts its writes.
+func revisionOf(data []byte) checkpoint.Revision {
+	h := fnv.New64a()
+	h.Write(data)
+	return checkpoint.Revision(h.Sum64() | 1)
+}
+
+func classify(err error) error {
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
+		return unusable(err)
+	}
+	return err
+}
+
+func unusable(err error) error {
+	return event.Fatalf("the checkpoint file cannot be used: %v", err).
+		Fixf(`point checkpoint.path at a writable volume, or set checkpoint.store to "mongodb" or "nats"`)
+}

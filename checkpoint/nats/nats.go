@@ -1,0 +1,133 @@
+// Package nats stores the checkpoint in a JetStream key-value bucket.
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"tailrace/checkpoint"
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+)
+
+// Options configures a Store.
+type Options struct {
+	URL    conn.Secret
+	Bucket string
+	// Key is the pipeline's name.
+	Key string
+	// Replicas applies when the bucket is created.
+	Replicas int
+}
+
+// Store is a checkpoint.Store under one key. It creates the bucket if missing.
+type Store struct {
+	opts Options
+
+	mu   sync.Mutex
+	nats *conn.NATS
+	kv   jetstream.KeyValue
+}
+
+// New returns a store without touching the network.
+func New(opts Options) *Store { return &Store{opts: opts} }
+
+func (s *Store) String() string {
+	return fmt.Sprintf("the key %q of the NATS bucket %s", s.opts.Key, s.opts.Bucket)
+}
+
+// Close ends the connection.
+func (s *Store) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.disconnect()
+}
+
+// Load implements checkpoint.Store.
+func (s *Store) Load(ctx context.Context) (value []byte, revision checkpoint.Revision, err error) {
+	err = s.use(ctx, func(kv jetstream.KeyValue) error {
+		entry, err := kv.Get(ctx, s.opts.Key)
+		if err == nil {
+			value, revision = entry.Value(), checkpoint.Revision(entry.Revision())
+		}
+		if errors.Is(err, jetstream.ErrKeyNotFound) {
+			return nil
+		}
+		return err
+	})
+	return value, revision, err
+}
+
+// Save implements checkpoint.Store.
+func (s *Store) Save(ctx context.Context, value []byte, expected checkpoint.Revision) (checkpoint.Revision, error) {
+	var revision uint64
+	err := s.use(ctx, func(kv jetstream.KeyValue) (err error) {
+		if expected == 0 {
+			revision, err = kv.Create(ctx, s.opts.Key, value)
+		} else {
+			revision, err = kv.Update(ctx, s.opts.Key, value, uint64(expected))
+		}
+		if errors.Is(err, jetstream.ErrKeyExists) || conn.WrongSequence(err) {
+			return checkpoint.ErrConflict
+		}
+		return err
+	})
+	return checkpoint.Revision(revision), err
+}
+
+// use runs do on the bucket. After a failure, the next call connects anew.
+func (s *Store) use(ctx context.Context, do func(jetstream.KeyValue) error) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.nats == nil || s.nats.Conn.IsClosed() {
+		s.disconnect()
+		if s.nats, err = conn.DialNATS(ctx, s.opts.URL); err != nil {
+			return err
+		}
+	}
+	defer s.nats.Bind(ctx)()
+	if s.kv == nil {
+		s.kv, err = s.bucket(ctx)
+	}
+	if err == nil {
+		err = do(s.kv)
+	}
+	if err != nil && !errors.Is(err, checkpoint.ErrConflict) {
+		err = s.nats.Explain("use the bucket "+s.opts.Bucket, err)
+		s.disconnect()
+	}
+	return err
+}
+
+func (s *Store) disconnect() {
+	if s.nats != nil {
+		s.nats.Close()
+	}
+	s.nats, s.kv = nil, nil
+}
+
+func (s *Store) bucket(ctx context.Context) (jetstream.KeyValue, error) {
+	kv, err := s.nats.JS.KeyValue(ctx, s.opts.Bucket)
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		kv, err = s.nats.JS.CreateKeyValue(ctx, jetstream.KeyValueConfig{
+			Bucket: s.opts.Bucket, Description: "Tailrace checkpoints", Replicas: s.opts.Replicas,
+		})
+		err = conn.CreationError("the bucket "+s.opts.Bucket, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	status, err := kv.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if status.TTL() > 0 {
+		return nil, event.Fatalf("the NATS bucket %s expires its keys after %s, which would delete the checkpoint", s.opts.Bucket, status.TTL()).
+			Fixf("remove the bucket's TTL, or name another in checkpoint.bucket")
+	}
+	return kv, nil
+}

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"tailrace/internal/config"
+	"tailrace/internal/logging"
+)
+
+const (
+	configFlag = "config"
+	watchFlag  = "watch"
+	jsonFlag   = "json"
+)
+
+// keyFlag is a flag that sets a configuration key.
+type keyFlag struct{ name, key, usage string }
+
+var (
+	nameFlag           = keyFlag{"name", "name", "the pipeline's `NAME`"}
+	mongoURIFlag       = keyFlag{"mongo-uri", "source.uri", "MongoDB's `URI`"}
+	startFlag          = keyFlag{"start", "source.start", "where to begin with no checkpoint: now, or an RFC 3339 `TIME`"}
+	natsURLFlag        = keyFlag{"nats-url", "sink.nats.url", "the NATS `URL`"}
+	embeddedListenFlag = keyFlag{"embedded-listen", "embedded.listen", "the embedded broker's `ADDRESS`"}
+	dataDirFlag        = keyFlag{"data-dir", "embedded.data_dir", "the `FOLDER` of the embedded broker and its checkpoint"}
+	httpListenFlag     = keyFlag{"http-listen", "http.listen", "the `ADDRESS` of the HTTP routes"}
+	logLevelFlag       = keyFlag{"log-level", "log.level", "the `LEVEL`: debug, info, warn or error"}
+)
+
+const keyAnnotation = "key"
+
+func addKeyFlags(cmd *cobra.Command, flags ...keyFlag) {
+	for _, f := range flags {
+		cmd.Flags().String(f.name, "", f.usage+" ("+f.key+")")
+		bindKey(cmd, f.name, f.key)
+	}
+}
+
+func bindKey(cmd *cobra.Command, flag, key string) {
+	cmd.Flags().Lookup(flag).Annotations = map[string][]string{keyAnnotation: {key}}
+}
+
+// load reads the configuration with cmd's flags on top, and makes the logger.
+func load(cmd *cobra.Command, need config.Need) (*config.Config, *slog.Logger, error) {
+	in := config.Inputs{Environ: os.Environ(), Need: need}
+	in.File, _ = cmd.Flags().GetString(configFlag)
+	in.Watch, _ = cmd.Flags().GetStringArray(watchFlag)
+	cmd.Flags().Visit(func(f *pflag.Flag) {
+		if key := f.Annotations[keyAnnotation]; key != nil {
+			in.Flags = append(in.Flags, config.Flag{Name: f.Name, Key: key[0], Value: f.Value.String()})
+		}
+	})
+	cfg, err := config.Load(in)
+	if err != nil {
+		return nil, nil, err
+	}
+	return cfg, logging.New(os.Stderr, cfg.Log.Level, cfg.Log.Format), nil
+}
+
+func completeWith(cmd *cobra.Command, flag string, values ...string) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+}

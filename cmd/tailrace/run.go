@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"tailrace/checkpoint"
+	"tailrace/checkpoint/file"
+	"tailrace/checkpoint/mongodb"
+	natsstore "tailrace/checkpoint/nats"
+	"tailrace/internal/admin"
+	"tailrace/internal/config"
+	"tailrace/internal/conn"
+	"tailrace/internal/embedded"
+	"tailrace/pipeline"
+	"tailrace/pipeline/encode"
+	natssink "tailrace/sink/nats"
+	"tailrace/source"
+)
+
+func runCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Publish MongoDB's changes until stopped",
+		Long: "Publish MongoDB's changes until stopped.\n\n" +
+			"The first SIGINT or SIGTERM drains and stores the checkpoint. A second one exits at once, and loses nothing either.",
+		Example: "  tailrace run --embedded --mongo-uri mongodb://localhost:27017 --watch shop.orders\n" +
+			"  tailrace run --config tailrace.toml",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, log, err := load(cmd, config.NeedPipeline)
+			if err != nil {
+				return err
+			}
+			log.Info("starting", "version", currentBuild().Version, "name", cfg.Name)
+			for _, warning := range cfg.Warnings {
+				log.Warn(warning)
+			}
+			if err := run(cmd.Context(), cfg, log); err != nil {
+				log.Error(conn.Scrub(err.Error()))
+				return failureError{error: err, reported: true}
+			}
+			log.Info("stopped")
+			return nil
+		},
+	}
+	cmd.Flags().StringArray(watchFlag, nil, "a `NAMESPACE` or pattern to watch, such as shop.orders or 'shop.*'; may be repeated")
+	cmd.Flags().Bool("embedded", false, "run JetStream in this process, and keep the checkpoint in a file (embedded.enabled)")
+	bindKey(cmd, "embedded", "embedded.enabled")
+	addKeyFlags(cmd, nameFlag, mongoURIFlag, startFlag, natsURLFlag, embeddedListenFlag, dataDirFlag, httpListenFlag, logLevelFlag)
+	completeWith(cmd, logLevelFlag.name, "debug", "info", "warn", "error")
+	return cmd
+}
+
+func run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
+	if cfg.Embedded.Enabled {
+		stop, err := embedded.Start(cfg.Embedded.Listen, cfg.Embedded.DataDir, log)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	mongo := conn.NewMongo(cfg.Source.URI)
+	defer mongo.Close()
+	keeper, closeStore, err := openKeeper(cfg, mongo)
+	if err != nil {
+		return err
+	}
+	defer closeStore()
+
+	const maxBatchBytes = 4 << 20
+	buffer := int(cfg.Pipeline.Buffer)
+	p := pipeline.New(pipeline.Options{
+		Source:   source.New(mongo, source.Options{Rules: cfg.Rules, BatchBytes: min(buffer/8, maxBatchBytes)}),
+		Rules:    cfg.Rules,
+		Outputs:  outputs(cfg, log),
+		Keeper:   keeper,
+		Start:    time.Time(cfg.Source.Start),
+		Buffer:   buffer,
+		Interval: time.Duration(cfg.Checkpoint.Interval),
+		Log:      log,
+	})
+	if cfg.HTTP.Listen != "" {
+		stop, err := admin.Serve(ctx, cfg.HTTP.Listen, p.Ready)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
+	return p.Run(ctx)
+}
+
+func outputs(cfg *config.Config, log *slog.Logger) []pipeline.Output {
+	nats := cfg.Sink.NATS
+	return []pipeline.Output{{
+		Name: "nats",
+		Sink: natssink.New(natssink.Options{
+			URL: nats.URL, Pipeline: cfg.Name, Stream: nats.Stream, Prefix: nats.Prefix, Delivery: nats.Delivery,
+			Replicas: nats.Replicas, MaxAge: time.Duration(nats.MaxAge), MaxBytes: int64(nats.MaxBytes), Log: log,
+		}),
+		Encoding: encode.Options{Format: nats.Format, OnTooLarge: nats.OnTooLarge},
+	}}
+}
+
+func openKeeper(cfg *config.Config, sourceMongo *conn.Mongo) (keeper *checkpoint.Keeper, closeStore func(), err error) {
+	c := cfg.Checkpoint
+	opts := checkpoint.Options{Name: cfg.Name, LeaseTTL: time.Duration(c.LeaseTTL), Exclusive: c.Store == config.StoreFile}
+	switch {
+	case c.Store == config.StoreFile:
+		store, err := file.Open(c.Path, cfg.Name)
+		if err != nil {
+			return nil, nil, err
+		}
+		return checkpoint.NewKeeper(store, opts), store.Close, nil
+	case c.Store == config.StoreNATS:
+		store := natsstore.New(natsstore.Options{URL: c.URI, Bucket: c.Bucket, Key: cfg.Name, Replicas: cfg.Sink.NATS.Replicas})
+		return checkpoint.NewKeeper(store, opts), store.Close, nil
+	case c.URI == cfg.Source.URI:
+		return checkpoint.NewKeeper(mongodb.New(sourceMongo, c.Database, cfg.Name), opts), func() {}, nil
+	default:
+		mongo := conn.NewMongo(c.URI)
+		return checkpoint.NewKeeper(mongodb.New(mongo, c.Database, cfg.Name), opts), mongo.Close, nil
+	}
+}

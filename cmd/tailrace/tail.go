@@ -1,0 +1,108 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"tailrace/consumer"
+	"tailrace/internal/config"
+	"tailrace/internal/event"
+	"tailrace/internal/logging"
+	"tailrace/internal/rules"
+	"tailrace/internal/tail"
+)
+
+type tailFlags struct {
+	namespaces, ops           []string
+	fromStart, noFollow, json bool
+	limit                     uint
+}
+
+func tailCommand() *cobra.Command {
+	var f tailFlags
+	cmd := &cobra.Command{
+		Use:   "tail [NAMESPACE...]",
+		Short: "Show the changes in the broker",
+		Long: "Show the changes in the broker: a coloured summary on a terminal, and whole events as JSON Lines in a pipe.\n\n" +
+			"With no configuration it reads the embedded broker.",
+		Example:           "  tailrace tail\n  tailrace tail shop.orders --op insert,delete\n  tailrace tail 'shop.*' --from-start --no-follow | jq .documentKey",
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			f.namespaces = append(f.namespaces, args...)
+			return f.run(cmd)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&f.namespaces, "ns", nil, "show only this `NAMESPACE` or pattern, as an argument does")
+	flags.StringSliceVar(&f.ops, "op", nil, "show only these `OPERATIONS`: "+strings.Join(opNames(), ", "))
+	flags.BoolVar(&f.fromStart, "from-start", false, "begin with the oldest message, not with the next new one")
+	flags.BoolVar(&f.noFollow, "no-follow", false, "exit at the end of what is there; implies --from-start")
+	flags.UintVarP(&f.limit, "limit", "n", 0, "exit after `N` messages")
+	flags.BoolVar(&f.json, jsonFlag, false, "write JSON Lines on a terminal too")
+	addKeyFlags(cmd, nameFlag, natsURLFlag)
+	completeWith(cmd, "op", opNames()...)
+	return cmd
+}
+
+func (f tailFlags) run(cmd *cobra.Command) error {
+	filter, err := f.filter()
+	if err != nil {
+		return err
+	}
+	cfg, log, err := load(cmd, config.NeedBroker)
+	if err != nil {
+		return err
+	}
+	width, _, _ := term.GetSize(int(os.Stdout.Fd())) // zero in a pipe
+	printer := tail.Printer{
+		Out: os.Stdout, JSON: f.json || !logging.IsTerminal(os.Stdout), Colour: logging.Colourful(os.Stdout), Width: width, Log: log,
+	}
+	enough, printed := errors.New("enough"), uint(0)
+	broker := consumer.NATS{URL: cfg.Sink.NATS.URL, Stream: cfg.Sink.NATS.Stream, Prefix: cfg.Sink.NATS.Prefix}
+	opts := consumer.Options{Filter: filter, FromStart: f.fromStart || f.noFollow, Follow: !f.noFollow, Log: log}
+	err = broker.Read(cmd.Context(), opts, func(m consumer.Message) error {
+		if err := printer.Print(m); err != nil {
+			return err
+		}
+		if printed++; printed == f.limit {
+			return enough
+		}
+		return nil
+	})
+	if errors.Is(err, enough) {
+		return nil
+	}
+	return failed(err)
+}
+
+func (f tailFlags) filter() (consumer.Filter, error) {
+	var filter consumer.Filter
+	for _, text := range f.namespaces {
+		pattern, err := rules.ParsePattern(text)
+		if err != nil {
+			return filter, fmt.Errorf("namespace %q: %w", text, err)
+		}
+		filter.Namespaces = append(filter.Namespaces, pattern)
+	}
+	for _, op := range f.ops {
+		if !slices.Contains(opNames(), op) {
+			return filter, fmt.Errorf("--op: %q is not one of %s", op, strings.Join(opNames(), ", "))
+		}
+		filter.Ops = append(filter.Ops, event.Op(op))
+	}
+	return filter, nil
+}
+
+func opNames() []string {
+	var names []string
+	for _, op := range event.Ops() {
+		names = append(names, string(op))
+	}
+	return names
+}

@@ -1,0 +1,198 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+	"tailrace/internal/wire"
+)
+
+// Options says what to read.
+type Options struct {
+	Filter Filter
+	// FromStart reads what the broker already holds, and not only new messages.
+	FromStart bool
+	// Follow waits for more, and through outages. Without it, reading ends at
+	// what was the last message, and any fault is an error.
+	Follow bool
+	Log    *slog.Logger
+}
+
+// NATS is a JetStream stream that Tailrace publishes to.
+type NATS struct {
+	URL            conn.Secret
+	Stream, Prefix string
+}
+
+// Read calls handle for each message in order, until ctx ends or handle fails.
+// It leaves nothing behind in the broker.
+func (n NATS) Read(ctx context.Context, opts Options, handle func(Message) error) error {
+	r := &natsReader{NATS: n, opts: opts, handle: handle}
+	for said := ""; ; {
+		err := r.read(ctx)
+		if stop := (handlerError{}); errors.As(err, &stop) {
+			return stop.error
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		if !opts.Follow || event.IsFatal(err) {
+			return err
+		}
+		if err.Error() != said {
+			said = err.Error()
+			opts.Log.Warn("waiting to try again", "cause", err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
+}
+
+type handlerError struct{ error }
+
+type natsReader struct {
+	NATS
+	opts   Options
+	handle func(Message) error
+	// created tells the stream from a later one of its name, and next is the
+	// sequence to read from it.
+	created time.Time
+	next    uint64
+}
+
+func (r *natsReader) read(ctx context.Context) error {
+	nc, err := conn.DialNATS(ctx, r.URL)
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	defer nc.Bind(ctx)()
+	stream, err := nc.JS.Stream(ctx, r.Stream)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		r.next = 1 // all that it will hold is new
+		return fmt.Errorf("the stream %s does not exist; tailrace run creates it", r.Stream)
+	}
+	if err == nil {
+		err = r.consume(ctx, nc, stream)
+	}
+	return nc.Explain("read the stream "+r.Stream, err)
+}
+
+func (r *natsReader) consume(ctx context.Context, nc *conn.NATS, stream jetstream.Stream) error {
+	info := stream.CachedInfo()
+	if info.Config.Retention == jetstream.WorkQueuePolicy {
+		return event.Fatalf("the stream %s is a work queue, and reading it would take messages from its workers", r.Stream).
+			Fixf("subscribe to its subjects with a plain NATS client to watch them pass")
+	}
+	switch {
+	case r.next == 0 && !r.opts.FromStart:
+		r.next = info.State.LastSeq + 1
+	case r.next == 0 || !r.created.IsZero() && !info.Created.Equal(r.created):
+		r.next = 1
+	}
+	r.created, r.next = info.Created, min(r.next, info.State.LastSeq+1)
+	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: r.next, FilterSubject: r.subjects(),
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
+	})
+	if err != nil {
+		return err
+	}
+	if !r.opts.Follow && consumer.CachedInfo().NumPending == 0 {
+		return nil
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(200), jetstream.PullHeartbeat(2*time.Second))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	for delivered := uint64(1); ; delivered++ {
+		msg, err := messages.Next(jetstream.NextContext(nc.Lifetime()))
+		if err != nil {
+			return errors.New("the connection or the stream went away")
+		}
+		meta, err := msg.Metadata()
+		if err != nil || meta.Sequence.Consumer != delivered {
+			return errors.New("a message went missing on its way")
+		}
+		if err := r.deliver(ctx, nc, msg); err != nil {
+			return err
+		}
+		r.next = meta.Sequence.Stream + 1
+		if !r.opts.Follow && (meta.NumPending == 0 || r.next > info.State.LastSeq) {
+			return nil
+		}
+	}
+}
+
+// subjects narrows the subscription as far as one subject can.
+func (r *natsReader) subjects() string {
+	filter := r.opts.Filter
+	token := func(glob func(rules.Pattern) rules.Glob) string {
+		if len(filter.Namespaces) != 1 || !glob(filter.Namespaces[0]).Literal() {
+			return "*"
+		}
+		return wire.SubjectToken(string(glob(filter.Namespaces[0])))
+	}
+	op := "*"
+	if len(filter.Ops) == 1 {
+		op = string(filter.Ops[0])
+	}
+	return r.Prefix + "." + token(func(p rules.Pattern) rules.Glob { return p.DB }) + "." +
+		token(func(p rules.Pattern) rules.Glob { return p.Collection }) + "." + op
+}
+
+func (r *natsReader) deliver(ctx context.Context, nc *conn.NATS, msg jetstream.Msg) error {
+	header := msg.Headers()
+	ns, op, ok := wire.ParseSubject(r.Prefix, msg.Subject())
+	if !ok || header.Get(wire.HeaderID) == "" || !r.opts.Filter.match(ns, op) {
+		return nil
+	}
+	m := Message{ID: header.Get(wire.HeaderID), Namespace: ns, Op: op, ContentType: header.Get(wire.HeaderContentType), Body: msg.Data()}
+	if header.Get(wire.HeaderRef) != "" {
+		if err := fetchObject(ctx, nc, &m); err != nil {
+			return err
+		}
+	}
+	if err := r.handle(m); err != nil {
+		return handlerError{err}
+	}
+	return nil
+}
+
+// fetchObject resolves a stub. It fails only if trying again may help.
+func fetchObject(ctx context.Context, nc *conn.NATS, m *Message) error {
+	ref, err := m.ref()
+	if err != nil {
+		m.Unresolved = err
+		return nil //nolint:nilerr // the message is still delivered, as a stub
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	var body []byte
+	objects, err := nc.JS.ObjectStore(ctx, ref.Bucket)
+	if err == nil {
+		body, err = objects.GetBytes(ctx, ref.Name)
+	}
+	switch {
+	case err == nil:
+		m.resolve(ref, body)
+	case errors.Is(err, jetstream.ErrBucketNotFound), errors.Is(err, jetstream.ErrObjectNotFound),
+		errors.Is(err, jetstream.ErrDigestMismatch), errors.Is(err, nats.ErrDigestMismatch):
+		m.Unresolved = err
+	default:
+		return err
+	}
+	return nil
+}

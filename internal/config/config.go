@@ -1,0 +1,131 @@
+// Package config builds the checked configuration from defaults, a file, the
+// environment and flags, and reports every mistake in them at once.
+package config
+
+import (
+	"time"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+	"tailrace/internal/wire"
+	"tailrace/pipeline/encode"
+	"tailrace/sink"
+)
+
+// Config is the whole configuration. A field's toml tag is its key, and a
+// oneof tag lists the values it may have. Each conn.Secret also has a key that
+// ends in _file. config.example.toml explains them all.
+type Config struct {
+	Name        string       `toml:"name"`
+	Source      Source       `toml:"source"`
+	Collections []Collection `toml:"collection"`
+	Pipeline    Pipeline     `toml:"pipeline"`
+	Sink        Sinks        `toml:"sink"`
+	Embedded    Embedded     `toml:"embedded"`
+	Checkpoint  Checkpoint   `toml:"checkpoint"`
+	HTTP        HTTP         `toml:"http"`
+	Log         Log          `toml:"log"`
+
+	// Rules is made from the collections, for commands that read MongoDB.
+	Rules *rules.Set
+	// Warnings are for the log, which cannot exist before the configuration.
+	Warnings []string
+}
+
+// Source is [source].
+type Source struct {
+	URI          conn.Secret     `toml:"uri"`
+	Start        Start           `toml:"start"`
+	FullDocument event.ImageMode `toml:"full_document" oneof:"off updateLookup whenAvailable required"`
+	BeforeChange event.ImageMode `toml:"full_document_before_change" oneof:"off whenAvailable required"`
+	Exclude      []rules.Pattern `toml:"exclude"`
+}
+
+// Collection is one [[collection]].
+type Collection struct {
+	Name       rules.Pattern `toml:"name"`
+	Operations []event.Op    `toml:"operations" oneof:"insert update replace delete"`
+}
+
+// Pipeline is [pipeline].
+type Pipeline struct {
+	Buffer Size `toml:"buffer"`
+}
+
+// Sinks is [sink].
+type Sinks struct {
+	NATS NATS `toml:"nats"`
+}
+
+// NATS is [sink.nats].
+type NATS struct {
+	URL        conn.Secret     `toml:"url"`
+	Stream     string          `toml:"stream"`
+	Prefix     string          `toml:"prefix"`
+	Format     wire.Format     `toml:"format" oneof:"json json_canonical bson"`
+	Delivery   sink.Delivery   `toml:"delivery" oneof:"exactly_once at_least_once"`
+	OnTooLarge encode.TooLarge `toml:"on_too_large" oneof:"reference stop"`
+	Replicas   int             `toml:"replicas"`
+	MaxAge     Duration        `toml:"max_age"`
+	MaxBytes   Size            `toml:"max_bytes"`
+}
+
+// Embedded is [embedded].
+type Embedded struct {
+	Enabled bool   `toml:"enabled"`
+	Listen  string `toml:"listen"`
+	DataDir string `toml:"data_dir"`
+}
+
+// Store is a kind of checkpoint store.
+type Store string
+
+// The checkpoint stores.
+const (
+	StoreMongoDB Store = "mongodb"
+	StoreNATS    Store = "nats"
+	StoreFile    Store = "file"
+)
+
+// Checkpoint is [checkpoint].
+type Checkpoint struct {
+	Store    Store       `toml:"store" oneof:"mongodb nats file"`
+	URI      conn.Secret `toml:"uri"`
+	Database string      `toml:"database"`
+	Bucket   string      `toml:"bucket"`
+	Path     string      `toml:"path"`
+	Interval Duration    `toml:"interval"`
+	LeaseTTL Duration    `toml:"lease_ttl"`
+}
+
+// HTTP is [http].
+type HTTP struct {
+	Listen string `toml:"listen"`
+}
+
+// Log is [log].
+type Log struct {
+	Level  string `toml:"level" oneof:"debug info warn error"`
+	Format string `toml:"format" oneof:"auto text json"`
+}
+
+// defaults leaves out those that depend on other keys; see derive.
+func defaults() Config {
+	return Config{
+		Name:     "tailrace",
+		Source:   Source{FullDocument: event.ImageLookup, BeforeChange: event.ImageOff},
+		Pipeline: Pipeline{Buffer: 64 << 20},
+		Sink: Sinks{NATS: NATS{
+			Prefix: "cdc", Format: wire.JSON, Delivery: sink.ExactlyOnce, OnTooLarge: encode.Reference,
+			Replicas: 1, MaxAge: Duration(168 * time.Hour),
+		}},
+		Embedded: Embedded{Listen: "127.0.0.1:4222", DataDir: "tailrace-data"},
+		Checkpoint: Checkpoint{
+			Database: "_tailrace", Bucket: "tailrace_checkpoints",
+			Interval: Duration(time.Second), LeaseTTL: Duration(15 * time.Second),
+		},
+		HTTP: HTTP{Listen: "127.0.0.1:9380"},
+		Log:  Log{Level: "info", Format: "auto"},
+	}
+}

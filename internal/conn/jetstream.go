@@ -1,0 +1,43 @@
+package conn
+
+import (
+	"errors"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"tailrace/internal/event"
+)
+
+// JetStreamCode returns the server's error code in err, or 0.
+func JetStreamCode(err error) jetstream.ErrorCode {
+	if api := (*jetstream.APIError)(nil); errors.As(err, &api) {
+		return api.ErrorCode
+	}
+	return 0
+}
+
+// WrongSequence reports whether a compare-and-swap failed.
+func WrongSequence(err error) bool {
+	const whileAnotherIsInFlight = 10164
+	code := JetStreamCode(err)
+	return code == jetstream.JSErrCodeStreamWrongLastSequence || code == whileAnotherIsInFlight
+}
+
+// creationFixes holds the refusals to create a stream that waiting cannot cure.
+var creationFixes = map[jetstream.ErrorCode]string{
+	10027: "raise the account's limit on streams, or remove one",
+	10047: "lower sink.nats.max_bytes, or give JetStream more storage",
+	10052: "correct the settings under [sink.nats]",
+	10065: "set sink.nats.stream to the stream that has these subjects, or choose another sink.nats.prefix",
+	10074: "set sink.nats.replicas = 1, or run a NATS cluster",
+	10113: "set sink.nats.max_bytes, which this account requires",
+	10122: "lower sink.nats.max_bytes to the account's limit",
+}
+
+// CreationError makes err fatal if it is a lasting refusal to create what.
+func CreationError(what string, err error) error {
+	if fix, ok := creationFixes[JetStreamCode(err)]; ok {
+		return event.Fatalf("NATS refuses to create %s: %v", what, err).Fixf("%s", fix)
+	}
+	return err
+}

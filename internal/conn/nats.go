@@ -1,0 +1,146 @@
+package conn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"tailrace/internal/event"
+)
+
+// NATS is one connection to JetStream. It never reconnects or buffers: both
+// could store a later message after an earlier one was lost. Dial again instead.
+type NATS struct {
+	Conn *nats.Conn
+	JS   jetstream.JetStream
+
+	socket   net.Conn
+	lifetime context.Context
+}
+
+// NATSTimeout bounds each wait for the server.
+const NATSTimeout = 10 * time.Second
+
+// DialNATS connects to one of the comma-separated servers in urls.
+func DialNATS(ctx context.Context, urls Secret) (*NATS, error) {
+	d := &dialer{ctx: ctx}
+	lifetime, closed := context.WithCancel(context.Background())
+	nc, err := nats.Connect(string(urls),
+		nats.Name("tailrace"), nats.NoReconnect(), nats.SetCustomDialer(d), nats.SkipHostLookup(),
+		nats.Timeout(3*time.Second), nats.FlusherTimeout(NATSTimeout), nats.PingInterval(NATSTimeout),
+		nats.ClosedHandler(func(*nats.Conn) { closed() }),
+		// The default handler prints to stderr. Explain reports these errors.
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	d.release()
+	if errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthExpired) {
+		return nil, event.Fatalf("NATS refused the credentials").Fixf("correct the user and password, or the token, in the NATS URL")
+	}
+	if err != nil {
+		if d.err != nil {
+			err = d.err // the client's own says only that no server is available
+		}
+		return nil, fmt.Errorf("cannot reach NATS: %w", err)
+	}
+	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(NATSTimeout), jetstream.WithPublishAsyncTimeout(NATSTimeout))
+	if err != nil {
+		nc.Close()
+		return nil, err
+	}
+	return &NATS{Conn: nc, JS: js, socket: d.socket, lifetime: lifetime}, nil
+}
+
+// Lifetime returns a context that ends when the connection does.
+func (n *NATS) Lifetime() context.Context { return n.lifetime }
+
+// Close ends the connection at once, also while a write to a stalled server
+// holds the client's lock.
+func (n *NATS) Close() {
+	_ = n.socket.Close() // it may be closed already
+	n.Conn.Close()
+}
+
+// Bind closes the connection if ctx ends before the returned function is
+// called, as the client's writes take no context.
+func (n *NATS) Bind(ctx context.Context) (release func() bool) {
+	return context.AfterFunc(ctx, n.Close)
+}
+
+// Explain says what a failed request means. doing completes "cannot ...".
+func (n *NATS) Explain(doing string, err error) error {
+	if err == nil || event.IsFatal(err) {
+		return err
+	}
+	// A denied request gets no reply, only an error on the connection.
+	if denied := n.Conn.LastError(); errors.Is(denied, nats.ErrPermissionViolation) {
+		return event.Fatalf("cannot %s: %v", doing, denied).Fixf("give the NATS user that permission")
+	}
+	enabled, _ := n.Conn.ConnectedServerJetStream()
+	alone := n.Conn.IsConnected() && n.Conn.ConnectedClusterName() == ""
+	unanswered := errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled)
+	switch {
+	case unanswered && alone && !enabled, errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+		return event.Fatalf("JetStream is not enabled on this NATS server or account").
+			Fixf("start nats-server with --jetstream, and enable it for the account")
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("cannot %s: NATS did not answer in time", doing)
+	}
+	return fmt.Errorf("cannot %s: %w", doing, err)
+}
+
+// dialer keeps the socket for Close, and lets ctx cut a handshake short.
+type dialer struct {
+	ctx    context.Context
+	socket net.Conn
+	err    error
+	unbind func() bool
+}
+
+func (d *dialer) Dial(network, address string) (net.Conn, error) {
+	d.release()
+	socket, err := (&net.Dialer{Timeout: 3 * time.Second}).DialContext(d.ctx, network, address)
+	if d.socket, d.err = socket, err; err == nil {
+		d.unbind = context.AfterFunc(d.ctx, func() { _ = socket.Close() })
+	}
+	return socket, err
+}
+
+func (d *dialer) release() {
+	if d.unbind != nil {
+		d.unbind()
+	}
+}
+
+// NATSHosts returns the sorted host:port of each server in urls. Its error
+// does not quote them.
+func NATSHosts(urls Secret) ([]string, error) {
+	var hosts []string
+	for text := range strings.SplitSeq(string(urls), ",") {
+		if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+			text = "nats://" + text
+		}
+		u, err := url.Parse(text)
+		if err != nil || u.Hostname() == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
+			return nil, errors.New("want nats://host:port, or several with commas between; percent-encode a user name and password")
+		}
+		if !slices.Contains([]string{"nats", "tls", "ws", "wss"}, u.Scheme) {
+			return nil, errors.New("it must start with nats://, tls://, ws:// or wss://")
+		}
+		port := u.Port()
+		if port == "" {
+			port = "4222"
+		} else if _, err := net.LookupPort("tcp", port); err != nil {
+			return nil, errors.New("the port is out of range")
+		}
+		hosts = append(hosts, net.JoinHostPort(u.Hostname(), port))
+	}
+	slices.Sort(hosts)
+	return hosts, nil
+}

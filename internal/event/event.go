@@ -1,0 +1,82 @@
+// Package event holds the vocabulary that every other package shares: what a
+// change is, where it sits in the stream, and which faults need a person.
+package event
+
+import "time"
+
+// Namespace names a collection.
+type Namespace struct {
+	DB         string
+	Collection string
+}
+
+func (n Namespace) String() string { return n.DB + "." + n.Collection }
+
+// Op is a change's operationType.
+type Op string
+
+// The operations that MongoDB reports and Tailrace publishes.
+const (
+	Insert  Op = "insert"
+	Update  Op = "update"
+	Replace Op = "replace"
+	Delete  Op = "delete"
+	Drop    Op = "drop"
+	Rename  Op = "rename"
+)
+
+// DocumentOps returns the operations that concern a single document.
+func DocumentOps() []Op { return []Op{Insert, Update, Replace, Delete} }
+
+// Ops returns every operation that a message can have.
+func Ops() []Op { return append(DocumentOps(), Drop, Rename) }
+
+// ImageMode says which copy of the whole document comes with a change.
+type ImageMode string
+
+// The image modes, spelled as MongoDB spells them.
+const (
+	ImageOff           ImageMode = "off"
+	ImageLookup        ImageMode = "updateLookup"
+	ImageWhenAvailable ImageMode = "whenAvailable"
+	ImageRequired      ImageMode = "required"
+)
+
+// Batch is one reply of the cursor.
+type Batch struct {
+	// Events are raw BSON documents: whole events, or fragments of split ones.
+	// They share one buffer, so keeping any of them keeps all of them in memory.
+	Events [][]byte
+	// Reached says that every event before this time has been delivered, in
+	// this batch or an earlier one. It moves on a quiet stream too.
+	Reached Time
+}
+
+// Change is one whole event.
+type Change struct {
+	Position Position
+	// ID is the event id that consumers see.
+	ID        string
+	Op        Op
+	Namespace Namespace
+	// Document is a hash of the namespace and _id, or zero for a change to the
+	// whole collection. It means nothing outside this process.
+	Document uint64
+	// Fields is every BSON element of the event but _id, end to end.
+	Fields []byte
+}
+
+// Cluster is what MongoDB says about itself.
+type Cluster struct {
+	// ID is the replica set's or sharded cluster's identity. It is empty when
+	// the user may not read it.
+	ID string
+	// Set is the replica set's name, and is empty behind mongos.
+	Set     string
+	Version string
+	// Latest is the time of the newest write, and Clock the server's own clock.
+	Latest Time
+	Clock  time.Time
+	// Oldest is the time of the oplog's first entry, or zero when unknown.
+	Oldest Time
+}

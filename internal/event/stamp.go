@@ -1,0 +1,49 @@
+package event
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Stamp is a position as a broker keeps it, with the facts about its writer
+// that show a stale leader, a rewound checkpoint or another source.
+type Stamp struct {
+	Position Position
+	// Term is the writer's lease term.
+	Term uint64
+	// Writes is the checkpoint record's write counter at the time.
+	Writes uint64
+	// Cluster is the source's identity, or empty when it is unknown.
+	Cluster string
+}
+
+const stampFormat = "1"
+
+// Encode returns the stamp as printable ASCII.
+func (s Stamp) Encode() string {
+	return fmt.Sprintf("%s/%d/%d/%s/%s", stampFormat, s.Term, s.Writes, s.Cluster, s.Position.Encode())
+}
+
+// StampSize is an upper bound on the length of a stamp at p.
+func StampSize(p Position) int {
+	const fixed = 144 // four numbers, the time, the cluster and the separators
+	return fixed + base64.RawURLEncoding.EncodedLen(len(p.Token))
+}
+
+// ParseStamp reads what Encode wrote.
+func ParseStamp(text string) (Stamp, error) {
+	parts := strings.Split(text, "/")
+	if parts[0] != stampFormat || len(parts) != 5 {
+		return Stamp{}, errors.New("the position is damaged, or a newer Tailrace wrote it")
+	}
+	term, errTerm := strconv.ParseUint(parts[1], 10, 64)
+	writes, errWrites := strconv.ParseUint(parts[2], 10, 64)
+	position, err := ParsePosition(parts[4])
+	if errors.Join(errTerm, errWrites, err) != nil {
+		return Stamp{}, errPosition
+	}
+	return Stamp{Position: position, Term: term, Writes: writes, Cluster: parts[3]}, nil
+}

@@ -1,0 +1,140 @@
+// Package extjson turns raw BSON into MongoDB Extended JSON in one pass,
+// without reflection. For valid BSON it writes the same bytes as the driver.
+// It checks its input, so it either fails or writes valid JSON.
+package extjson
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+)
+
+// Mode selects the flavour of Extended JSON.
+type Mode bool
+
+const (
+	// Relaxed writes numbers and most dates as plain JSON.
+	Relaxed Mode = false
+	// Canonical keeps every BSON type.
+	Canonical Mode = true
+)
+
+// maxDepth bounds the stack. MongoDB stores nothing deeper than 200 levels.
+const maxDepth = 4096
+
+// The errors never quote the input, which may be secret.
+var (
+	ErrMalformed = errors.New("malformed BSON")
+	ErrTooDeep   = errors.New("BSON is nested too deeply")
+)
+
+// AppendDocument appends one whole BSON document to dst as a JSON object.
+func AppendDocument(dst, doc []byte, mode Mode) ([]byte, error) {
+	e := encoder{out: dst, mode: mode}
+	if rest := e.document(doc, true); len(rest) > 0 {
+		e.fail(ErrMalformed)
+	}
+	return e.result(dst)
+}
+
+// AppendMembers appends BSON elements, laid end to end, as the members of a
+// JSON object: with commas between them and no braces around them.
+func AppendMembers(dst, elements []byte, mode Mode) ([]byte, error) {
+	e := encoder{out: dst, mode: mode}
+	e.members(elements, true)
+	return e.result(dst)
+}
+
+// encoder's reading methods take the input from a value's first byte on, and
+// return what follows the value. After a failure they return nothing.
+type encoder struct {
+	out   []byte
+	mode  Mode
+	depth int
+	err   error
+}
+
+func (e *encoder) result(original []byte) ([]byte, error) {
+	if e.err != nil {
+		return original, e.err
+	}
+	return e.out, nil
+}
+
+func (e *encoder) fail(err error) []byte {
+	if e.err == nil {
+		e.err = err
+	}
+	return nil
+}
+
+func (e *encoder) write(s string) { e.out = append(e.out, s...) }
+
+// document writes an object if keyed is set, and an array otherwise.
+func (e *encoder) document(in []byte, keyed bool) []byte {
+	size, ok := length(in)
+	if !ok || size < 5 || size > len(in) || in[size-1] != 0 {
+		return e.fail(ErrMalformed)
+	}
+	if e.depth++; e.depth > maxDepth {
+		return e.fail(ErrTooDeep)
+	}
+	opening, closing := byte('['), byte(']')
+	if keyed {
+		opening, closing = '{', '}'
+	}
+	e.out = append(e.out, opening)
+	e.members(in[4:size-1], keyed)
+	e.out = append(e.out, closing)
+	e.depth--
+	return in[size:]
+}
+
+func (e *encoder) members(in []byte, keyed bool) {
+	for first := true; len(in) > 0 && e.err == nil; first = false {
+		if !first {
+			e.out = append(e.out, ',')
+		}
+		kind := in[0]
+		if keyed {
+			in = e.key(in[1:])
+		} else {
+			_, in = e.cstring(in[1:])
+		}
+		in = e.value(kind, in)
+	}
+}
+
+// key finds the end of a name and checks it in one loop, as most names are
+// short and need no escapes.
+func (e *encoder) key(in []byte) []byte {
+	for i, c := range in {
+		if plain[c] {
+			continue
+		}
+		if c != 0 {
+			break
+		}
+		e.out = append(append(append(e.out, '"'), in[:i]...), '"', ':')
+		return in[i+1:]
+	}
+	name, rest := e.cstring(in)
+	e.out = append(AppendString(e.out, name), ':')
+	return rest
+}
+
+func (e *encoder) cstring(in []byte) (text, rest []byte) {
+	end := bytes.IndexByte(in, 0)
+	if end < 0 {
+		return nil, e.fail(ErrMalformed)
+	}
+	return in[:end], in[end+1:]
+}
+
+func length(in []byte) (int, bool) {
+	if len(in) < 4 {
+		return 0, false
+	}
+	n := int(int32(binary.LittleEndian.Uint32(in)))
+	return n, n >= 0
+}

@@ -1,0 +1,61 @@
+package extjson
+
+import (
+	"encoding/binary"
+	"unicode/utf8"
+)
+
+// plain marks the bytes that stand for themselves inside a JSON string.
+var plain = func() (table [256]bool) {
+	for c := ' '; c < utf8.RuneSelf; c++ {
+		table[c] = c != '"' && c != '\\'
+	}
+	return table
+}()
+
+var shortEscape = [utf8.RuneSelf]byte{'"': '"', '\\': '\\', '\n': 'n', '\r': 'r', '\t': 't', '\b': 'b', '\f': 'f'}
+
+// AppendString appends s as a JSON string. Each byte that is not valid UTF-8
+// becomes U+FFFD.
+func AppendString(dst, s []byte) []byte {
+	dst = append(dst, '"')
+	copied := 0
+	for i := plainRun(s); i < len(s); i += plainRun(s[i:]) {
+		r, size := utf8.DecodeRune(s[i:])
+		// The two separators are legal in JSON, but end a line in JavaScript.
+		if size > 1 && r != '\u2028' && r != '\u2029' {
+			i += size
+			continue
+		}
+		dst = appendEscape(append(dst, s[copied:i]...), r)
+		i += size
+		copied = i
+	}
+	return append(append(dst, s[copied:]...), '"')
+}
+
+func appendEscape(dst []byte, r rune) []byte {
+	if r < utf8.RuneSelf && shortEscape[r] != 0 {
+		return append(dst, '\\', shortEscape[r])
+	}
+	const digits = "0123456789abcdef"
+	return append(dst, '\\', 'u', digits[r>>12&15], digits[r>>8&15], digits[r>>4&15], digits[r&15])
+}
+
+// plainRun counts the plain bytes at the start of s, eight at a time.
+func plainRun(s []byte) int {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	i := 0
+	for ; i+8 <= len(s); i += 8 {
+		// A byte's high bit ends up set if it is not ASCII, is below a space,
+		// or equals the quote or the backslash.
+		w := binary.LittleEndian.Uint64(s[i:])
+		if (w|(w-ones*' ')|((w^ones*'"')-ones)|((w^ones*'\\')-ones))&highs != 0 {
+			break
+		}
+	}
+	for i < len(s) && plain[s[i]] {
+		i++
+	}
+	return i
+}

@@ -1,0 +1,64 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+
+	"tailrace/internal/event"
+)
+
+// Choice is the value that one [[collection]] entry gives a key.
+type Choice[T comparable] struct {
+	Pattern Pattern
+	Value   T
+}
+
+// Setting is one key's value across namespaces. The most specific entry that
+// sets the key wins: the one whose pattern lies inside the others'.
+type Setting[T comparable] struct {
+	// Choices lists each pattern before any that contains it, so the first
+	// match is the winner.
+	Choices []Choice[T]
+	Default T
+}
+
+// For returns the value for ns.
+func (s Setting[T]) For(ns event.Namespace) T {
+	for _, c := range s.Choices {
+		if c.Pattern.Match(ns) {
+			return c.Value
+		}
+	}
+	return s.Default
+}
+
+func (s *Setting[T]) add(p Pattern, value T) {
+	at := slices.IndexFunc(s.Choices, func(c Choice[T]) bool { return p.narrower(c.Pattern) })
+	if at < 0 {
+		at = len(s.Choices)
+	}
+	s.Choices = slices.Insert(s.Choices, at, Choice[T]{p, value})
+}
+
+// ties reports each pair of entries that disagree about a namespace which no
+// more specific entry decides.
+func (s Setting[T]) ties(key string) []error {
+	var errs []error
+	for i, a := range s.Choices {
+		for _, b := range s.Choices[i+1:] {
+			if a.Value == b.Value || !a.Pattern.Overlaps(b.Pattern) || a.Pattern.narrower(b.Pattern) {
+				continue
+			}
+			shared := a.Pattern.bound(b.Pattern)
+			decided := slices.ContainsFunc(s.Choices, func(c Choice[T]) bool {
+				return c.Pattern.Contains(shared) && c.Pattern.narrower(a.Pattern) && c.Pattern.narrower(b.Pattern)
+			})
+			if !decided {
+				errs = append(errs, fmt.Errorf(
+					"%q and %q disagree on %s and neither is more specific; make them agree, or add an entry for what they share",
+					a.Pattern, b.Pattern, key))
+			}
+		}
+	}
+	return errs
+}

@@ -1,0 +1,124 @@
+// Package tail prints messages, for a person or for another program.
+package tail
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+	"time"
+	"unicode"
+
+	"tailrace/consumer"
+	"tailrace/internal/event"
+	"tailrace/internal/wire"
+)
+
+// Printer writes one line for each message.
+type Printer struct {
+	Out io.Writer
+	// JSON writes each body whole, as JSON Lines. Otherwise a line is a summary.
+	JSON   bool
+	Colour bool
+	// Width cuts a summary short, unless it is zero.
+	Width int
+	Log   *slog.Logger
+}
+
+// Print writes one message.
+func (p Printer) Print(m consumer.Message) error {
+	if m.Unresolved != nil {
+		p.Log.Warn("showing a stub, because its large message cannot be read", "event", m.ID, "cause", m.Unresolved)
+	}
+	body, err := m.JSON()
+	if err != nil {
+		return fmt.Errorf("the message %s: %w", m.ID, err)
+	}
+	if p.JSON {
+		_, err = fmt.Fprintf(p.Out, "%s\n", body)
+	} else {
+		_, err = fmt.Fprintln(p.Out, p.summary(m, body))
+	}
+	return err
+}
+
+// ANSI colours.
+const (
+	bold    = "1"
+	faint   = "2"
+	red     = "31"
+	green   = "32"
+	yellow  = "33"
+	magenta = "35"
+	cyan    = "36"
+)
+
+func (p Printer) summary(m consumer.Message, body []byte) string {
+	colour := magenta
+	switch m.Op { //nolint:exhaustive // the rest concern a whole collection
+	case event.Insert:
+		colour = green
+	case event.Update:
+		colour = yellow
+	case event.Replace:
+		colour = cyan
+	case event.Delete:
+		colour = red
+	}
+	clock, op, ns := clockOf(m.ID), fmt.Sprintf("%-7s", m.Op), wire.NamespaceHeader(m.Namespace)
+	detail := []rune(printable(detailOf(body)))
+	if room := p.Width - len(clock+op+ns) - 3; p.Width > 0 && len(detail) > room {
+		detail = append(detail[:max(room-1, 0)], '…')
+	}
+	return strings.Join([]string{p.paint(faint, clock), p.paint(colour, op), p.paint(bold, printable(ns)), string(detail)}, " ")
+}
+
+func (p Printer) paint(code, text string) string {
+	if !p.Colour {
+		return text
+	}
+	return "\x1b[" + code + "m" + text + "\x1b[0m"
+}
+
+// clockOf reads the time with which an event id starts.
+func clockOf(id string) string {
+	at, _ := event.ParseTime(id[:min(len(id), 16)])
+	return at.Wall().Local().Format(time.TimeOnly)
+}
+
+// detailOf picks what a person most wants to see of an event.
+func detailOf(body []byte) string {
+	var e struct {
+		Key         json.RawMessage `json:"documentKey"`
+		Document    json.RawMessage `json:"fullDocument"`
+		Description *struct {
+			Updated json.RawMessage `json:"updatedFields"`
+			Removed []string        `json:"removedFields"`
+		} `json:"updateDescription"`
+		To json.RawMessage `json:"to"`
+	}
+	switch err := json.Unmarshal(body, &e); {
+	case err != nil:
+		return string(body)
+	case e.Description != nil && len(e.Description.Removed) > 0:
+		return fmt.Sprintf("%s set %s unset %s", e.Key, e.Description.Updated, strings.Join(e.Description.Removed, ", "))
+	case e.Description != nil:
+		return fmt.Sprintf("%s set %s", e.Key, e.Description.Updated)
+	case e.Document != nil:
+		return string(e.Document)
+	case e.To != nil:
+		return "to " + string(e.To)
+	}
+	return string(e.Key)
+}
+
+// printable keeps a document from sending commands to the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
+}

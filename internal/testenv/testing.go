@@ -1,0 +1,128 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+)
+
+// Patience is how long a test waits for a condition. Passing tests never use
+// it up.
+const Patience = 2 * time.Minute
+
+// Eventually waits until check returns nil, and fails the test with its last
+// error otherwise.
+func Eventually(tb testing.TB, check func() error) {
+	tb.Helper()
+	ctx, cancel := context.WithTimeout(tb.Context(), Patience)
+	defer cancel()
+	if err := Until(ctx, check); err != nil {
+		tb.Fatalf("gave up waiting: %v", err)
+	}
+}
+
+// Must fails the test on an error.
+func Must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// NewMongo starts a server for one test.
+func NewMongo(tb testing.TB, opts MongoOptions) *Mongo {
+	tb.Helper()
+	m, err := StartMongo(tb.Context(), tb.TempDir(), opts)
+	Must(tb, err)
+	tb.Cleanup(m.Close)
+	return m
+}
+
+// NewNATS starts a server for one test.
+func NewNATS(tb testing.TB, opts NATSOptions) *NATS {
+	tb.Helper()
+	n, err := StartNATS(tb.Context(), tb.TempDir(), opts)
+	Must(tb, err)
+	tb.Cleanup(n.Close)
+	return n
+}
+
+// NewProxy starts a proxy for one test.
+func NewProxy(tb testing.TB, target string) *Proxy {
+	tb.Helper()
+	p, err := StartProxy(tb.Context(), target)
+	Must(tb, err)
+	tb.Cleanup(p.Close)
+	return p
+}
+
+// NewAddress returns a free loopback address.
+func NewAddress(tb testing.TB) string {
+	tb.Helper()
+	address, err := FreeAddress()
+	Must(tb, err)
+	return address
+}
+
+var shared struct {
+	dir       string
+	mongo     *Mongo
+	databases atomic.Int64
+}
+
+var startShared = sync.OnceValue(func() (err error) {
+	// A short interval lets the tests see idle positions move.
+	opts := MongoOptions{Args: []string{"--setParameter", "periodicNoopIntervalSecs=1", "--oplogSize", "4096"}}
+	shared.mongo, err = StartMongo(context.Background(), shared.dir+"/mongo", opts)
+	return err
+})
+
+// SharedMongo returns the server that a package's tests share. They must run
+// under Main.
+func SharedMongo(tb testing.TB) *Mongo {
+	tb.Helper()
+	Must(tb, startShared())
+	return shared.mongo
+}
+
+// SharedDir returns a folder that lasts as long as Main.
+func SharedDir() string { return shared.dir }
+
+// NewDatabase returns a database that no other test uses, and whose name starts
+// no other's.
+func (m *Mongo) NewDatabase() *mongo.Database {
+	return m.Client.Database(fmt.Sprintf("db%04d", shared.databases.Add(1)))
+}
+
+// Main is TestMain for a package that uses SharedMongo.
+func Main(m *testing.M) int {
+	var err error
+	if shared.dir, err = os.MkdirTemp("", "tailrace-test-"); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	defer func() {
+		if shared.mongo != nil {
+			shared.mongo.Close()
+		}
+		_ = os.RemoveAll(shared.dir)
+	}()
+	return m.Run()
+}
+
+// Contains fails the test unless text has each of the parts.
+func Contains(tb testing.TB, text string, parts ...string) {
+	tb.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			tb.Fatalf("want %q in:\n%s", part, text)
+		}
+	}
+}

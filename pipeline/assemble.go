@@ -1,0 +1,100 @@
+package pipeline
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"tailrace/internal/event"
+)
+
+// whole is a complete event, with its _id taken off.
+type whole struct {
+	time   event.Time
+	token  event.Token
+	fields []byte
+}
+
+// assembler joins the fragments of split events. Nothing leaves it before an
+// event is complete, so no position can lie inside one.
+type assembler struct {
+	partial    whole
+	got, total int64
+}
+
+var errNoToken = errors.New("MongoDB sent an event without a resume token")
+
+// add takes the next event or fragment, and returns the event it completes.
+// An unsplit event's fields still refer to raw.
+func (a *assembler) add(raw []byte) (whole, bool, error) {
+	doc := bsoncore.Document(raw)
+	id, fields, ok := bsoncore.ReadElement(raw[4 : len(raw)-1])
+	if !ok || string(id.KeyBytes()) != "_id" {
+		return whole{}, false, errNoToken
+	}
+	split, err := doc.LookupErr("splitEvent")
+	if err != nil {
+		if a.got > 0 {
+			return whole{}, false, fmt.Errorf("a split event ended after %d of %d fragments", a.got, a.total)
+		}
+		w, err := identify(id, false)
+		w.fields = fields
+		return w, err == nil, err
+	}
+	numbers, _ := split.DocumentOK()
+	fragment, _ := numbers.Lookup("fragment").AsInt64OK()
+	total, _ := numbers.Lookup("of").AsInt64OK()
+	if fragment != a.got+1 || a.got > 0 && total != a.total {
+		return whole{}, false, fmt.Errorf("fragment %d of %d of a split event came after %d of %d", fragment, total, a.got, a.total)
+	}
+	if fragment == 1 {
+		if a.partial, err = identify(id, true); err != nil {
+			return whole{}, false, err
+		}
+	}
+	a.got, a.total = fragment, total
+	for element := range elements(fields) {
+		if string(element.KeyBytes()) != "splitEvent" {
+			a.partial.fields = append(a.partial.fields, element...)
+		}
+	}
+	if a.got < a.total {
+		return whole{}, false, nil
+	}
+	w := a.partial
+	*a = assembler{}
+	return w, true, nil
+}
+
+func identify(id bsoncore.Element, split bool) (whole, error) {
+	token, _ := id.Value().DocumentOK()
+	data, ok := stringBytes(token.Lookup("_data"))
+	if !ok {
+		return whole{}, errNoToken
+	}
+	at, parsed, err := event.ParseToken(data, split)
+	return whole{time: at, token: parsed}, err
+}
+
+// stringBytes reads a BSON string without copying it.
+func stringBytes(v bsoncore.Value) ([]byte, bool) {
+	if v.Type != bsoncore.TypeString || len(v.Data) < 5 {
+		return nil, false
+	}
+	return bytes.TrimSuffix(v.Data[4:], []byte{0}), true
+}
+
+// elements walks BSON elements that are laid end to end.
+func elements(fields []byte) func(yield func(bsoncore.Element) bool) {
+	return func(yield func(bsoncore.Element) bool) {
+		for {
+			element, rest, ok := bsoncore.ReadElement(fields)
+			if !ok || !yield(element) {
+				return
+			}
+			fields = rest
+		}
+	}
+}

@@ -1,0 +1,61 @@
+package encode
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"tailrace/internal/event"
+	"tailrace/internal/wire"
+	"tailrace/sink"
+)
+
+// stubOmissions are tried in turn, as a document's key can be too large itself.
+var stubOmissions = [][]string{
+	{"fullDocument", "fullDocumentBeforeChange", "updateDescription"},
+	{"fullDocument", "fullDocumentBeforeChange", "updateDescription", "documentKey", "changedFields"},
+}
+
+// shrink moves m's body to m.Large, and puts a stub of at most room bytes in
+// its place.
+func (o Options) shrink(m *sink.Message, c *event.Change, bucket string, room int) error {
+	tooLarge := event.Fatalf("the change %s in %s takes %d bytes, and the broker has room for %d", c.ID, c.Namespace, len(m.Body), max(room, 0))
+	if o.OnTooLarge == Stop {
+		return tooLarge.Fixf(`raise the broker's limit on message size, or set on_too_large = "reference"`)
+	}
+	sum := sha256.Sum256(m.Body)
+	name := hex.EncodeToString(sum[:])
+	ref, err := bson.Marshal(wire.Ref{Bucket: bucket, Name: name, Bytes: int64(len(m.Body)), SHA256: name})
+	if err != nil {
+		return err
+	}
+	for _, omitted := range stubOmissions {
+		stub, err := o.body(nil, c.ID, bsoncore.AppendDocumentElement(without(c.Fields, omitted), wire.RefField, ref))
+		if err != nil {
+			return err
+		}
+		if len(stub) <= room {
+			m.Large, m.Body = &sink.Object{Name: name, Body: m.Body}, stub
+			return nil
+		}
+	}
+	return tooLarge.Fixf("raise the broker's limit on message size to 4 KiB or more, so that a reference fits")
+}
+
+// without copies the elements of fields that have none of the names.
+func without(fields []byte, names []string) []byte {
+	var kept []byte
+	for {
+		element, rest, ok := bsoncore.ReadElement(fields)
+		if !ok {
+			return kept
+		}
+		if !slices.Contains(names, element.Key()) {
+			kept = append(kept, element...)
+		}
+		fields = rest
+	}
+}

@@ -1,0 +1,65 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"tailrace/checkpoint"
+	"tailrace/sink"
+)
+
+// checkInterval is how soon a broker that went away or lost its stream is
+// noticed when nothing is being published.
+const checkInterval = 2 * time.Second
+
+var errLeaseExpired = errors.New("the lease was not renewed in time")
+
+// lane is the way to one sink.
+type lane struct {
+	output Output
+	writer sink.Writer
+	queue  *queue
+	// start is where the sink stood when the session began.
+	start checkpoint.Sink
+}
+
+// publish empties the queue into the sink until the queue is closed.
+func (l *lane) publish(ctx context.Context, keeper *checkpoint.Keeper) error {
+	check := time.NewTicker(checkInterval)
+	defer check.Stop()
+	for {
+		units, open := l.queue.waiting()
+		wake := l.queue.filled
+		switch {
+		case len(units) > 0:
+			if !keeper.Held() {
+				return errLeaseExpired
+			}
+			receipt, err := l.writer.Publish(ctx, units)
+			if err != nil {
+				return err
+			}
+			l.queue.acknowledge(receipt)
+			wake = awake
+		case !open:
+			return nil
+		}
+		select {
+		case <-wake:
+		case <-check.C:
+			if err := l.writer.Check(ctx); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// awake never blocks.
+var awake = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()

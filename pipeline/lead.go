@@ -1,0 +1,171 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"tailrace/checkpoint"
+	"tailrace/internal/event"
+)
+
+const standbyPoll = 400 * time.Millisecond
+
+// lead returns once this instance holds the lease on a record that belongs to
+// its source and sinks.
+func (p *Pipeline) lead(ctx context.Context) (event.Cluster, error) {
+	for {
+		cluster, err := p.opts.Source.Inspect(ctx)
+		if err != nil {
+			return cluster, err
+		}
+		if err := p.admit(ctx, cluster); err != nil {
+			return cluster, err
+		}
+		if held, err := p.opts.Keeper.Acquire(ctx); held || err != nil {
+			return cluster, err
+		}
+		if err := p.standBy(ctx); err != nil {
+			return cluster, err
+		}
+	}
+}
+
+func (p *Pipeline) standBy(ctx context.Context) error {
+	keeper := p.opts.Keeper
+	for {
+		p.report.standby(keeper.Record().Lease)
+		sleep(ctx, standbyPoll)
+		if _, err := keeper.Load(ctx); err != nil || ctx.Err() != nil {
+			return errors.Join(err, ctx.Err())
+		}
+		if held, err := keeper.Acquire(ctx); held || err != nil {
+			return err
+		}
+	}
+}
+
+// admit loads or creates the record. It comes before the lease, so that an
+// instance which must not run disturbs nothing.
+func (p *Pipeline) admit(ctx context.Context, cluster event.Cluster) error {
+	keeper := p.opts.Keeper
+	exists, err := keeper.Load(ctx)
+	if err != nil {
+		return err
+	}
+	if exists {
+		record := keeper.Record()
+		if err := p.checkSource(record, cluster); err != nil {
+			return err
+		}
+		return p.checkSinks(ctx, record)
+	}
+	start, err := p.startingTime(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	err = keeper.Create(ctx, checkpoint.Source{ID: cluster.ID, Set: cluster.Set}, start)
+	if errors.Is(err, checkpoint.ErrConflict) {
+		sleep(ctx, standbyPoll)
+		return p.admit(ctx, cluster)
+	}
+	return err
+}
+
+// clockSlack allows for routers whose clocks differ a little.
+const clockSlack = 10 * time.Second
+
+func inFuture(t event.Time, cluster event.Cluster) bool {
+	return t > cluster.Latest && t.Wall().After(cluster.Clock.Add(clockSlack))
+}
+
+// checkSource refuses a position that MongoDB would accept in silence, and
+// then skip writes because of.
+func (p *Pipeline) checkSource(record checkpoint.Record, cluster event.Cluster) error {
+	var cause string
+	switch was := record.Source; {
+	case differ(was.ID, cluster.ID):
+		cause = fmt.Sprintf("its cluster id is %s, not %s", cluster.ID, was.ID)
+	case differ(was.Set, cluster.Set) && (was.ID == "" || cluster.ID == ""):
+		cause = fmt.Sprintf("its replica set is %s, not %s", cluster.Set, was.Set)
+	case inFuture(record.Position.Time, cluster):
+		cause = fmt.Sprintf("the position %s lies in its future", record.Position)
+	default:
+		return nil
+	}
+	return event.Fatalf("this is not the MongoDB that the checkpoint was made from: %s", cause).
+		Fixf("correct source.uri, or start afresh by removing the checkpoint (%s) and using a new stream", p.opts.Keeper.Where())
+}
+
+// differ compares two facts of which either may be unknown.
+func differ(a, b string) bool { return a != "" && b != "" && a != b }
+
+// checkSinks keeps an instance with other brokers, such as one on a laptop,
+// from moving the checkpoint past events that the real brokers never got.
+func (p *Pipeline) checkSinks(ctx context.Context, record checkpoint.Record) error {
+	sameAddress := func(o Output) bool { return record.Sinks[o.Name].Address == o.Sink.Address() }
+	if len(record.Sinks) == 0 || slices.ContainsFunc(p.opts.Outputs, sameAddress) {
+		return nil
+	}
+	for _, o := range p.opts.Outputs {
+		known, ok := record.Sinks[o.Name]
+		if !ok {
+			continue
+		}
+		if identity, err := o.Sink.Identify(ctx); err != nil || identity == known.Identity {
+			return err
+		}
+	}
+	var addresses []string
+	for _, name := range slices.Sorted(maps.Keys(record.Sinks)) {
+		addresses = append(addresses, name+" at "+record.Sinks[name].Address)
+	}
+	return event.Fatalf("the pipeline %q publishes to %v, and this instance shares no sink with it", record.Name, addresses).
+		Fixf("give this instance another name; if the pipeline has moved for good, remove its checkpoint (%s) and set source.start to %s",
+			p.opts.Keeper.Where(), record.Position)
+}
+
+// startingTime decides where a pipeline without a checkpoint begins.
+func (p *Pipeline) startingTime(ctx context.Context, cluster event.Cluster) (event.Time, error) {
+	now := cluster.Latest + 1
+	if p.opts.Start.IsZero() {
+		if !p.waited {
+			return now, nil
+		}
+		// "Now" was when the process started, before a server could be reached.
+		then := min(event.TimeAt(cluster.Clock.Add(-time.Since(p.started))), now)
+		err := p.probe(ctx, then)
+		if errors.Is(err, event.ErrHistoryLost) {
+			return now, nil
+		}
+		return then, err
+	}
+	start := event.TimeAt(p.opts.Start)
+	if inFuture(start, cluster) {
+		return 0, event.Fatalf("source.start (%s) lies in MongoDB's future", start).Fixf(`set it to "now" or a past time`)
+	}
+	err := p.probe(ctx, start)
+	if errors.Is(err, event.ErrHistoryLost) {
+		return 0, event.Fatalf("history is lost: MongoDB's oplog does not reach back to source.start (%s)", start).
+			Fixf(`set it to "now" or a later time`)
+	}
+	return start, err
+}
+
+// probe reads once from a time, so that one which cannot work is never stored.
+func (p *Pipeline) probe(ctx context.Context, from event.Time) error {
+	enough, batches := errors.New("enough"), 0
+	err := p.opts.Source.Read(ctx, from, func(event.Batch) error {
+		if batches++; batches > 1 {
+			return enough
+		}
+		return nil
+	})
+	if errors.Is(err, enough) {
+		return nil
+	}
+	return err
+}

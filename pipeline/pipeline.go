@@ -1,0 +1,137 @@
+// Package pipeline carries events from the source to the sinks, moves the
+// checkpoint behind their acknowledgements, and starts over after a fault.
+//
+// Its tests name these invariants:
+//
+//  1. The checkpoint passes an event only once every sink has acknowledged it.
+//  2. The starting position, and any rewind, is stored before the next publish.
+//  3. No position lies inside a split event.
+//  4. A sink is given nothing that it already holds.
+//  5. Events that wait for a sink take a bounded number of bytes.
+package pipeline
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"tailrace/checkpoint"
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+	"tailrace/pipeline/encode"
+	"tailrace/sink"
+)
+
+// Source is what the pipeline needs from MongoDB.
+type Source interface {
+	Inspect(ctx context.Context) (event.Cluster, error)
+	// Read delivers every event at or after from until it fails. Its first
+	// batch is empty, and shows that the stream is open.
+	Read(ctx context.Context, from event.Time, deliver func(event.Batch) error) error
+}
+
+// Output is a sink, and the form in which it takes messages.
+type Output struct {
+	// Name is the sink's key in the checkpoint.
+	Name     string
+	Sink     sink.Sink
+	Encoding encode.Options
+}
+
+// Options configures a Pipeline.
+type Options struct {
+	Source  Source
+	Rules   *rules.Set
+	Outputs []Output
+	Keeper  *checkpoint.Keeper
+	// Start is where to begin when there is no checkpoint. Zero is now.
+	Start time.Time
+	// Buffer bounds, in bytes, the messages that wait for acknowledgement. One
+	// larger event passes alone.
+	Buffer int
+	// Interval is the time between checkpoints while events flow.
+	Interval time.Duration
+	Log      *slog.Logger
+}
+
+// A stop takes at most drainTimeout and twice commitTimeout.
+const (
+	drainTimeout  = 5 * time.Second
+	commitTimeout = 1500 * time.Millisecond
+)
+
+// Pipeline is one cursor with its sinks and checkpoint.
+type Pipeline struct {
+	opts   Options
+	report reporter
+	// started is when Run began, and waited says that it had to try again.
+	started time.Time
+	waited  bool
+}
+
+// New returns a pipeline that has touched nothing yet.
+func New(opts Options) *Pipeline {
+	return &Pipeline{opts: opts, report: reporter{log: opts.Log}}
+}
+
+// Ready reports whether the stream is open or this instance is a healthy
+// standby, with a few words on its state.
+func (p *Pipeline) Ready() (bool, string) { return p.report.state() }
+
+// Run works until ctx ends, then drains, commits and returns nil. It waits out
+// every passing fault, so an error needs a person.
+func (p *Pipeline) Run(ctx context.Context) error {
+	p.started = time.Now()
+	defer p.release(ctx)
+	delay := &backoff.ExponentialBackOff{
+		InitialInterval: 50 * time.Millisecond, MaxInterval: 3 * time.Second, Multiplier: 2, RandomizationFactor: 0.5,
+	}
+	for ctx.Err() == nil {
+		err := p.attempt(ctx, delay.Reset)
+		if event.IsFatal(err) {
+			return err
+		}
+		if ctx.Err() == nil {
+			p.waited = true
+			p.report.fault(err)
+			sleep(ctx, delay.NextBackOff())
+		}
+	}
+	return nil
+}
+
+// attempt is the one way in, at start and after every fault: take the lease,
+// find where each sink stands, and read from the earliest.
+func (p *Pipeline) attempt(ctx context.Context, progressed func()) error {
+	cluster, err := p.lead(ctx)
+	if err != nil {
+		return err
+	}
+	s, err := p.open(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	err = s.run(ctx)
+	if s.moved() {
+		progressed()
+	}
+	return err
+}
+
+func (p *Pipeline) release(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
+	defer cancel()
+	if err := p.opts.Keeper.Release(ctx); err != nil {
+		p.opts.Log.Warn("could not release the lease; it will run out by itself", "cause", err)
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}

@@ -1,0 +1,110 @@
+package pipeline
+
+import (
+	"context"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+
+	"tailrace/internal/event"
+	"tailrace/pipeline/encode"
+	"tailrace/sink"
+)
+
+// queue holds the units that one sink has not acknowledged, within a number of
+// bytes. It is the only place where that sink's position moves.
+type queue struct {
+	capacity int
+	room     *semaphore.Weighted
+	// filled is signalled after each push, and on close.
+	filled chan struct{}
+
+	mu     sync.Mutex
+	units  []sink.Unit
+	chunks []*encode.Chunk
+	// done counts the acknowledged units of the first chunk.
+	done   int
+	closed bool
+	// read is how far the reader is. It becomes the position only when no unit
+	// is left waiting.
+	read     event.Position
+	position event.Position
+	sequence uint64
+}
+
+func newQueue(capacity int, position event.Position, sequence uint64) *queue {
+	return &queue{
+		capacity: capacity, room: semaphore.NewWeighted(int64(capacity)), filled: make(chan struct{}, 1),
+		position: position, sequence: sequence,
+	}
+}
+
+// cost lets a chunk that is larger than the queue pass, alone.
+func (q *queue) cost(chunk *encode.Chunk) int64 { return int64(min(chunk.Size(), q.capacity)) }
+
+// push waits for room, and takes over a chunk that has at least one unit.
+func (q *queue) push(ctx context.Context, chunk *encode.Chunk) error {
+	if err := q.room.Acquire(ctx, q.cost(chunk)); err != nil {
+		return err
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.units = append(q.units, chunk.Units...)
+	q.chunks = append(q.chunks, chunk)
+	q.signal()
+	return nil
+}
+
+// reach says that every unit up to p has been pushed.
+func (q *queue) reach(p event.Position) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.read = event.Later(q.read, p)
+}
+
+func (q *queue) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	q.signal()
+}
+
+func (q *queue) signal() {
+	select {
+	case q.filled <- struct{}{}:
+	default:
+	}
+}
+
+// waiting returns the unacknowledged units, and whether more may follow.
+func (q *queue) waiting() (units []sink.Unit, open bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.units, !q.closed
+}
+
+func (q *queue) acknowledge(receipt sink.Receipt) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.position, q.sequence = q.units[receipt.Units-1].Position, receipt.Sequence
+	clear(q.units[:receipt.Units])
+	q.units = q.units[receipt.Units:]
+	for q.done += receipt.Units; len(q.chunks) > 0 && q.done >= len(q.chunks[0].Units); q.chunks = q.chunks[1:] {
+		chunk := q.chunks[0]
+		q.done -= len(chunk.Units)
+		q.room.Release(q.cost(chunk))
+		chunk.Release()
+		q.chunks[0] = nil
+	}
+}
+
+// acknowledged returns the position up to which the sink has everything, and
+// the sink's sequence there.
+func (q *queue) acknowledged() (event.Position, uint64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.units) == 0 {
+		q.position = event.Later(q.position, q.read)
+	}
+	return q.position, q.sequence
+}

@@ -1,0 +1,95 @@
+package pipeline
+
+import (
+	"cmp"
+	"log/slog"
+	"regexp"
+	"sync"
+	"time"
+
+	"tailrace/checkpoint"
+	"tailrace/internal/event"
+)
+
+// repeatInterval is how often a lasting fault is logged.
+const repeatInterval = 30 * time.Second
+
+// reporter keeps the pipeline's state for Ready, and logs its changes without
+// flooding the log during an outage.
+type reporter struct {
+	log *slog.Logger
+
+	mu      sync.Mutex
+	ready   bool
+	summary string
+	stopped bool
+	// quiet says that the log's last word is already that the stream is open.
+	quiet    bool
+	leader   string
+	faults   map[string]time.Time
+	attempts int
+}
+
+func (r *reporter) state() (bool, string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stopped {
+		return false, "stopping"
+	}
+	return r.ready, cmp.Or(r.summary, "starting")
+}
+
+func (r *reporter) streaming(from event.Position, cluster event.Cluster, scope event.Namespace) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ready, r.summary, r.leader, r.attempts = true, "streaming", "", 0
+	if r.quiet {
+		return
+	}
+	r.quiet = true
+	const unknown = "unknown"
+	window := unknown
+	if cluster.Oldest != 0 {
+		window = cluster.Latest.Wall().Sub(cluster.Oldest.Wall()).String()
+	}
+	r.log.Info("the change stream is open", "from", from.String(),
+		"scope", event.Namespace{DB: cmp.Or(scope.DB, "*"), Collection: cmp.Or(scope.Collection, "*")}.String(),
+		"mongodb", cmp.Or(cluster.Version, unknown), "cluster_id", cmp.Or(cluster.ID, unknown), "oplog_window", window)
+}
+
+func (r *reporter) standby(lease checkpoint.Lease) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ready, r.summary, r.quiet, r.attempts = true, "standby", false, 0
+	if r.leader != lease.Holder {
+		r.leader = lease.Holder
+		r.log.Info("standing by: another instance holds the lease", "host", lease.Host, "pid", lease.PID, "term", lease.Term)
+	}
+}
+
+func (r *reporter) stopping() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stopped = true
+}
+
+// numbers differ between errors of one kind: ports, sequences, connections.
+var numbers = regexp.MustCompile(`\d+`)
+
+func (r *reporter) fault(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ready, r.summary = false, "waiting: "+err.Error()
+	r.attempts++
+	kind := numbers.ReplaceAllString(err.Error(), "")
+	if time.Since(r.faults[kind]) < repeatInterval {
+		r.log.Debug("waiting to try again", "cause", err, "attempt", r.attempts)
+		return
+	}
+	const maxKinds = 100
+	if r.faults == nil || len(r.faults) > maxKinds {
+		r.faults = map[string]time.Time{}
+	}
+	r.faults[kind], r.quiet = time.Now(), false
+	r.log.Warn("waiting to try again", "cause", err, "attempt", r.attempts)
+}

@@ -1,0 +1,128 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+
+	"tailrace/checkpoint"
+	"tailrace/internal/event"
+	"tailrace/sink"
+)
+
+// open opens every sink, decides where each resumes, and stores that.
+func (p *Pipeline) open(ctx context.Context, cluster event.Cluster) (_ *session, err error) {
+	keeper := p.opts.Keeper
+	record := keeper.Record()
+	source := checkpoint.Source{ID: cmp.Or(cluster.ID, record.Source.ID), Set: cluster.Set}
+	s := &session{Pipeline: p, cluster: cluster, salt: record.Salt}
+	defer func() {
+		if err != nil {
+			s.close()
+		}
+	}()
+
+	term := record.Lease.Term
+	stamper := func(position event.Position) string {
+		return event.Stamp{Position: position, Term: term, Writes: keeper.Writes(), Cluster: source.ID}.Encode()
+	}
+	var newest event.Stamp
+	var notices []notice
+	for _, output := range p.opts.Outputs {
+		writer, tail, err := output.Sink.Open(ctx, stamper)
+		if err != nil {
+			return nil, err
+		}
+		l := &lane{output: output, writer: writer}
+		s.lanes = append(s.lanes, l)
+		stamp, err := readStamp(output, tail, source)
+		if err != nil {
+			return nil, err
+		}
+		newest.Term, newest.Writes = max(newest.Term, stamp.Term), max(newest.Writes, stamp.Writes)
+
+		var n notice
+		l.start, n = resume(record, output.Name, tail, stamp.Position, p.opts.Start.IsZero())
+		l.start.Address = output.Sink.Address()
+		l.queue = newQueue(p.opts.Buffer/len(p.opts.Outputs), l.start.Position, l.start.Sequence)
+		notices = append(notices, n)
+	}
+
+	// A tail from a later term is a successor's, and then this write fails. If
+	// it succeeds, the lease is ours and it is the record that went back in time.
+	outdated := newest.Term > term || newest.Writes > record.Writes
+	if outdated {
+		term = max(term, newest.Term) + 1
+	}
+	sinks := s.acknowledged()
+	if err := keeper.Update(ctx, func(r *checkpoint.Record) {
+		r.Source, r.Lease.Term, r.Writes = source, term, max(r.Writes, newest.Writes)
+		r.SetSinks(sinks)
+	}); err != nil {
+		return nil, err
+	}
+	if outdated && len(record.Sinks) > 0 {
+		p.opts.Log.Warn("the checkpoint is older than the broker's last message, so it was restored; " +
+			"if MongoDB's data was restored too, consumers have seen changes that are now undone")
+	}
+	for i, n := range notices {
+		if l := s.lanes[i]; n != "" {
+			p.opts.Log.Warn(string(n), "sink", l.output.Name, "position", l.start.Position.String())
+		}
+	}
+	s.from = s.checkpointed()
+	return s, nil
+}
+
+// readStamp returns the tail's stamp, or a zero one if it has none.
+func readStamp(output Output, tail sink.Tail, source checkpoint.Source) (event.Stamp, error) {
+	if tail.Stamp == "" {
+		return event.Stamp{}, nil
+	}
+	stamp, err := event.ParseStamp(tail.Stamp)
+	if err != nil {
+		return stamp, event.Fatalf("the last position in %s cannot be read: %v", output.Sink.Address(), err).
+			Fixf("run the version of Tailrace that wrote it, or a later one")
+	}
+	if differ(stamp.Cluster, source.ID) {
+		return stamp, event.Fatalf("%s holds the changes of another MongoDB: cluster %s, not %s", output.Sink.Address(), stamp.Cluster, source.ID).
+			Fixf("correct source.uri, or publish to a new or purged stream")
+	}
+	return stamp, nil
+}
+
+// notice is what a person should know about where a sink resumes.
+type notice string
+
+const (
+	noticeAdopted   notice = "there is no checkpoint, but the broker has this pipeline's messages; resuming after the last one"
+	noticeAdded     notice = "the sink is new, and starts at the checkpoint"
+	noticeBehind    notice = "the broker has lost acknowledged messages; publishing them again"
+	noticeMayRepeat notice = "the broker's newest messages were purged or expired before the checkpoint passed them; some messages may repeat"
+)
+
+// resume decides where a sink goes on. stamped is the position at its tail, or
+// zero. startsNow says that no starting time is configured.
+func resume(record checkpoint.Record, name string, tail sink.Tail, stamped event.Position, startsNow bool) (checkpoint.Sink, notice) {
+	state, known := record.Sinks[name]
+	var n notice
+	switch {
+	case len(record.Sinks) == 0:
+		state.Position = record.Position
+		if stamped.Time != 0 && startsNow {
+			state.Position, n = stamped, noticeAdopted
+		}
+		state.Origin = state.Position
+	case !known:
+		state.Position, state.Origin, n = record.Position, record.Position, noticeAdded
+	case tail.Rewound || tail.Sequence < state.Sequence || tail.Identity != state.Identity && state.Sequence > 0:
+		state.Position, n = state.Origin, noticeBehind
+		if stamped.Time != 0 {
+			state.Position = stamped
+		}
+	case tail.Sequence > state.Sequence && tail.Uncertain:
+		n = noticeMayRepeat
+	}
+	state.Position = event.Later(state.Position, stamped)
+	state.Identity, state.Sequence = tail.Identity, tail.Sequence
+	return state, n
+}

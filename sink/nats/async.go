@@ -1,0 +1,89 @@
+package nats
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"tailrace/internal/event"
+	"tailrace/sink"
+)
+
+// asyncWriter delivers at least once. Any message of a wave can fail while a
+// later one is stored, so a wave holds at most one change to each document.
+//
+// It sets no Nats-Msg-Id. A replay that straddles the end of the duplicate
+// window would store a document's older change again and drop its newer one.
+type asyncWriter struct {
+	*writer
+	documents map[uint64]struct{}
+}
+
+// Publish implements sink.Writer.
+func (w *asyncWriter) Publish(ctx context.Context, units []sink.Unit) (sink.Receipt, error) {
+	defer w.nats.Bind(ctx)()
+	units = w.wave(leading(units, maxBatchMessages))
+	if err := w.storeLarge(ctx, units); err != nil {
+		return sink.Receipt{}, err
+	}
+	var acks []jetstream.PubAckFuture
+	for i := range units {
+		for j := range units[i].Messages {
+			out := &nats.Msg{Header: nats.Header{}}
+			m := &units[i].Messages[j]
+			if w.fill(out, m); len(acks) == 0 {
+				w.vouch(out.Header, units[0].Position)
+			}
+			ack, err := w.nats.JS.PublishMsgAsync(out, jetstream.WithRetryAttempts(0))
+			if err != nil {
+				return sink.Receipt{}, w.explain(err)
+			}
+			acks = append(acks, ack)
+		}
+	}
+	if err := w.await(ctx, acks); err != nil {
+		return sink.Receipt{}, err
+	}
+	return sink.Receipt{Units: len(units), Sequence: w.sequence}, nil
+}
+
+// wave cuts units before a document's second change. A drop or rename concerns
+// every document, so it travels alone.
+func (w *asyncWriter) wave(units []sink.Unit) []sink.Unit {
+	clear(w.documents)
+	for i := range units {
+		document := units[i].Messages[0].Document
+		if _, repeated := w.documents[document]; repeated || document == 0 {
+			return units[:max(i, 1)]
+		}
+		w.documents[document] = struct{}{}
+	}
+	return units
+}
+
+// vouch stores a position that lies before the wave, as no message can speak
+// for those in flight beside it.
+func (w *asyncWriter) vouch(h nats.Header, first event.Position) {
+	w.setPosition(h, event.Position{Generation: first.Generation, Time: first.Time})
+	h.Set(headerFollows, followsValue(w.identity, w.sequence))
+}
+
+func (w *asyncWriter) await(ctx context.Context, acks []jetstream.PubAckFuture) error {
+	for _, future := range acks {
+		select {
+		case ack := <-future.Ok():
+			if ack.Stream != w.opts.Stream || ack.Sequence <= w.sequence {
+				return w.replaced()
+			}
+			w.sequence = ack.Sequence
+		case err := <-future.Err():
+			return w.explain(err)
+		case <-w.nats.Lifetime().Done():
+			return w.explain(nats.ErrConnectionClosed)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}

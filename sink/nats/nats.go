@@ -1,0 +1,103 @@
+// Package nats publishes to a JetStream stream, exactly once or at least once.
+package nats
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"tailrace/internal/conn"
+	"tailrace/sink"
+)
+
+// Options configures a Sink.
+type Options struct {
+	URL conn.Secret
+	// Pipeline is the pipeline's name, which marks its positions in the stream.
+	Pipeline string
+	Stream   string
+	Prefix   string
+	Delivery sink.Delivery
+	// Replicas, MaxAge and MaxBytes apply when the stream is created. Zero is
+	// no limit.
+	Replicas int
+	MaxAge   time.Duration
+	MaxBytes int64
+	Log      *slog.Logger
+}
+
+// Sink is a sink.Sink for one stream.
+type Sink struct {
+	opts   Options
+	advise sync.Once
+}
+
+// New returns a Sink without touching the network.
+func New(opts Options) *Sink { return &Sink{opts: opts} }
+
+// Address implements sink.Sink.
+func (s *Sink) Address() string {
+	hosts, _ := conn.NATSHosts(s.opts.URL) // a bad URL fails in Open
+	return strings.Join(hosts, ",") + "/" + s.opts.Stream
+}
+
+// Identify implements sink.Sink.
+func (s *Sink) Identify(ctx context.Context) (string, error) {
+	nc, err := conn.DialNATS(ctx, s.opts.URL)
+	if err != nil {
+		return "", err
+	}
+	defer nc.Close()
+	stream, err := nc.JS.Stream(ctx, s.opts.Stream)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return "", nil
+	}
+	if err != nil {
+		return "", nc.Explain("look up the stream "+s.opts.Stream, err)
+	}
+	return identity(stream.CachedInfo()), nil
+}
+
+// Open implements sink.Sink. Exactly once, the fence is in every write, which
+// succeeds only if the stream still ends where this writer last saw it end.
+func (s *Sink) Open(ctx context.Context, stamp sink.Stamper) (sink.Writer, sink.Tail, error) {
+	nc, err := conn.DialNATS(ctx, s.opts.URL)
+	if err != nil {
+		return nil, sink.Tail{}, err
+	}
+	defer nc.Bind(ctx)()
+	w, tail, err := s.open(ctx, nc, stamp)
+	if err != nil {
+		defer nc.Close()
+		return nil, sink.Tail{}, nc.Explain("open the stream "+s.opts.Stream, err)
+	}
+	return w, tail, nil
+}
+
+func (s *Sink) open(ctx context.Context, nc *conn.NATS, stamp sink.Stamper) (sink.Writer, sink.Tail, error) {
+	stream, err := s.ensureStream(ctx, nc)
+	if err != nil {
+		return nil, sink.Tail{}, err
+	}
+	info := stream.CachedInfo()
+	s.advise.Do(func() { s.warnOfWeakStream(info.Config) })
+	found, err := s.readTail(ctx, nc, info)
+	if err != nil {
+		return nil, sink.Tail{}, err
+	}
+	w := newWriter(s.opts, nc, stream, stamp)
+	if s.opts.Delivery == sink.AtLeastOnce {
+		return &asyncWriter{writer: w, documents: map[uint64]struct{}{}}, found.Tail, nil
+	}
+	return newAtomicWriter(w, found.unstamped), found.Tail, nil
+}
+
+// identity tells a stream from another that had the same name.
+func identity(info *jetstream.StreamInfo) string {
+	return info.Created.UTC().Format(time.RFC3339Nano)
+}

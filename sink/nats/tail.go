@@ -1,0 +1,111 @@
+package nats
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+	"tailrace/internal/wire"
+	"tailrace/sink"
+)
+
+// The headers of a message that carries a position.
+const (
+	headerPosition = "Tailrace-Position"
+	headerPipeline = "Tailrace-Pipeline"
+	// headerFollows holds the stream's identity and sequence as an at-least-once
+	// writer knew them. Its writes are unconditional, so they can land in a
+	// stream that was replaced a moment before, where the position is a lie.
+	headerFollows = "Tailrace-Follows"
+)
+
+// tailSearch is how far back a position is looked for: past one batch that was
+// cut short, with room for other writers' messages.
+const tailSearch = 2 * maxBatchMessages
+
+type tail struct {
+	sink.Tail
+	// unstamped holds the messages of a batch whose end is missing, as in files
+	// that were copied, or lost their last pages, in the middle of a write.
+	unstamped map[messageKey]struct{}
+}
+
+// messageKey tells messages apart. One rename has two, in two namespaces.
+type messageKey struct{ id, namespace string }
+
+// readTail walks back from the stream's end to this pipeline's newest position.
+func (s *Sink) readTail(ctx context.Context, nc *conn.NATS, info *jetstream.StreamInfo) (tail, error) {
+	state := info.State
+	t := tail{Tail: sink.Tail{Identity: identity(info), Sequence: state.LastSeq}, unstamped: map[messageKey]struct{}{}}
+	exactlyOnce := s.opts.Delivery == sink.ExactlyOnce
+	for seq := state.LastSeq; seq >= max(state.FirstSeq, 1) && state.LastSeq-seq < tailSearch; seq-- {
+		header, found, err := storedHeader(ctx, nc, s.opts.Stream, seq)
+		if err != nil {
+			return tail{}, err
+		}
+		switch writer := header.Get(headerPipeline); {
+		case !found:
+			t.Uncertain = true
+		case writer == s.opts.Pipeline && !follows(header, t.Identity, seq):
+			t.Rewound = true
+		case writer == s.opts.Pipeline:
+			t.Stamp = header.Get(headerPosition)
+			return t, nil
+		case writer != "" && (exactlyOnce || header.Get(headerFollows) == ""):
+			return tail{}, event.Fatalf("the pipeline %q writes to the stream %s, and an exactly-once stream can have only one writer", writer, s.opts.Stream).
+				Fixf("give the pipeline %q its own sink.nats.stream and sink.nats.prefix", s.opts.Pipeline)
+		case header.Get(wire.HeaderID) != "" && header.Get(headerBatchID) != "":
+			t.unstamped[messageKey{header.Get(wire.HeaderID), header.Get(wire.HeaderNamespace)}] = struct{}{}
+		case header.Get(wire.HeaderID) == "" && exactlyOnce && seq == state.LastSeq:
+			s.opts.Log.Warn("something else has published to the stream, which interrupts exactly-once delivery each time; stop it"+orAtLeastOnce,
+				"stream", s.opts.Stream, "sequence", seq)
+		}
+	}
+	t.Uncertain = t.Uncertain || state.FirstSeq > 1 || state.LastSeq >= tailSearch
+	return t, nil
+}
+
+func followsValue(identity string, sequence uint64) string {
+	return identity + " " + strconv.FormatUint(sequence, 10)
+}
+
+// follows reports whether the message at seq landed after what its writer knew.
+func follows(header nats.Header, identity string, seq uint64) bool {
+	knownIdentity, number, conditional := strings.Cut(header.Get(headerFollows), " ")
+	known, _ := strconv.ParseUint(number, 10, 64)
+	return !conditional || knownIdentity == identity && known < seq
+}
+
+// storedHeader asks the stream's leader. The client's own GetMsg would accept
+// the answer of a stale replica if the stream allows direct gets.
+func storedHeader(ctx context.Context, nc *conn.NATS, stream string, seq uint64) (nats.Header, bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, conn.NATSTimeout)
+	defer cancel()
+	msg, err := nc.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.GET."+stream, fmt.Appendf(nil, `{"seq":%d}`, seq))
+	if err != nil {
+		return nil, false, err
+	}
+	var reply struct {
+		Error   *jetstream.APIError `json:"error"`
+		Message struct {
+			Header []byte `json:"hdrs"`
+		} `json:"message"`
+	}
+	switch err := json.Unmarshal(msg.Data, &reply); {
+	case err != nil:
+		return nil, false, err
+	case reply.Error != nil && reply.Error.ErrorCode == jetstream.JSErrCodeMessageNotFound:
+		return nil, false, nil
+	case reply.Error != nil:
+		return nil, false, reply.Error
+	}
+	header, _ := nats.DecodeHeadersMsg(reply.Message.Header) // another writer's message may have none
+	return header, true, nil
+}

@@ -1,0 +1,170 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+	"tailrace/internal/wire"
+	"tailrace/sink"
+)
+
+const (
+	// maxBatchMessages is the server's default limit on an atomic batch.
+	maxBatchMessages = 1000
+	// maxBatchBytes keeps a batch within the timeout on a slow link.
+	maxBatchBytes = 4 << 20
+
+	// headerRoom bounds all headers but for the values of the namespace, the
+	// pipeline's name and the position.
+	headerRoom = 448
+
+	codeStoreFailed = 10077
+)
+
+// writer is what the two delivery modes share.
+type writer struct {
+	opts   Options
+	nats   *conn.NATS
+	stream jetstream.Stream
+	config jetstream.StreamConfig
+	stamp  sink.Stamper
+
+	identity   string
+	maxMessage int
+	bucket     string
+	// sequence is that of the last message known to be in the stream.
+	sequence uint64
+
+	routes  map[routeKey]route
+	objects jetstream.ObjectStore
+}
+
+func newWriter(opts Options, nc *conn.NATS, stream jetstream.Stream, stamp sink.Stamper) *writer {
+	info := stream.CachedInfo()
+	maxMessage := int(nc.Conn.MaxPayload())
+	if limit := int(info.Config.MaxMsgSize); limit > 0 {
+		maxMessage = min(maxMessage, limit)
+	}
+	return &writer{
+		opts: opts, nats: nc, stream: stream, config: info.Config, stamp: stamp,
+		identity: identity(info), maxMessage: maxMessage, bucket: wire.Bucket(opts.Stream), sequence: info.State.LastSeq,
+		routes: map[routeKey]route{},
+	}
+}
+
+// Limit implements sink.Writer.
+func (w *writer) Limit(ns event.Namespace) sink.Limit {
+	const escaped = len("%XX")
+	names := escaped*(len(ns.DB)+1+len(ns.Collection)) + len(w.opts.Pipeline)
+	return sink.Limit{Bytes: w.maxMessage - headerRoom - names, Bucket: w.bucket}
+}
+
+// Check implements sink.Writer.
+func (w *writer) Check(ctx context.Context) error {
+	defer w.nats.Bind(ctx)()
+	info, err := w.stream.Info(ctx)
+	if err != nil {
+		return w.nats.Explain("check the stream "+w.opts.Stream, err)
+	}
+	if identity(info) != w.identity || info.State.LastSeq < w.sequence {
+		return w.replaced()
+	}
+	return nil
+}
+
+// Close implements sink.Writer.
+func (w *writer) Close() { w.nats.Close() }
+
+func (w *writer) replaced() error {
+	return fmt.Errorf("the stream %s was replaced or has lost messages", w.opts.Stream)
+}
+
+func (w *writer) explain(err error) error {
+	switch {
+	case conn.WrongSequence(err):
+		return fmt.Errorf("the stream %s does not end where it did: it was replaced, or has another writer", w.opts.Stream)
+	case conn.JetStreamCode(err) == codeStoreFailed:
+		return fmt.Errorf("the stream %s is full, so reading pauses until it has room: %w", w.opts.Stream, err)
+	case errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrNoStreamResponse):
+		return fmt.Errorf("the stream %s does not answer: it was deleted, or has no leader", w.opts.Stream)
+	}
+	return w.nats.Explain("publish to the stream "+w.opts.Stream, err)
+}
+
+type routeKey struct {
+	namespace event.Namespace
+	op        event.Op
+}
+
+// route is the part of a message that its collection and operation decide.
+type route struct {
+	subject       string
+	namespace, op []string
+}
+
+func (w *writer) route(m *sink.Message) route {
+	const maxRoutes = 50_000
+	key := routeKey{m.Namespace, m.Op}
+	r, ok := w.routes[key]
+	if !ok {
+		if len(w.routes) >= maxRoutes {
+			clear(w.routes)
+		}
+		r = route{wire.Subject(w.opts.Prefix, m.Namespace, m.Op), []string{wire.NamespaceHeader(m.Namespace)}, []string{string(m.Op)}}
+		w.routes[key] = r
+	}
+	return r
+}
+
+// fill makes out into m, with the headers that every message has.
+func (w *writer) fill(out *nats.Msg, m *sink.Message) {
+	r := w.route(m)
+	out.Subject, out.Data = r.subject, m.Body
+	out.Header[wire.HeaderNamespace], out.Header[wire.HeaderOp] = r.namespace, r.op
+	setHeader(out.Header, wire.HeaderID, m.ID)
+	setHeader(out.Header, wire.HeaderContentType, m.ContentType)
+	if m.Large != nil {
+		setHeader(out.Header, wire.HeaderRef, m.Large.Name)
+	} else {
+		delete(out.Header, wire.HeaderRef)
+	}
+}
+
+func (w *writer) setPosition(h nats.Header, p event.Position) {
+	h.Set(headerPosition, w.stamp(p))
+	h.Set(headerPipeline, w.opts.Pipeline)
+}
+
+// setHeader does not allocate when h is used again.
+func setHeader(h nats.Header, key, value string) {
+	if values := h[key]; len(values) == 1 {
+		values[0] = value
+	} else {
+		h[key] = []string{value}
+	}
+}
+
+// leading returns the first unit, and those after it that fit in one batch of
+// at most maxMessages.
+func leading(units []sink.Unit, maxMessages int) []sink.Unit {
+	messages, size := 0, 0
+	for i := range units {
+		for j := range units[i].Messages {
+			m := &units[i].Messages[j]
+			messages++
+			if size += len(m.Body); m.Large != nil {
+				size += len(m.Large.Body)
+			}
+		}
+		if i > 0 && (messages > maxMessages || size > maxBatchBytes) {
+			return units[:i]
+		}
+	}
+	return units
+}

@@ -1,0 +1,130 @@
+package source
+
+import (
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+)
+
+// stages returns what follows $changeStream.
+func stages(set *rules.Set) []bson.D {
+	return []bson.D{
+		doc("$match", eventFilter(set)),
+		// Always there: without it 6.0 writes another version of the token.
+		doc("$changeStreamSplitLargeEvent", bson.D{}),
+	}
+}
+
+// eventFilter selects events by namespace and operation. It uses only what
+// MongoDB can push down to the oplog scan.
+func eventFilter(set *rules.Set) bson.D {
+	return anyOf(
+		allOf(watched(set, "ns"), operationFilter(set.Operations)),
+		// A rename onto a watched name has that name only in "to".
+		allOf(doc("operationType", event.Rename), watched(set, "to")),
+		doc("operationType", opInvalidate),
+	)
+}
+
+func watched(set *rules.Set, field string) bson.D {
+	if set.Scope().Collection != "" && field == "ns" {
+		// The stream's scope has done the work, but for a rename onto it,
+		// which is wanted too.
+		return nil
+	}
+	var excluded []rules.Pattern
+	for _, x := range set.Exclude {
+		if slices.ContainsFunc(set.Watch, x.Overlaps) {
+			excluded = append(excluded, x)
+		}
+	}
+	return allOf(namespaces(field, set.Watch), outside(field, excluded))
+}
+
+// operationFilter gives each namespace the operations of the first choice
+// that matches it.
+func operationFilter(setting rules.Setting[rules.OpSet]) bson.D {
+	var clauses []bson.D
+	var earlier []rules.Pattern
+	for _, choice := range setting.Choices {
+		shadowing := slices.DeleteFunc(slices.Clone(earlier), func(p rules.Pattern) bool { return !p.Overlaps(choice.Pattern) })
+		clauses = append(clauses,
+			allOf(namespaces("ns", []rules.Pattern{choice.Pattern}), outside("ns", shadowing), operations(choice.Value)))
+		earlier = append(earlier, choice.Pattern)
+	}
+	return anyOf(append(clauses, allOf(outside("ns", earlier), operations(setting.Default)))...)
+}
+
+func operations(ops rules.OpSet) bson.D { return doc("operationType", doc("$in", ops.List())) }
+
+// namespaces matches any of the patterns, with one clause for each database.
+func namespaces(field string, patterns []rules.Pattern) bson.D {
+	var dbs []rules.Glob
+	collections := map[rules.Glob][]rules.Glob{}
+	for _, p := range patterns {
+		if collections[p.DB] == nil {
+			dbs = append(dbs, p.DB)
+		}
+		collections[p.DB] = append(collections[p.DB], p.Collection)
+	}
+	clauses := make([]bson.D, len(dbs))
+	for i, db := range dbs {
+		clauses[i] = allOf(names(field+".db", []rules.Glob{db}), names(field+".coll", collections[db]))
+	}
+	return anyOf(clauses...)
+}
+
+func outside(field string, patterns []rules.Pattern) bson.D {
+	if len(patterns) == 0 {
+		return nil
+	}
+	return doc("$nor", []bson.D{orEmpty(namespaces(field, patterns))})
+}
+
+func names(field string, globs []rules.Glob) bson.D {
+	if slices.Contains(globs, "*") {
+		return nil
+	}
+	values := make(bson.A, len(globs))
+	for i, g := range globs {
+		if values[i] = string(g); !g.Literal() {
+			values[i] = bson.Regex{Pattern: g.Regexp()}
+		}
+	}
+	return doc(field, doc("$in", values))
+}
+
+func doc[Value any](key string, value Value) bson.D { return bson.D{{Key: key, Value: value}} }
+
+// In allOf and anyOf, a nil filter is one that matches everything.
+
+func allOf(filters ...bson.D) bson.D {
+	filters = slices.DeleteFunc(filters, func(f bson.D) bool { return f == nil })
+	switch len(filters) {
+	case 0:
+		return nil
+	case 1:
+		return filters[0]
+	}
+	return doc("$and", filters)
+}
+
+func anyOf(filters ...bson.D) bson.D {
+	if slices.ContainsFunc(filters, func(f bson.D) bool { return f == nil }) {
+		return nil
+	}
+	if len(filters) == 1 {
+		return filters[0]
+	}
+	return doc("$or", filters)
+}
+
+func orEmpty(filter bson.D) bson.D {
+	if filter == nil {
+		return bson.D{}
+	}
+	return filter
+}

@@ -1,0 +1,179 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"tailrace/internal/event"
+)
+
+const (
+	opInvalidate = "invalidate"
+
+	// A quiet cursor answers every awaitTime, but one that is skipping a long
+	// run of other collections' writes is silent until it is done. So each time
+	// patience runs out it doubles, and the next attempt gets further.
+	awaitTime     = time.Second
+	leastPatience = 30 * time.Second
+
+	firstBatchSize = 4
+	maxBatchSize   = 10_000
+)
+
+// Read delivers every event at or after from, in order, until ctx ends or
+// something fails. The first batch is empty, and shows that the stream is open.
+// The cursor waits while deliver does.
+//
+// Reading starts at a time and not after a token, because MongoDB refuses a
+// token whose event the filter now hides or splits differently. The caller
+// skips the events of that time which it has already seen.
+func (s *Source) Read(ctx context.Context, from event.Time, deliver func(event.Batch) error) error {
+	seconds, increment := from.Split()
+	start := s.streamOptions().SetStartAtOperationTime(&bson.Timestamp{T: seconds, I: increment})
+	for {
+		invalidated, err := s.follow(ctx, start, deliver)
+		if err != nil {
+			return err
+		}
+		// A drop or rename ended the cursor. The name may be used again.
+		start = s.streamOptions().SetStartAfter(invalidated)
+	}
+}
+
+func (s *Source) streamOptions() *options.ChangeStreamOptionsBuilder {
+	// With an empty first batch, a cursor that the driver has reopened shows
+	// its new id before it yields any event.
+	opts := options.ChangeStream().SetBatchSize(0).SetMaxAwaitTime(awaitTime)
+	if mode := s.opts.Rules.After; mode != event.ImageOff {
+		opts.SetFullDocument(serverMode(mode))
+	}
+	if mode := s.opts.Rules.Before; mode != event.ImageOff {
+		opts.SetFullDocumentBeforeChange(serverMode(mode))
+	}
+	return opts
+}
+
+// serverMode never asks for "required", under which one missing image blocks
+// the stream for good. The pipeline marks such an event instead.
+func serverMode(mode event.ImageMode) options.FullDocument {
+	if mode == event.ImageRequired {
+		mode = event.ImageWhenAvailable
+	}
+	return options.FullDocument(mode)
+}
+
+func (s *Source) watch(ctx context.Context, opts *options.ChangeStreamOptionsBuilder) (*mongo.ChangeStream, error) {
+	client, err := s.mongo.Client()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	// A deadline would become the cursor's maxTimeMS.
+	defer time.AfterFunc(leastPatience, func() { cancel(errSilent) }).Stop()
+
+	var cs *mongo.ChangeStream
+	switch scope, pipeline := s.opts.Rules.Scope(), stages(s.opts.Rules); {
+	case scope.Collection != "":
+		cs, err = client.Database(scope.DB).Collection(scope.Collection).Watch(ctx, pipeline, opts)
+	case scope.DB != "":
+		cs, err = client.Database(scope.DB).Watch(ctx, pipeline, opts)
+	default:
+		cs, err = client.Watch(ctx, pipeline, opts)
+	}
+	return cs, s.explain(ctx, err)
+}
+
+// follow reads one cursor to its end, and returns the invalidate event's token.
+func (s *Source) follow(ctx context.Context, opts *options.ChangeStreamOptionsBuilder, deliver func(event.Batch) error) (bson.Raw, error) {
+	cs, err := s.watch(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 300*time.Millisecond)
+		defer cancel()
+		_ = cs.Close(ctx) // the server reaps an abandoned cursor
+	}()
+	cs.SetBatchSize(firstBatchSize)
+	for id := cs.ID(); ; {
+		batch, err := s.next(ctx, cs)
+		if err != nil {
+			return nil, err
+		}
+		var invalidated bson.Raw
+		if cs.ID() == 0 {
+			if invalidated = takeInvalidate(&batch); invalidated == nil {
+				return nil, errors.New("MongoDB closed the change stream")
+			}
+		} else if cs.ID() != id {
+			// The driver's own resume can land inside a split event, or on
+			// another cluster. There is one recovery path, and this is not it.
+			return nil, errors.New("the connection to MongoDB was interrupted")
+		}
+		if err := deliver(batch); err != nil || invalidated != nil {
+			return invalidated, err
+		}
+	}
+}
+
+// next returns the cursor's next reply, and sizes the one after it.
+func (s *Source) next(ctx context.Context, cs *mongo.ChangeStream) (event.Batch, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer time.AfterFunc(s.patience, func() { cancel(errSilent) }).Stop()
+
+	var batch event.Batch
+	size := 0
+	for cs.TryNext(ctx) {
+		if batch.Events == nil {
+			batch.Events = make([][]byte, 0, cs.RemainingBatchLength()+1)
+		}
+		batch.Events = append(batch.Events, cs.Current)
+		size += len(cs.Current)
+		if cs.RemainingBatchLength() == 0 {
+			break
+		}
+	}
+	if err := s.explain(ctx, cs.Err()); err != nil {
+		if errors.Is(err, errSilent) {
+			s.patience *= 2
+		}
+		return event.Batch{}, err
+	}
+	if size > 0 {
+		s.patience = leastPatience
+		cs.SetBatchSize(int32(min(max(s.opts.BatchBytes/(size/len(batch.Events)), 1), maxBatchSize)))
+	}
+	// Only the time is taken: the token may be that of an event which the
+	// filter hid, and would hold that document's key.
+	if data, ok := cs.ResumeToken().Lookup("_data").StringValueOK(); ok {
+		var err error
+		if batch.Reached, _, err = event.ParseToken([]byte(data), false); err != nil {
+			return event.Batch{}, fmt.Errorf("reading the stream's progress: %w", err)
+		}
+	}
+	return batch, nil
+}
+
+// takeInvalidate removes the invalidate event that ends a batch, and returns
+// its token.
+func takeInvalidate(batch *event.Batch) bson.Raw {
+	if len(batch.Events) == 0 {
+		return nil
+	}
+	last := bson.Raw(batch.Events[len(batch.Events)-1])
+	if op, _ := last.Lookup("operationType").StringValueOK(); op != opInvalidate {
+		return nil
+	}
+	batch.Events = batch.Events[:len(batch.Events)-1]
+	token, _ := last.Lookup("_id").DocumentOK()
+	return slices.Clone(token)
+}
