@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"iter"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
@@ -87,7 +88,7 @@ func stringBytes(v bsoncore.Value) ([]byte, bool) {
 }
 
 // elements walks BSON elements that are laid end to end.
-func elements(fields []byte) func(yield func(bsoncore.Element) bool) {
+func elements(fields []byte) iter.Seq[bsoncore.Element] {
 	return func(yield func(bsoncore.Element) bool) {
 		for {
 			element, rest, ok := bsoncore.ReadElement(fields)

@@ -54,7 +54,7 @@ type Writer interface {
 	// Publish runs.
 	Limit(ns event.Namespace) Limit
 	// Publish stores the first of units, and as many after it as suits the
-	// broker, in order. It returns once the broker has acknowledged them, and
+	// broker, in order. It returns once the broker has acknowledged those, and
 	// keeps no reference to them. After an error, some may have been stored.
 	Publish(ctx context.Context, units []Unit) (Receipt, error)
 	// Check fails if the destination is unreachable, or has lost what Publish

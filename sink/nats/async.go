@@ -28,19 +28,16 @@ func (w *asyncWriter) Publish(ctx context.Context, units []sink.Unit) (sink.Rece
 		return sink.Receipt{}, err
 	}
 	var acks []jetstream.PubAckFuture
-	for i := range units {
-		for j := range units[i].Messages {
-			out := &nats.Msg{Header: nats.Header{}}
-			m := &units[i].Messages[j]
-			if w.fill(out, m); len(acks) == 0 {
-				w.vouch(out.Header, units[0].Position)
-			}
-			ack, err := w.nats.JS.PublishMsgAsync(out, jetstream.WithRetryAttempts(0))
-			if err != nil {
-				return sink.Receipt{}, w.explain(err)
-			}
-			acks = append(acks, ack)
+	for m := range messagesOf(units) {
+		out := &nats.Msg{Header: nats.Header{}}
+		if w.fill(out, m); len(acks) == 0 {
+			w.vouch(out.Header, units[0].Position)
 		}
+		ack, err := w.nats.JS.PublishMsgAsync(out, jetstream.WithRetryAttempts(0))
+		if err != nil {
+			return sink.Receipt{}, w.explain(err)
+		}
+		acks = append(acks, ack)
 	}
 	if err := w.await(ctx, acks); err != nil {
 		return sink.Receipt{}, err

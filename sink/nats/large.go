@@ -19,13 +19,12 @@ const objectGrace = 24 * time.Hour
 
 // storeLarge stores the bodies that the stubs among units refer to.
 func (w *writer) storeLarge(ctx context.Context, units []sink.Unit) error {
-	for i := range units {
-		for j := range units[i].Messages {
-			if large := units[i].Messages[j].Large; large != nil {
-				if err := w.put(ctx, large); err != nil {
-					return w.nats.Explain("store a large message in the bucket "+w.bucket, err)
-				}
-			}
+	for m := range messagesOf(units) {
+		if m.Large == nil {
+			continue
+		}
+		if err := w.put(ctx, m.Large); err != nil {
+			return w.nats.Explain("store a large message in the bucket "+w.bucket, err)
 		}
 	}
 	return nil

@@ -94,7 +94,7 @@ func (s *Sink) open(ctx context.Context, nc *conn.NATS, stamp sink.Stamper) (sin
 	if s.opts.Delivery == sink.AtLeastOnce {
 		return &asyncWriter{writer: w, documents: map[uint64]struct{}{}}, found.Tail, nil
 	}
-	return newAtomicWriter(w, found.unstamped), found.Tail, nil
+	return newExactWriter(w, found.unstamped), found.Tail, nil
 }
 
 // identity tells a stream from another that had the same name.

@@ -20,7 +20,7 @@ const orAtLeastOnce = `, or set sink.nats.delivery = "at_least_once"`
 func (s *Sink) ensureStream(ctx context.Context, nc *conn.NATS) (jetstream.Stream, error) {
 	exactlyOnce := s.opts.Delivery == sink.ExactlyOnce
 	version := nc.Conn.ConnectedServerVersion()
-	if exactlyOnce && lacksAtomicBatches(version) {
+	if exactlyOnce && !atLeast(version, 12) {
 		return nil, event.Fatalf("exactly-once delivery needs NATS 2.12 or later, and this server is %s", version).
 			Fixf("upgrade it" + orAtLeastOnce)
 	}
@@ -36,7 +36,8 @@ func (s *Sink) ensureStream(ctx context.Context, nc *conn.NATS) (jetstream.Strea
 			MaxBytes:    s.opts.MaxBytes,
 			// The default policy would drop unread messages to make room.
 			Discard:            jetstream.DiscardNew,
-			AllowAtomicPublish: !lacksAtomicBatches(version),
+			AllowAtomicPublish: atLeast(version, 12),
+			AllowBatchPublish:  atLeast(version, 14) && s.opts.Replicas == 1,
 		})
 		if err = conn.CreationError("the stream "+s.opts.Stream, err); err == nil {
 			s.opts.Log.Info("created the stream", "stream", s.opts.Stream, "subjects", s.opts.Prefix+".>")
@@ -48,10 +49,11 @@ func (s *Sink) ensureStream(ctx context.Context, nc *conn.NATS) (jetstream.Strea
 	return stream, s.checkStream(stream.CachedInfo().Config)
 }
 
-func lacksAtomicBatches(version string) bool {
+// atLeast reports whether version is 2.wantMinor or later.
+func atLeast(version string, wantMinor int) bool {
 	var major, minor int
-	_, err := fmt.Sscanf(version, "%d.%d", &major, &minor)
-	return err == nil && slices.Compare([]int{major, minor}, []int{2, 12}) < 0
+	_, _ = fmt.Sscanf(version, "%d.%d", &major, &minor) // what cannot be read counts as old
+	return slices.Compare([]int{major, minor}, []int{2, wantMinor}) >= 0
 }
 
 func (s *Sink) checkStream(cfg jetstream.StreamConfig) error {

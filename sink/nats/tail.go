@@ -32,8 +32,8 @@ const tailSearch = 2 * maxBatchMessages
 
 type tail struct {
 	sink.Tail
-	// unstamped holds the messages of a batch whose end is missing, as in files
-	// that were copied, or lost their last pages, in the middle of a write.
+	// unstamped holds the messages after the position: the start of a chain that
+	// was cut off, or of a batch in files that lost their last pages.
 	unstamped map[messageKey]struct{}
 }
 
@@ -61,7 +61,7 @@ func (s *Sink) readTail(ctx context.Context, nc *conn.NATS, info *jetstream.Stre
 		case writer != "" && (exactlyOnce || header.Get(headerFollows) == ""):
 			return tail{}, event.Fatalf("the pipeline %q writes to the stream %s, and an exactly-once stream can have only one writer", writer, s.opts.Stream).
 				Fixf("give the pipeline %q its own sink.nats.stream and sink.nats.prefix", s.opts.Pipeline)
-		case header.Get(wire.HeaderID) != "" && header.Get(headerBatchID) != "":
+		case header.Get(wire.HeaderID) != "" && header.Get(headerBatchID)+header.Get(jetstream.ExpectedLastSeqHeader) != "":
 			t.unstamped[messageKey{header.Get(wire.HeaderID), header.Get(wire.HeaderNamespace)}] = struct{}{}
 		case header.Get(wire.HeaderID) == "" && exactlyOnce && seq == state.LastSeq:
 			s.opts.Log.Warn("something else has published to the stream, which interrupts exactly-once delivery each time; stop it"+orAtLeastOnce,

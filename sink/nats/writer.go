@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -147,6 +148,18 @@ func setHeader(h nats.Header, key, value string) {
 		values[0] = value
 	} else {
 		h[key] = []string{value}
+	}
+}
+
+func messagesOf(units []sink.Unit) iter.Seq[*sink.Message] {
+	return func(yield func(*sink.Message) bool) {
+		for i := range units {
+			for j := range units[i].Messages {
+				if !yield(&units[i].Messages[j]) {
+					return
+				}
+			}
+		}
 	}
 }
 
