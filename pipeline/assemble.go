@@ -30,13 +30,12 @@ var errNoToken = errors.New("MongoDB sent an event without a resume token")
 // add takes the next event or fragment, and returns the event it completes.
 // An unsplit event's fields still refer to raw.
 func (a *assembler) add(raw []byte) (whole, bool, error) {
-	doc := bsoncore.Document(raw)
 	id, fields, ok := bsoncore.ReadElement(raw[4 : len(raw)-1])
 	if !ok || string(id.KeyBytes()) != "_id" {
 		return whole{}, false, errNoToken
 	}
-	split, err := doc.LookupErr("splitEvent")
-	if err != nil {
+	numbers := splitEventOf(fields)
+	if numbers == nil {
 		if a.got > 0 {
 			return whole{}, false, fmt.Errorf("a split event ended after %d of %d fragments", a.got, a.total)
 		}
@@ -44,29 +43,36 @@ func (a *assembler) add(raw []byte) (whole, bool, error) {
 		w.fields = fields
 		return w, err == nil, err
 	}
-	numbers, _ := split.DocumentOK()
 	fragment, _ := numbers.Lookup("fragment").AsInt64OK()
 	total, _ := numbers.Lookup("of").AsInt64OK()
 	if fragment != a.got+1 || a.got > 0 && total != a.total {
 		return whole{}, false, fmt.Errorf("fragment %d of %d of a split event came after %d of %d", fragment, total, a.got, a.total)
 	}
 	if fragment == 1 {
+		var err error
 		if a.partial, err = identify(id, true); err != nil {
 			return whole{}, false, err
 		}
 	}
 	a.got, a.total = fragment, total
-	for element := range elements(fields) {
-		if string(element.KeyBytes()) != "splitEvent" {
-			a.partial.fields = append(a.partial.fields, element...)
-		}
-	}
+	_, share, _ := bsoncore.ReadElement(fields)
+	a.partial.fields = append(a.partial.fields, share...)
 	if a.got < a.total {
 		return whole{}, false, nil
 	}
 	w := a.partial
 	*a = assembler{}
 	return w, true, nil
+}
+
+// splitEventOf returns a fragment's numbers, which precede its share of the
+// event, or nil for a whole event.
+func splitEventOf(fields []byte) bsoncore.Document {
+	if first, _, ok := bsoncore.ReadElement(fields); ok && string(first.KeyBytes()) == "splitEvent" {
+		numbers, _ := first.Value().DocumentOK()
+		return numbers
+	}
+	return nil
 }
 
 func identify(id bsoncore.Element, split bool) (whole, error) {

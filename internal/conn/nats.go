@@ -34,7 +34,7 @@ func DialNATS(ctx context.Context, urls Secret) (*NATS, error) {
 	d := &dialer{ctx: ctx}
 	lifetime, closed := context.WithCancel(context.Background())
 	nc, err := nats.Connect(string(urls),
-		nats.Name("tailrace"), nats.NoReconnect(), nats.SetCustomDialer(d), nats.SkipHostLookup(),
+		nats.Name("tailrace"), nats.NoReconnect(), nats.SetCustomDialer(d), nats.SkipHostLookup(), nats.WriteBufferSize(128<<10),
 		nats.Timeout(3*time.Second), nats.FlusherTimeout(NATSTimeout), nats.PingInterval(NATSTimeout),
 		nats.ClosedHandler(func(*nats.Conn) { closed() }),
 		// The default handler prints to stderr. Explain reports these errors.

@@ -1,6 +1,7 @@
 package extjson
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/hex"
@@ -121,16 +122,30 @@ func (e *encoder) double(f float64) {
 	case math.IsInf(f, -1):
 		e.write("-Infinity")
 	default:
-		start := len(e.out)
-		e.out = strconv.AppendFloat(e.out, f, 'G', -1, 64)
-		// Without a point or an exponent it would read back as an integer.
-		if !slices.ContainsFunc(e.out[start:], func(c byte) bool { return c == '.' || c == 'E' }) {
-			e.write(".0")
-		}
+		e.out = appendFinite(e.out, f)
 	}
 	if wrap {
 		e.write(`"}`)
 	}
+}
+
+// appendFinite writes the shortest digits that read back as f.
+func appendFinite(dst []byte, f float64) []byte {
+	// Prices and whole numbers are common, and need no search for their digits.
+	if cents := int64(f*100 + 0.5); f > 0 && f < 1e6 && float64(cents)/100 == f {
+		dst = append(strconv.AppendInt(dst, cents/100, 10), '.', byte('0'+cents/10%10))
+		if last := cents % 10; last != 0 {
+			dst = append(dst, byte('0'+last))
+		}
+		return dst
+	}
+	start := len(dst)
+	dst = strconv.AppendFloat(dst, f, 'G', -1, 64)
+	// Without a point or an exponent it would read back as an integer.
+	if !bytes.ContainsAny(dst[start:], ".E") {
+		dst = append(dst, ".0"...)
+	}
+	return dst
 }
 
 func (e *encoder) objectID(in []byte) {
