@@ -43,7 +43,7 @@ func (n NATS) Read(ctx context.Context, opts Options, handle func(Message) error
 			return stop.error
 		}
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // being told to stop is no failure
 		}
 		if !opts.Follow || event.IsFatal(err) {
 			return err
@@ -176,7 +176,7 @@ func fetchObject(ctx context.Context, nc *conn.NATS, m *Message) error {
 	ref, err := m.ref()
 	if err != nil {
 		m.Unresolved = err
-		return nil //nolint:nilerr // the message is still delivered, as a stub
+		return nil // the message is still delivered, as a stub
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()

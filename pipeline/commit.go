@@ -17,7 +17,7 @@ func (s *session) commitRegularly(ctx context.Context) error {
 	keeper := s.opts.Keeper
 	renewal := min(keeper.Record().Lease.TTL/3, max(idleInterval, s.opts.Interval))
 	for last := time.Now(); ; {
-		if sleep(ctx, min(s.opts.Interval, renewal-time.Since(last))); ctx.Err() != nil {
+		if !sleep(ctx, min(s.opts.Interval, renewal-time.Since(last))) {
 			return nil
 		}
 		published := !maps.EqualFunc(s.acknowledged(), keeper.Record().Sinks, func(a, b checkpoint.Sink) bool { return a.Sequence == b.Sequence })

@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/internal/event"
+	"tailrace/internal/rawbson"
 )
 
 // outline is the top-level facts of an event. Its documents refer to the event.
@@ -24,10 +25,10 @@ var knownOps = event.Ops()
 
 func outlineOf(fields []byte) outline {
 	var o outline
-	for element := range elements(fields) {
+	for element := range rawbson.Elements(fields) {
 		switch string(element.KeyBytes()) {
 		case "operationType":
-			name, _ := stringBytes(element.Value())
+			name, _ := rawbson.String(element.Value())
 			for _, op := range knownOps {
 				if string(name) == string(op) {
 					o.op = op

@@ -38,9 +38,11 @@ func (p *Pipeline) standBy(ctx context.Context) error {
 	keeper := p.opts.Keeper
 	for {
 		p.report.standby(keeper.Record().Lease)
-		sleep(ctx, standbyPoll)
-		if _, err := keeper.Load(ctx); err != nil || ctx.Err() != nil {
-			return errors.Join(err, ctx.Err())
+		if !sleep(ctx, standbyPoll) {
+			return ctx.Err()
+		}
+		if _, err := keeper.Load(ctx); err != nil {
+			return err
 		}
 		if held, err := keeper.Acquire(ctx); held || err != nil {
 			return err

@@ -108,12 +108,8 @@ func (s *Source) follow(ctx context.Context, opts *options.ChangeStreamOptionsBu
 		if err != nil {
 			return nil, err
 		}
-		var invalidated bson.Raw
-		if cs.ID() == 0 {
-			if invalidated = takeInvalidate(&batch); invalidated == nil {
-				return nil, errors.New("MongoDB closed the change stream")
-			}
-		} else if cs.ID() != id {
+		invalidated := takeInvalidate(&batch)
+		if cs.ID() != id && invalidated == nil {
 			// The driver's own resume can land inside a split event, or on
 			// another cluster. There is one recovery path, and this is not it.
 			return nil, errors.New("the connection to MongoDB was interrupted")

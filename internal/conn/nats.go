@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -136,7 +137,7 @@ func NATSHosts(urls Secret) ([]string, error) {
 		port := u.Port()
 		if port == "" {
 			port = "4222"
-		} else if _, err := net.LookupPort("tcp", port); err != nil {
+		} else if _, err := strconv.ParseUint(port, 10, 16); err != nil {
 			return nil, errors.New("the port is out of range")
 		}
 		hosts = append(hosts, net.JoinHostPort(u.Hostname(), port))

@@ -24,6 +24,9 @@ func Start(listen, dir string, log *slog.Logger) (stop func(), err error) {
 		return nil, err
 	}
 	host, portText, _ := net.SplitHostPort(listen)
+	if host != "localhost" && !net.ParseIP(host).IsLoopback() {
+		log.Warn("the embedded broker asks for no credentials, and anyone who reaches this address can read and change it", "listen", listen)
+	}
 	port, _ := strconv.Atoi(portText)
 	s, err := server.NewServer(&server.Options{
 		ServerName: "tailrace", Host: host, Port: port, JetStream: true, StoreDir: dir, NoSigs: true,

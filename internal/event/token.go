@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
-	"errors"
 )
 
 // Token orders the events that share a cluster time. It is the decoded _data
@@ -24,7 +23,7 @@ const (
 	timeEnd      = 9
 )
 
-var errToken = errors.New("MongoDB sent a resume token in an unknown format")
+var errToken = Fatalf("MongoDB sent a resume token in an unknown format").Fixf("upgrade Tailrace to a version that knows this MongoDB")
 
 // ParseToken reads a resume token's _data. Of a split event, pass the first
 // fragment's with split set: the result is the token that the event has unsplit.
@@ -36,11 +35,10 @@ func ParseToken(data []byte, split bool) (Time, Token, error) {
 	}
 	if split {
 		const fragmentZero, end = "\x29", "\x04"
-		whole, ok := bytes.CutSuffix(raw, []byte(fragmentZero+end))
-		if !ok {
+		if !bytes.HasSuffix(raw, []byte(fragmentZero+end)) {
 			return 0, "", errToken
 		}
-		raw = append(whole, end...)
+		raw = append(raw[:len(raw)-len(fragmentZero+end)], end...)
 	}
 	if len(raw) >= maxToken {
 		sum := sha256.Sum256(raw)

@@ -124,11 +124,11 @@ func (e *encoder) key(in []byte) []byte {
 }
 
 func (e *encoder) cstring(in []byte) (text, rest []byte) {
-	end := bytes.IndexByte(in, 0)
-	if end < 0 {
+	text, rest, ok := bytes.Cut(in, []byte{0})
+	if !ok {
 		return nil, e.fail(ErrMalformed)
 	}
-	return in[:end], in[end+1:]
+	return text, rest
 }
 
 func length(in []byte) (int, bool) {

@@ -16,7 +16,7 @@ func New(out *os.File, level, format string) *slog.Logger {
 	var threshold slog.Level
 	_ = threshold.UnmarshalText([]byte(level)) // an unknown level is info
 	if format == "text" || format == "auto" && IsTerminal(out) {
-		return slog.New(tint.NewHandler(out, &tint.Options{Level: threshold, TimeFormat: time.TimeOnly, NoColor: !Colourful(out)}))
+		return slog.New(tint.NewTextHandler(out, &tint.Options{Level: threshold, TimeFormat: time.TimeOnly, NoColor: !Colourful(out)}))
 	}
 	return slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: threshold}))
 }

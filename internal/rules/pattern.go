@@ -53,8 +53,8 @@ func (g Glob) overlaps(h Glob) bool {
 }
 
 func (g Glob) ends() (head, tail string) {
-	s := string(g)
-	return s[:strings.Index(s, "*")], s[strings.LastIndex(s, "*")+1:]
+	parts := strings.Split(string(g), "*")
+	return parts[0], parts[len(parts)-1]
 }
 
 // Pattern selects namespaces.

@@ -15,7 +15,7 @@ import (
 
 // Patience is how long a test waits for a condition. Passing tests never use
 // it up.
-const Patience = 2 * time.Minute
+const Patience = time.Minute
 
 // Eventually waits until check returns nil, and fails the test with its last
 // error otherwise.

@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/internal/event"
+	"tailrace/internal/rawbson"
 	"tailrace/internal/wire"
 	"tailrace/sink"
 )
@@ -48,14 +49,10 @@ func (o Options) shrink(m *sink.Message, c *event.Change, bucket string, room in
 // without copies the elements of fields that have none of the names.
 func without(fields []byte, names []string) []byte {
 	var kept []byte
-	for {
-		element, rest, ok := bsoncore.ReadElement(fields)
-		if !ok {
-			return kept
-		}
+	for element := range rawbson.Elements(fields) {
 		if !slices.Contains(names, element.Key()) {
 			kept = append(kept, element...)
 		}
-		fields = rest
 	}
+	return kept
 }

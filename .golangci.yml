@@ -1,0 +1,72 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - exhaustive
+    - gocritic
+    - misspell
+    - modernize
+    - nilerr
+    - noctx
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usetesting
+    - wastedassign
+  settings:
+    errcheck:
+      # Closing what was only read, or removing scratch files, has no useful failure.
+      exclude-functions:
+        - (io.Closer).Close
+        - (io.ReadCloser).Close
+        - (*go.mongodb.org/mongo-driver/v2/mongo.ChangeStream).Close
+        - (*go.mongodb.org/mongo-driver/v2/mongo.Cursor).Close
+        - os.RemoveAll
+    exhaustive:
+      default-signifies-exhaustive: true
+    revive:
+      enable-default-rules: true
+      rules:
+        - name: exported
+          arguments: [disable-checks-on-methods]
+    # The layers in docs/architecture.md.
+    depguard:
+      rules:
+        source:
+          files: ["${base-path}/source/**"]
+          deny: [{ pkg: tailrace/pipeline }, { pkg: tailrace/sink }, { pkg: tailrace/checkpoint }]
+        pipeline:
+          files: ["${base-path}/pipeline/**", "!$test"]
+          deny:
+            - { pkg: go.mongodb.org/mongo-driver/v2/mongo }
+            - { pkg: github.com/nats-io }
+            - { pkg: github.com/twmb }
+            - { pkg: tailrace/source }
+            - { pkg: tailrace/internal/conn }
+        sink:
+          files: ["${base-path}/sink/**"]
+          deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/checkpoint }]
+        checkpoint:
+          files: ["${base-path}/checkpoint/**"]
+          deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/sink }]
+        consumer:
+          files: ["${base-path}/consumer/**"]
+          deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/checkpoint }]
+        leaves:
+          files: ["${base-path}/internal/{event,rules,extjson,rawbson,wire,conn}/**"]
+          deny:
+            - { pkg: tailrace/source }
+            - { pkg: tailrace/pipeline }
+            - { pkg: tailrace/sink }
+            - { pkg: tailrace/checkpoint }
+            - { pkg: tailrace/consumer }
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

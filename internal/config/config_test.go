@@ -1,0 +1,234 @@
+package config
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding/unicode"
+
+	"tailrace/internal/event"
+	"tailrace/internal/testenv"
+)
+
+const minimal = `
+source.uri = "mongodb://localhost"
+sink.nats.url = "nats://localhost"
+[[collection]]
+name = "shop.orders"
+`
+
+func write(t *testing.T, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "tailrace.toml")
+	testenv.Must(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+func load(t *testing.T, text string, environ ...string) *Config {
+	t.Helper()
+	cfg, err := Load(Inputs{File: write(t, text), Environ: environ})
+	testenv.Must(t, err)
+	return cfg
+}
+
+func problems(t *testing.T, text string, environ ...string) []string {
+	t.Helper()
+	path := write(t, text)
+	_, err := Load(Inputs{File: path, Environ: environ})
+	invalid, ok := errors.AsType[*Error](err)
+	if !ok {
+		t.Fatalf("accepted:\n%s", text)
+	}
+	for i, problem := range invalid.Problems {
+		invalid.Problems[i] = strings.NewReplacer(" ("+path+")", "", path, "FILE").Replace(problem)
+	}
+	return invalid.Problems
+}
+
+func example(t *testing.T) string {
+	t.Helper()
+	text, err := readText("../../config.example.toml")
+	testenv.Must(t, err)
+	return text
+}
+
+func sameConfig(t *testing.T, want, got *Config) {
+	t.Helper()
+	if !reflect.DeepEqual(want, got) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestTheExampleShowsTheDefaults(t *testing.T) {
+	got := load(t, example(t))
+	want := load(t, minimal+`operations = ["insert", "update", "replace", "delete"]`,
+		"TAILRACE_SOURCE__URI="+string(got.Source.URI), "TAILRACE_SINK__NATS__URL="+string(got.Sink.NATS.URL), "TAILRACE_SOURCE__EXCLUDE=")
+	sameConfig(t, want, got)
+}
+
+func TestTheExampleHasEveryKey(t *testing.T) {
+	var got []string
+	table, line := "", regexp.MustCompile(`(?m)^(?:# )?(?:\[(\[?)([a-z_.]+)\]\]?$|([a-z_]+) = )`)
+	for _, match := range line.FindAllStringSubmatch(example(t), -1) {
+		if match[3] != "" {
+			got = append(got, table+match[3])
+		} else {
+			table = match[2] + strings.Repeat("[]", len(match[1])) + "."
+		}
+	}
+	if diff := cmp.Diff(slices.Sorted(slices.Values(keysOf(reflect.TypeFor[Config](), ""))), slices.Sorted(slices.Values(got))); diff != "" {
+		t.Errorf("(-keys +example):\n%s", diff)
+	}
+}
+
+func TestFilesSavedOnWindows(t *testing.T) {
+	crlf := strings.ReplaceAll(example(t), "\n", "\r\n")
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
+	testenv.Must(t, err)
+	for _, text := range []string{crlf, "\ufeff" + crlf, utf16} {
+		sameConfig(t, load(t, example(t)), load(t, text))
+	}
+}
+
+func TestEveryMistakeIsReportedAtOnce(t *testing.T) {
+	got := problems(t, `
+namr = "x"
+buffer = "1GiB"
+[source]
+uri = "${UNSET}"
+full_document = "updatelookup"
+start = "yesterday"
+[[collection]]
+name = "orders"
+operations = ["insert", "upsert"]
+[[collection]]
+name = "admin.users"
+[pipeline]
+buffer = "1,5GiB"
+[sink.nats]
+ulr = "nats://localhost"
+replicas = "3"
+prefix = "cdc.>"
+max_age = 7
+[checkpoint]
+store = "file"
+[htp]
+listen = ""
+`, "TAILRACE_LOG__LEVEL=loud")
+	want := []string{
+		`log.level (TAILRACE_LOG__LEVEL): "loud" is not one of debug, info, warn, error; the nearest is "debug"`,
+		`buffer: unknown key; the nearest valid one is pipeline.buffer`,
+		`collection[1].name: "orders": want "database.collection", such as "shop.orders" or "shop.*"`,
+		`collection[1].operations: "upsert" is not one of insert, update, replace, delete; the nearest is "insert"`,
+		`htp: unknown key; the nearest valid one is http`,
+		`namr: unknown key; the nearest valid one is name`,
+		`pipeline.buffer: "1,5GiB": want a size such as "64MiB", or a number of bytes`,
+		`sink.nats.max_age: "7": want a duration with its unit, such as "500ms", "15s" or "168h"`,
+		`sink.nats.replicas: want a whole number, not a string`,
+		`sink.nats.ulr: unknown key; the nearest valid one is sink.nats.url`,
+		`source.full_document: "updatelookup" is not one of off, updateLookup, whenAvailable, required; the nearest is "updateLookup"`,
+		`source.start: "yesterday": want "now", or an RFC 3339 time after 1970 such as "2026-01-31T09:00:00Z"`,
+		`source.uri: the variable UNSET is not set`,
+		`sink.nats.url: is required; set it, --nats-url or TAILRACE_SINK__NATS__URL, or run with --embedded`,
+		`sink.nats.prefix: "cdc.>": want words of letters, digits, - and _ with dots between them, 128 bytes at most`,
+		`checkpoint.path: is required when checkpoint.store is "file"`,
+		`collection: "admin.users" cannot be watched: admin, config, local, _tailrace and system.* never are`,
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestMistakesOfShape(t *testing.T) {
+	for text, want := range map[string]string{
+		"name = \n":                   "FILE, line 1, column 8: not valid TOML",
+		"source = 5":                  "source: want a table, written [source], not a number",
+		"[collection]\nname = 'a.b'":  "collection: want tables, each written [[collection]]",
+		"[[collection]]":              "collection[1].name: is required",
+		"source.exclude = 'a.b'":      "source.exclude: want a list in square brackets, not a string",
+		"name = '${A'":                "name: ${ must start a variable's name",
+		"source.uri_file = '/absent'": "source.uri_file: cannot read the file: no such file",
+		"source = {uri = 'mongodb://a', uri_file = 'b'}": "source.uri: set either it or source.uri_file, not both",
+	} {
+		testenv.Contains(t, strings.Join(problems(t, text), "\n"), want)
+	}
+}
+
+func TestFlagsOverrideTheEnvironmentWhichOverridesTheFile(t *testing.T) {
+	cfg, err := Load(Inputs{
+		File: write(t, "name = 'file'\nlog.level = '${UNSET}'\nsink.nats.prefix = '${TEAM}.cdc'\nsink.nats.replicas = '${N}'\n"+
+			"source.start = 2026-01-31T09:00:00Z\nembedded.data_dir = '$${HOME}'"+minimal),
+		Environ: []string{
+			"TAILRACE_NAME=env", "TAILRACE_LOG__LEVEL=warn", "TEAM=ops", "N=3", "TAILRACE_PIPELINE__BUFFER=8MiB", "TAILRACE_HTTP__LISTEN=",
+			"TAILRACE_SOURCE__URI_FILE=" + write(t, "mongodb://from-file\r\n"), "TAILRACE_PORT=tcp://10.0.0.1:9380",
+		},
+		Flags: []Flag{{Name: "name", Key: "name", Value: "flag"}},
+	})
+	testenv.Must(t, err)
+	nats := cfg.Sink.NATS
+	if cfg.Name != "flag" || nats.Stream != "FLAG" || cfg.Log.Level != "warn" || nats.Prefix != "ops.cdc" || nats.Replicas != 3 ||
+		cfg.Pipeline.Buffer != 8<<20 || cfg.HTTP.Listen != "" || cfg.Source.URI != "mongodb://from-file" ||
+		time.Time(cfg.Source.Start).Unix() != 1769850000 || cfg.Embedded.DataDir != "${HOME}" {
+		t.Errorf("got %+v", cfg)
+	}
+	testenv.Contains(t, strings.Join(cfg.Warnings, "\n"), "unknown variable TAILRACE_PORT")
+}
+
+func TestWatchReplacesTheNamesButKeepsTheEntries(t *testing.T) {
+	set := load(t, minimal+"operations = ['delete']\n[[collection]]\nname = 'crm.*'", "TAILRACE_WATCH=shop.*, hr.staff").Rules
+	orders := set.For(event.Namespace{DB: "shop", Collection: "orders"})
+	if !orders.Watched || orders.Operations.Has(event.Insert) || set.For(event.Namespace{DB: "crm", Collection: "a"}).Watched ||
+		!set.For(event.Namespace{DB: "hr", Collection: "staff"}).Watched {
+		t.Errorf("got %+v", set)
+	}
+}
+
+func TestEmbeddedNeedsNoBrokerAndKeepsAFileCheckpoint(t *testing.T) {
+	cfg := load(t, "embedded.enabled = true", "TAILRACE_SOURCE__URI=mongodb://localhost", "TAILRACE_WATCH=a.b")
+	if cfg.Sink.NATS.URL != "nats://127.0.0.1:4222" || cfg.Checkpoint.Store != StoreFile || cfg.Checkpoint.Path != "tailrace-data/tailrace.json" {
+		t.Errorf("got %+v", cfg)
+	}
+}
+
+func TestAConsumerIsNotAskedForTheSourcesSecrets(t *testing.T) {
+	cfg, err := Load(Inputs{File: write(t, "source.uri = '${UNSET}'"), Need: NeedBroker})
+	if err != nil || cfg.Sink.NATS.URL != "nats://127.0.0.1:4222" {
+		t.Errorf("got %+v, %v", cfg, err)
+	}
+}
+
+func TestErrorsNeverShowCredentials(t *testing.T) {
+	for _, line := range []string{
+		`source.uri = "mongodb://me:hunter2@"`,
+		`source.uri = "mongo://me:hunter2@host"`,
+		`source.uri = "mongodb://me:hunter2%zz@host"`,
+		`source.uri = "mongodb://me:hunter2/x@host"`,
+		`source.uri = "mongodb://me:hunter2@x@host"`,
+		`source.uri = "mongodb://me:hunter2"`,
+		`source.uri = "mongodb://host/?authMechanismProperties=hunter2"`,
+		`source.uri = "mongodb://host/?hunter2"`,
+		`source.uri = ["mongodb://me:hunter2@host"]`,
+		`source.uri = "mongodb://me:hunter2@host`,
+		`source.uri = mongodb://me:hunter2@host`,
+		`source.url = "mongodb://me:hunter2@host"`,
+		`source.uri_file = "mongodb://me:hunter2@host"`,
+		`source.start = "mongodb://me:hunter2@host"`,
+		`sink.nats.url = "nats://me:hunter2@host:port"`,
+		`sink.nats.url = "http://hunter2@host"`,
+		`sink.nats.url = "nats://me:hunter2/x@host"`,
+	} {
+		key, _, _ := strings.Cut(line, " ")
+		report := strings.Join(problems(t, line), "\n")
+		if strings.Contains(report, "hunter2") || strings.Contains(report, key+": is required") && !strings.Contains(report, "TOML") {
+			t.Errorf("%s gave:\n%s", line, report)
+		}
+	}
+}

@@ -1,0 +1,157 @@
+package extjson_test
+
+import (
+	"bytes"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/google/go-cmp/cmp"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+	"pgregory.net/rapid"
+
+	"tailrace/internal/extjson"
+	"tailrace/internal/testenv"
+	"tailrace/internal/testenv/gen"
+)
+
+var modes = []extjson.Mode{extjson.Relaxed, extjson.Canonical}
+
+// tokens keeps order and the spelling of numbers, and ignores spaces and escapes.
+func tokens(t *testing.T, text []byte) []json.Token {
+	t.Helper()
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	var all []json.Token
+	for {
+		token, err := decoder.Token()
+		if errors.Is(err, io.EOF) {
+			return all
+		}
+		testenv.Must(t, err)
+		all = append(all, token)
+	}
+}
+
+func TestCorpus(t *testing.T) {
+	dir := os.Getenv("BSON_CORPUS")
+	if dir == "" && os.Getenv("CI") == "" {
+		t.Skip("set BSON_CORPUS to source/bson-corpus/tests of MongoDB's specifications repository")
+	}
+	files, _ := filepath.Glob(filepath.Join(dir, "*.json"))
+	cases := 0
+	for _, file := range files {
+		var suite struct {
+			Valid []struct {
+				Description string `json:"description"`
+				BSON        string `json:"canonical_bson"`
+				Degenerate  string `json:"degenerate_bson"`
+				Canonical   string `json:"canonical_extjson"`
+				Relaxed     string `json:"relaxed_extjson"`
+			} `json:"valid"`
+		}
+		data, err := os.ReadFile(file)
+		testenv.Must(t, errors.Join(err, json.Unmarshal(data, &suite)))
+		for _, c := range suite.Valid {
+			cases++
+			for _, input := range []string{c.BSON, c.Degenerate} {
+				for mode, want := range map[extjson.Mode]string{extjson.Canonical: c.Canonical, extjson.Relaxed: c.Relaxed} {
+					if input == "" || want == "" {
+						continue
+					}
+					doc, errHex := hex.DecodeString(input)
+					got, err := extjson.AppendDocument(nil, doc, mode)
+					testenv.Must(t, errors.Join(errHex, err))
+					if diff := cmp.Diff(tokens(t, []byte(want)), tokens(t, got)); diff != "" {
+						t.Errorf("%s, %s (-want +got):\n%s", filepath.Base(file), c.Description, diff)
+					}
+				}
+			}
+		}
+	}
+	if cases < 700 {
+		t.Fatalf("found only %d cases in %q", cases, dir)
+	}
+}
+
+func TestAgreesWithTheDriver(t *testing.T) {
+	gen.Check(t, 3000, func(t *rapid.T) {
+		doc, err := bson.Marshal(gen.Document(3).Draw(t, "document"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, mode := range modes {
+			want, errDriver := bson.MarshalExtJSON(bson.Raw(doc), bool(mode), false)
+			got, err := extjson.AppendDocument(nil, doc, mode)
+			if errDriver != nil || err != nil || !bytes.Equal(want, got) {
+				t.Fatalf("driver: %s (%v)\nours:   %s (%v)", want, errDriver, got, err)
+			}
+		}
+	})
+}
+
+func TestAwkwardValues(t *testing.T) {
+	nan, _ := bson.ParseDecimal128("NaN")
+	for want, value := range map[string]any{
+		`{"$numberDouble":"NaN"}`:              math.NaN(),
+		`{"$numberDouble":"-Infinity"}`:        math.Inf(-1),
+		`-0.0`:                                 math.Copysign(0, -1),
+		`19.9`:                                 19.90,
+		`0.07`:                                 0.07,
+		`5.0`:                                  5.0,
+		`1E+21`:                                1e21,
+		`{"$numberDecimal":"NaN"}`:             nan,
+		`"a\ufffd\ufffdb\u0000"`:               "a\xff\xc3b\x00",
+		`{"$date":"9999-12-31T23:59:59.999Z"}`: bson.DateTime(253402300799999),
+		`{"$date":{"$numberLong":"253402300800000"}}`: bson.DateTime(253402300800000),
+	} {
+		doc, errMarshal := bson.Marshal(bson.D{{Key: "v\xff", Value: value}})
+		got, err := extjson.AppendDocument(nil, doc, extjson.Relaxed)
+		testenv.Must(t, errors.Join(errMarshal, err))
+		if want := `{"v\ufffd":` + want + `}`; string(got) != want || !json.Valid(got) {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func nested(depth int) []byte {
+	doc := bsoncore.NewDocumentBuilder().Build()
+	for range depth {
+		doc = bsoncore.NewDocumentBuilder().AppendDocument("a", doc).Build()
+	}
+	return doc
+}
+
+func TestDeepNesting(t *testing.T) {
+	got, err := extjson.AppendDocument(nil, nested(1000), extjson.Relaxed)
+	if want := strings.Repeat(`{"a":`, 1000) + "{}" + strings.Repeat("}", 1000); err != nil || string(got) != want {
+		t.Errorf("1000 levels gave %d bytes and %v", len(got), err)
+	}
+	if got, err := extjson.AppendDocument([]byte("kept"), nested(5000), extjson.Relaxed); !errors.Is(err, extjson.ErrTooDeep) || string(got) != "kept" {
+		t.Errorf("5000 levels gave %d bytes and %v", len(got), err)
+	}
+}
+
+func FuzzAppendDocument(f *testing.F) {
+	for seed := range 50 {
+		doc, err := bson.Marshal(gen.Document(2).Example(seed))
+		testenv.Must(f, err)
+		f.Add(doc)
+		f.Add(doc[:len(doc)/2])
+	}
+	f.Fuzz(func(t *testing.T, doc []byte) {
+		for _, mode := range modes {
+			if got, err := extjson.AppendDocument(nil, doc, mode); err == nil && (!json.Valid(got) || !utf8.Valid(got)) {
+				t.Fatalf("not valid JSON: %q", got)
+			}
+		}
+	})
+}

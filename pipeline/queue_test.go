@@ -1,0 +1,67 @@
+package pipeline
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"tailrace/internal/event"
+	"tailrace/internal/testenv"
+	"tailrace/internal/wire"
+	"tailrace/pipeline/encode"
+	"tailrace/sink"
+)
+
+func at(time event.Time) event.Position { return event.Position{Generation: 1, Time: time} }
+
+func chunkOf(t *testing.T, size int, times ...event.Time) *encode.Chunk {
+	t.Helper()
+	chunk := encode.NewChunk()
+	for _, time := range times {
+		change := event.Change{Position: at(time), Fields: bsoncore.AppendBinaryElement(nil, "data", 0, make([]byte, size))}
+		testenv.Must(t, encode.Options{Format: wire.BSON}.Append(chunk, &change, encode.Route{Limit: sink.Limit{Bytes: 1 << 30}}))
+	}
+	return chunk
+}
+
+// Invariant 1.
+func TestThePositionWaitsBehindUnacknowledgedUnits(t *testing.T) {
+	q := newQueue(1<<20, at(1), 0)
+	want := func(time event.Time) {
+		t.Helper()
+		if got, _ := q.acknowledged(); got != at(time) {
+			t.Fatalf("the position is %d, want %d", got.Time, time)
+		}
+	}
+	testenv.Must(t, q.push(t.Context(), chunkOf(t, 1, 2, 3)))
+	testenv.Must(t, q.push(t.Context(), chunkOf(t, 1, 4, 5)))
+	q.reach(at(9))
+	want(1)
+	q.acknowledge(sink.Receipt{Units: 3})
+	want(4)
+	q.acknowledge(sink.Receipt{Units: 1})
+	want(9)
+	q.reach(at(6))
+	want(9)
+}
+
+// Invariant 5.
+func TestAFullQueueWaitsAndALargerChunkPassesAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(1<<20, at(1), 0)
+		go func() {
+			for i, size := range []int{1, 3 << 20, 1} {
+				_ = q.push(context.Background(), chunkOf(t, size, event.Time(i+2)))
+			}
+		}()
+		for want := event.Time(2); want <= 4; want++ {
+			synctest.Wait()
+			if units, _ := q.waiting(); len(units) != 1 || units[0].Position != at(want) {
+				t.Fatalf("%d units wait, want only that at %d", len(units), want)
+			}
+			q.acknowledge(sink.Receipt{Units: 1})
+		}
+	})
+}

@@ -1,0 +1,149 @@
+package source
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+	"tailrace/internal/testenv"
+)
+
+func TestMain(m *testing.M) { os.Exit(testenv.Main(m)) }
+
+func TestVersionsThatSplitEvents(t *testing.T) {
+	for want, versions := range map[bool][][]int{
+		true:  {{6, 0, 9, 0}, {6, 0, 16, 0}, {7, 0, 0, 0}, {8, 3, 7, 0}},
+		false: {{5, 0, 30, 0}, {6, 0, 8, 0}, {6, 3, 2, 0}},
+	} {
+		for _, version := range versions {
+			if splitsEvents(version) != want {
+				t.Errorf("%v: want %v", version, want)
+			}
+		}
+	}
+}
+
+func newSource(t *testing.T, uri string, opts rules.Options) *Source {
+	t.Helper()
+	opts.CheckpointDB, opts.After, opts.Before = "_tailrace", event.ImageOff, event.ImageOff
+	set, errs := rules.New(opts)
+	testenv.Must(t, errors.Join(errs...))
+	client := conn.NewMongo(conn.Secret(uri))
+	t.Cleanup(client.Close)
+	return New(client, Options{Rules: set, BatchBytes: 1 << 20})
+}
+
+// read returns "namespace operation" for all that the server sends in [from, until).
+func read(t *testing.T, s *Source, from, until event.Time) []string {
+	t.Helper()
+	var got []string
+	done := errors.New("done")
+	err := s.Read(t.Context(), from, func(batch event.Batch) error {
+		for _, raw := range batch.Events {
+			e := bson.Raw(raw)
+			got = append(got, e.Lookup("ns", "db").StringValue()+"."+e.Lookup("ns", "coll").StringValue()+" "+e.Lookup("operationType").StringValue())
+		}
+		if batch.Reached >= until {
+			return done
+		}
+		return nil
+	})
+	if !errors.Is(err, done) {
+		t.Fatal(err)
+	}
+	return got
+}
+
+// The sidecar checks the rules again, so only this test sees what the server sends.
+func TestTheServerSendsExactlyWhatTheRulesSelect(t *testing.T) {
+	m := testenv.SharedMongo(t)
+	from, err := m.Now(t.Context())
+	testenv.Must(t, err)
+	var written []event.Namespace
+	for _, db := range []string{"shop", "shop2", "tenant_1", "_tailrace"} {
+		for _, name := range []string{"orders", "orders.old", "ordersXold", "tmp\n1", "a+b"} {
+			collection := m.Client.Database(db).Collection(name)
+			_, errInsert := collection.InsertOne(t.Context(), bson.M{"_id": 1})
+			_, errDelete := collection.DeleteOne(t.Context(), bson.M{})
+			testenv.Must(t, errors.Join(errInsert, errDelete, collection.Drop(t.Context())))
+			written = append(written, event.Namespace{DB: db, Collection: name})
+		}
+	}
+	until, err := m.Now(t.Context())
+	testenv.Must(t, err)
+
+	for _, spec := range []string{
+		"shop.orders", "shop.orders=delete", "shop.orders shop.a+b", "shop.*", "shop.orders.*", "shop.a+* tenant_*.orders",
+		"*.* !*.tmp* !shop2.*", "*.*=insert shop.*=delete shop.orders=update tenant_1.*", "shop.* !shop.orders",
+	} {
+		t.Run(spec, func(t *testing.T) {
+			t.Parallel()
+			s := newSource(t, m.URI, optionsOf(t, spec))
+			var want []string
+			for _, ns := range written {
+				for _, op := range []event.Op{event.Insert, event.Delete, event.Drop} {
+					if c := s.opts.Rules.For(ns); c.Watched && c.Operations.Has(op) {
+						want = append(want, ns.String()+" "+string(op))
+					}
+				}
+			}
+			got := slices.DeleteFunc(read(t, s, from, until), func(line string) bool { return strings.HasPrefix(line, "db0") })
+			if diff := cmp.Diff(want, got); diff != "" || len(want) == 0 {
+				t.Errorf("(-want +got):\n%s", diff)
+			}
+		})
+	}
+}
+
+// optionsOf reads patterns. "=op" sets the operations, and "!" excludes.
+func optionsOf(t *testing.T, spec string) rules.Options {
+	t.Helper()
+	var opts rules.Options
+	for word := range strings.FieldsSeq(spec) {
+		name, op, _ := strings.Cut(strings.TrimPrefix(word, "!"), "=")
+		pattern, err := rules.ParsePattern(name)
+		testenv.Must(t, err)
+		if word[0] == '!' {
+			opts.Exclude = append(opts.Exclude, pattern)
+			continue
+		}
+		if opts.Watch = append(opts.Watch, pattern); op != "" {
+			opts.Entries = append(opts.Entries, rules.Entry{Pattern: pattern, Operations: []event.Op{event.Op(op)}})
+		}
+	}
+	return opts
+}
+
+func TestAViewIsRefusedByName(t *testing.T) {
+	m := testenv.SharedMongo(t)
+	db := m.NewDatabase()
+	testenv.Must(t, db.CreateView(t.Context(), "recent", "orders", bson.A{}))
+	now, err := m.Now(t.Context())
+	testenv.Must(t, err)
+	err = newSource(t, m.URI, optionsOf(t, db.Name()+".recent")).Read(t.Context(), now, func(event.Batch) error { return errors.New("it opened") })
+	if !event.IsFatal(err) {
+		t.Fatalf("got %v", err)
+	}
+	testenv.Contains(t, err.Error(), db.Name()+".recent is a view")
+}
+
+func TestASilentCursorIsAbandonedAndGivenLongerNextTime(t *testing.T) {
+	m := testenv.SharedMongo(t)
+	proxy := testenv.NewProxy(t, m.Address)
+	s := newSource(t, testenv.MongoURI("", proxy.Address), optionsOf(t, "quiet.orders"))
+	s.patience = 2 * awaitTime
+	now, err := m.Now(t.Context())
+	testenv.Must(t, err)
+	err = s.Read(t.Context(), now, func(event.Batch) error { proxy.HoldAfter(0); return nil })
+	if !errors.Is(err, errSilent) || s.patience != 4*awaitTime {
+		t.Errorf("got %v, and patience is %s", err, s.patience)
+	}
+}
