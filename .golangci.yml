@@ -59,7 +59,7 @@ linters:
           files: ["${base-path}/consumer/**"]
           deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/checkpoint }]
         leaves:
-          files: ["${base-path}/internal/{event,rules,extjson,rawbson,wire,conn}/**"]
+          files: ["${base-path}/internal/{event,rules,extjson,rawbson,seal,wire,conn}/**"]
           deny:
             - { pkg: tailrace/source }
             - { pkg: tailrace/pipeline }

@@ -30,6 +30,8 @@ bench: build servers ## BENCH='-rounds 1' passes flags on
 FUZZTIME ?= 30s
 fuzz:
 	go test ./internal/extjson -run '^$$' -fuzz FuzzAppendDocument -fuzztime $(FUZZTIME)
+	go test ./internal/rules -run '^$$' -fuzz FuzzParsePath -fuzztime $(FUZZTIME)
+	go test ./pipeline/redact -run '^$$' -fuzz FuzzEvent -fuzztime $(FUZZTIME)
 
 clean:
 	rm -rf bin

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"tailrace/internal/testenv"
@@ -15,6 +16,7 @@ import (
 const (
 	bareCursor  = "bare cursor"
 	plainBridge = "plain bridge"
+	noRules     = "Tailrace"
 )
 
 const (
@@ -45,9 +47,32 @@ func contenders() []contender {
 	return []contender{
 		{name: bareCursor, command: baseline},
 		{name: plainBridge, publishes: true, command: baseline},
-		{name: "Tailrace", publishes: true, command: tailrace("")},
+		{name: noRules, publishes: true, command: tailrace("")},
 		{name: "Tailrace, at least once", publishes: true, command: tailrace("[sink.nats]\ndelivery = \"at_least_once\"")},
+		{name: "Tailrace, 3 drops and a hash", publishes: true, command: tailrace(fewRules + key)},
+		{name: "Tailrace, 200 × 10 rules", publishes: true, command: tailrace(manyRules() + key)},
 	}
+}
+
+const (
+	fewRules = `drop = ["customer.ssn", "customer.phone", "cards.number"]
+hash = ["customer.email"]
+`
+	key = "[redaction]\nkey = \"a key for the benchmark and nothing else\"\n"
+)
+
+// manyRules gives ten rules to the collection that is written to, and to 199 others.
+func manyRules() string {
+	const ten = `drop = ["customer.ssn", "customer.phone", "cards.number", "cards.cvc", "internal.notes.text", "secret%d"]
+mask = ["cards.brand", "pin"]
+hash = ["customer.email", "customer.name"]
+`
+	var text strings.Builder
+	fmt.Fprintf(&text, ten, 0)
+	for i := 1; i < 200; i++ {
+		fmt.Fprintf(&text, "[[collection]]\nname = \"%s.other%d\"\n"+ten, database, i, i)
+	}
+	return text.String()
 }
 
 func baseline(_ *rig, j job) (*exec.Cmd, error) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"tailrace/internal/event"
+	"tailrace/internal/seal"
 )
 
 const storeTimeout = 10 * time.Second
@@ -21,6 +22,8 @@ type Options struct {
 	// Exclusive says that the store lets in one process at a time, so that any
 	// other holder of the lease is gone.
 	Exclusive bool
+	// Keys seals the positions in the store.
+	Keys seal.Keyring
 }
 
 // Keeper reads and writes one pipeline's record for one instance. Held and
@@ -80,8 +83,26 @@ func (k *Keeper) Load(ctx context.Context) (bool, error) {
 		return false, event.Fatalf("the checkpoint in %s belongs to the pipeline %q, not %q", k.store, record.Name, k.opts.Name).
 			Fixf("give each pipeline its own checkpoint.path")
 	}
+	if record, err = k.unseal(record); err != nil {
+		return false, err
+	}
 	k.record, k.revision = record, revision
 	return true, nil
+}
+
+// unseal refuses a wrong key even while no token is stored, as every hash would
+// change with it.
+func (k *Keeper) unseal(record Record) (Record, error) {
+	opens := record.Key == "" || k.opts.Keys.Has(record.Key)
+	record = record.convert(func(p event.Position) event.Position {
+		p, err := k.opts.Keys.Open(p)
+		opens = opens && err == nil
+		return p
+	})
+	if !opens {
+		return Record{}, seal.WrongKey("the checkpoint in " + k.store.String())
+	}
+	return record, nil
 }
 
 func (k *Keeper) refuse(err error) error {
@@ -127,7 +148,8 @@ func (k *Keeper) Update(ctx context.Context, change func(*Record)) error {
 
 func (k *Keeper) save(ctx context.Context, record Record) error {
 	record.Writes++
-	data, err := encode(record)
+	record.Key = k.opts.Keys.Fingerprint()
+	data, err := encode(record.convert(k.opts.Keys.Seal))
 	if err != nil {
 		return err
 	}

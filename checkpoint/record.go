@@ -14,7 +14,9 @@ type Record struct {
 	// it, so that a record which went back in time shows.
 	Writes uint64 `json:"writes"`
 	// Salt keys the digest in event ids.
-	Salt   []byte `json:"salt"`
+	Salt []byte `json:"salt"`
+	// Key is the fingerprint of the redaction key that seals the stored tokens.
+	Key    string `json:"key,omitempty"`
 	Lease  Lease  `json:"lease"`
 	Source Source `json:"source"`
 	// Position is the checkpoint: every sink has acknowledged all up to it.
@@ -71,5 +73,16 @@ func (r *Record) SetSinks(sinks map[string]Sink) {
 
 func (r Record) clone() Record {
 	r.Sinks = maps.Clone(r.Sinks)
+	return r
+}
+
+// convert returns the record with change applied to every position in it.
+func (r Record) convert(change func(event.Position) event.Position) Record {
+	r = r.clone()
+	r.Position = change(r.Position)
+	for name, s := range r.Sinks {
+		s.Origin, s.Position = change(s.Origin), change(s.Position)
+		r.Sinks[name] = s
+	}
 	return r
 }

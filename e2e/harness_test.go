@@ -20,6 +20,7 @@ import (
 	"tailrace/internal/config"
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
+	"tailrace/internal/seal"
 	"tailrace/internal/testenv"
 )
 
@@ -222,8 +223,10 @@ func (w *world) record() checkpoint.Record {
 	w.Helper()
 	client := conn.NewMongo(conn.Secret(w.mongo.URI))
 	defer client.Close()
-	keeper := checkpoint.NewKeeper(mongodb.New(client, "_tailrace", w.keys["name"]), checkpoint.Options{Name: w.keys["name"]})
-	_, err := keeper.Load(w.Context())
+	keys, err := seal.NewKeyring(w.keys["redaction.key"])
+	w.must(err)
+	keeper := checkpoint.NewKeeper(mongodb.New(client, "_tailrace", w.keys["name"]), checkpoint.Options{Name: w.keys["name"], Keys: keys})
+	_, err = keeper.Load(w.Context())
 	w.must(err)
 	return keeper.Record()
 }

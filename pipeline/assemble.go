@@ -3,6 +3,7 @@ package pipeline
 import (
 	"bytes"
 	"fmt"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
@@ -22,16 +23,13 @@ type whole struct {
 type assembler struct {
 	partial    whole
 	got, total int64
-	scratch    []byte
 }
 
-// add takes the next event or fragment, and returns the event it completes. Its
-// fields are good until the next call.
+// add takes the next event or fragment, and returns the event it completes.
 func (a *assembler) add(raw []byte) (whole, bool, error) {
 	before, id, fields := rawbson.Cut(rawbson.Fields(raw), "_id")
 	if len(before) > 0 { // as in a transaction or a rename
-		a.scratch = append(append(a.scratch[:0], before...), fields...)
-		fields = a.scratch
+		fields = slices.Concat(before, fields)
 	}
 	// In a fragment, the numbers precede its share of the event.
 	if !bytes.HasPrefix(fields, []byte("\x02operationType\x00")) {

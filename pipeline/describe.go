@@ -19,6 +19,8 @@ type outline struct {
 	op                  event.Op
 	ns, to, documentKey bsoncore.Document
 	hasAfter, hasBefore bool
+	// judgement is set if the collection has a where.
+	judgement bsoncore.Document
 }
 
 var knownOps = event.Ops()
@@ -40,6 +42,8 @@ func outlineOf(fields []byte) outline {
 			o.to, _ = element.Value().DocumentOK()
 		case "documentKey":
 			o.documentKey, _ = element.Value().DocumentOK()
+		case event.JudgementField:
+			o.judgement, _ = element.Value().DocumentOK()
 		case "fullDocument":
 			o.hasAfter = bsoncore.Type(element[0]) == bsoncore.TypeEmbeddedDocument
 		case "fullDocumentBeforeChange":

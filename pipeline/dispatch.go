@@ -3,13 +3,8 @@ package pipeline
 import (
 	"cmp"
 	"context"
-	"slices"
-	"time"
-
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/internal/event"
-	"tailrace/internal/rules"
 	"tailrace/pipeline/encode"
 )
 
@@ -20,22 +15,27 @@ type dispatcher struct {
 	ids       *identifier
 	// collections is keyed by the BSON of an event's ns.
 	collections map[string]*collection
+	// window is the events that are looked up together, before any is queued.
+	window     []incoming
+	windowSize int
+	redacted   []byte
 	// filling holds each lane's chunk that is not yet on its queue.
 	filling []*encode.Chunk
 }
 
-// collection is what is worked out once for each namespace.
-type collection struct {
-	rules.Collection
-	namespace event.Namespace
-	// routes has one entry for each lane.
-	routes []encode.Route
-	warned time.Time
+// incoming is a whole event that some lane lacks.
+type incoming struct {
+	outline
+	position event.Position
+	fields   []byte
+	home     *collection
+	// found is the answer to a lookup, if there was one and it found something.
+	found *event.Found
 }
 
 func newDispatcher(s *session) *dispatcher {
 	return &dispatcher{
-		session: s, ids: newIdentifier(s.salt),
+		session: s, ids: newIdentifier(s.salt), windowSize: firstWindow,
 		collections: map[string]*collection{}, filling: make([]*encode.Chunk, len(s.lanes)),
 	}
 }
@@ -44,15 +44,11 @@ func newDispatcher(s *session) *dispatcher {
 func (d *dispatcher) batch(ctx context.Context, batch event.Batch) error {
 	var err error
 	for _, raw := range batch.Events {
-		var w whole
-		var complete bool
-		if w, complete, err = d.assembler.add(raw); complete {
-			err = d.event(ctx, w)
-		}
-		if err != nil {
+		if err = d.take(ctx, raw); err != nil {
 			break
 		}
 	}
+	err = cmp.Or(d.emptyWindow(ctx), err)
 	for i := range d.lanes {
 		err = cmp.Or(err, d.flush(ctx, i))
 	}
@@ -66,28 +62,43 @@ func (d *dispatcher) batch(ctx context.Context, batch event.Batch) error {
 	return nil
 }
 
-func (d *dispatcher) event(ctx context.Context, w whole) error {
-	o := outlineOf(w.fields)
-	home := d.collection(o.ns)
-	concerned := make([]*collection, 0, 2)
-	if home.Watched && home.Operations.Has(o.op) {
-		concerned = append(concerned, home)
+func (d *dispatcher) take(ctx context.Context, raw []byte) error {
+	w, complete, err := d.assembler.add(raw)
+	position := event.Position{Generation: d.from.Generation, Time: w.time, Token: w.token}
+	if !complete || d.from.Covers(position) {
+		return err
 	}
-	if o.op == event.Rename {
-		if to := d.collection(o.to); to.Watched {
+	in := incoming{outline: outlineOf(w.fields), position: position, fields: w.fields}
+	in.home = d.collection(in.ns)
+	if len(d.window) == 0 && !in.needsLookup() {
+		return d.event(ctx, &in)
+	}
+	if d.window = append(d.window, in); len(d.window) >= d.windowSize {
+		return d.emptyWindow(ctx)
+	}
+	return nil
+}
+
+// event applies the rules to one event, and adds it to each lane that lacks it.
+func (d *dispatcher) event(ctx context.Context, in *incoming) error {
+	concerned := make([]*collection, 0, 2)
+	if in.home.Watched && in.home.Operations.Has(in.op) {
+		concerned = append(concerned, in.home)
+	}
+	if in.op == event.Rename {
+		if to := d.collection(in.to); to.Watched {
+			if err := d.checkRename(in.home, to); err != nil {
+				return err
+			}
 			concerned = append(concerned, to)
 		}
 	}
 	if len(concerned) == 0 {
 		return nil
 	}
-	change := event.Change{
-		Position: event.Position{Generation: d.from.Generation, Time: w.time, Token: w.token},
-		ID:       d.ids.id(w.time, w.token), Op: o.op, Namespace: home.namespace, Document: o.document(), Fields: w.fields,
-	}
-	if o.lacksImage(home.After, home.Before) {
-		change.Fields = bsoncore.AppendBooleanElement(slices.Clip(change.Fields), "imageMissing", true)
-		d.warnOfMissingImage(home, change.ID)
+	change, wanted, err := d.prepare(in)
+	if !wanted {
+		return err
 	}
 	for i, l := range d.lanes {
 		if l.start.Position.Covers(change.Position) {
@@ -123,31 +134,4 @@ func (d *dispatcher) flush(ctx context.Context, lane int) error {
 	}
 	d.filling[lane] = nil
 	return d.lanes[lane].queue.push(ctx, chunk)
-}
-
-func (d *dispatcher) collection(ns bsoncore.Document) *collection {
-	if c, ok := d.collections[string(ns)]; ok {
-		return c
-	}
-	const maxCollections = 50_000 // temporary collections would fill it without end
-	if len(d.collections) >= maxCollections {
-		clear(d.collections)
-	}
-	c := &collection{}
-	c.namespace.DB, _ = ns.Lookup("db").StringValueOK()
-	c.namespace.Collection, _ = ns.Lookup("coll").StringValueOK()
-	c.Collection = d.opts.Rules.For(c.namespace)
-	for _, l := range d.lanes {
-		c.routes = append(c.routes, encode.Route{Namespace: c.namespace, Limit: l.writer.Limit(c.namespace)})
-	}
-	d.collections[string(ns)] = c
-	return c
-}
-
-func (d *dispatcher) warnOfMissingImage(c *collection, id string) {
-	if time.Since(c.warned) > time.Minute {
-		c.warned = time.Now()
-		d.opts.Log.Warn("a required image is missing, so the event is published with imageMissing: true; "+
-			"enable changeStreamPreAndPostImages on the collection with collMod", "collection", c.namespace.String(), "event", id)
-	}
 }

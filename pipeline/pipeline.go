@@ -8,6 +8,7 @@
 //  3. No position lies inside a split event.
 //  4. A sink is given nothing that it already holds.
 //  5. Events that wait for a sink take a bounded number of bytes.
+//  6. No event reaches a sink without its collection's rules applied.
 package pipeline
 
 import (
@@ -20,6 +21,7 @@ import (
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
+	"tailrace/internal/seal"
 	"tailrace/pipeline/encode"
 	"tailrace/sink"
 )
@@ -30,6 +32,10 @@ type Source interface {
 	// Read delivers every event at or after from until it fails. Its first
 	// batch is empty, and shows that the stream is open.
 	Read(ctx context.Context, from event.Time, deliver func(event.Batch) error) error
+	// Lookup returns those of the documents that exist. It runs beside Read.
+	Lookup(ctx context.Context, lookup event.Lookup) ([]event.Found, error)
+	// Doubts says which configured names are likely to be mistakes.
+	Doubts(ctx context.Context) ([]string, error)
 }
 
 // Output is a sink, and the form in which it takes messages.
@@ -46,6 +52,8 @@ type Options struct {
 	Rules   *rules.Set
 	Outputs []Output
 	Keeper  *checkpoint.Keeper
+	// Keys hashes values and seals positions.
+	Keys seal.Keyring
 	// Start is where to begin when there is no checkpoint. Zero is now.
 	Start time.Time
 	// Buffer bounds, in bytes, the messages that wait for acknowledgement. One
@@ -69,6 +77,8 @@ type Pipeline struct {
 	// started is when Run began, and waited says that it had to try again.
 	started time.Time
 	waited  bool
+	// doubted says that the configured names have been checked.
+	doubted bool
 }
 
 // New returns a pipeline that has touched nothing yet.
@@ -109,6 +119,9 @@ func (p *Pipeline) attempt(ctx context.Context, progressed func()) error {
 	if err != nil {
 		return err
 	}
+	if err := p.warnOfDoubts(ctx); err != nil {
+		return err
+	}
 	s, err := p.open(ctx, cluster)
 	if err != nil {
 		return err
@@ -118,6 +131,18 @@ func (p *Pipeline) attempt(ctx context.Context, progressed func()) error {
 	if s.moved() {
 		progressed()
 	}
+	return err
+}
+
+func (p *Pipeline) warnOfDoubts(ctx context.Context) error {
+	if p.doubted {
+		return nil
+	}
+	doubts, err := p.opts.Source.Doubts(ctx)
+	for _, doubt := range doubts {
+		p.opts.Log.Warn(doubt)
+	}
+	p.doubted = err == nil
 	return err
 }
 

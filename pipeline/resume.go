@@ -6,6 +6,7 @@ import (
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
+	"tailrace/internal/seal"
 	"tailrace/sink"
 )
 
@@ -23,7 +24,7 @@ func (p *Pipeline) open(ctx context.Context, cluster event.Cluster) (_ *session,
 
 	term := record.Lease.Term
 	stamper := func(position event.Position) string {
-		return event.Stamp{Position: position, Term: term, Writes: keeper.Writes(), Cluster: source.ID}.Encode()
+		return event.Stamp{Position: p.opts.Keys.Seal(position), Term: term, Writes: keeper.Writes(), Cluster: source.ID}.Encode()
 	}
 	var newest event.Stamp
 	var notices []notice
@@ -34,7 +35,7 @@ func (p *Pipeline) open(ctx context.Context, cluster event.Cluster) (_ *session,
 		}
 		l := &lane{output: output, writer: writer}
 		s.lanes = append(s.lanes, l)
-		stamp, err := readStamp(output, tail, source)
+		stamp, err := p.readStamp(output, tail, source, record.Sinks[output.Name])
 		if err != nil {
 			return nil, err
 		}
@@ -74,7 +75,7 @@ func (p *Pipeline) open(ctx context.Context, cluster event.Cluster) (_ *session,
 }
 
 // readStamp returns the tail's stamp, or a zero one if it has none.
-func readStamp(output Output, tail sink.Tail, source checkpoint.Source) (event.Stamp, error) {
+func (p *Pipeline) readStamp(output Output, tail sink.Tail, source checkpoint.Source, known checkpoint.Sink) (event.Stamp, error) {
 	if tail.Stamp == "" {
 		return event.Stamp{}, nil
 	}
@@ -86,6 +87,11 @@ func readStamp(output Output, tail sink.Tail, source checkpoint.Source) (event.S
 	if differ(stamp.Cluster, source.ID) {
 		return stamp, event.Fatalf("%s holds the changes of another MongoDB: cluster %s, not %s", output.Sink.Address(), stamp.Cluster, source.ID).
 			Fixf("correct source.uri, or publish to a new or purged stream")
+	}
+	// On a quiet stream the tail can outlive its key. That is no matter while the
+	// checkpoint knows of that very message.
+	if stamp.Position, err = p.opts.Keys.Open(stamp.Position); err != nil && (tail.Identity != known.Identity || tail.Sequence != known.Sequence) {
+		return stamp, seal.WrongKey("the last position in " + output.Sink.Address())
 	}
 	return stamp, nil
 }

@@ -3,6 +3,9 @@ package source
 import (
 	"context"
 	"errors"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
@@ -16,7 +19,6 @@ const (
 	codeOnView             = 166
 	codeHistoryLost        = 286
 	codeObjectTooLarge     = 10334
-	codeUnknownStage       = 40324
 	codeNoReplication      = 40573
 	codeFieldTooLarge      = 7182500
 )
@@ -26,6 +28,9 @@ const (
 func (s *Source) explain(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
+	}
+	if errors.Is(err, event.ErrTooMuch) {
+		return err
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -42,15 +47,41 @@ func (s *Source) explain(ctx context.Context, err error) error {
 			Fixf("watch an ordinary collection, such as the one behind the view")
 	case codeInvalidNamespace:
 		return event.Fatalf("MongoDB does not accept the watched namespace").Fixf("correct the collection's name")
-	case codeUnknownStage:
-		return conn.MongoTooOld("it cannot split large events")
 	case codeNoReplication:
 		return errStandalone
 	case codeFieldTooLarge, codeObjectTooLarge:
 		return event.Fatalf("the next change has a field over 16 MB, which MongoDB cannot send (error %d)", code).
 			Fixf(`run with "update" left out of that collection's operations until the position has passed it`)
 	}
+	if badExpression(err) {
+		return event.Fatalf("MongoDB cannot evaluate the filters and rules on an event: %v", conn.MongoError(err)).
+			Fixf("if a collection has a match with $expr, guard it against missing fields and other types; tailrace check --explain shows the stages")
+	}
 	return conn.MongoError(err)
+}
+
+// explainOpening may pass the server's message on, which before the first event
+// can quote only the configuration.
+func (s *Source) explainOpening(ctx context.Context, err error) error {
+	var refusal mongo.CommandError
+	code := conn.MongoCode(err)
+	if errors.As(err, &refusal) && code != codeNoReplication && (badExpression(err) || code == codeObjectTooLarge) {
+		return event.Fatalf("MongoDB refuses the stream's stages: %.300s (error %d)", refusal.Message, code).
+			Fixf("correct the collection's match, or if the rules are very many, divide them between two pipelines; " +
+				"tailrace check --explain shows the stages")
+	}
+	return s.explain(ctx, err)
+}
+
+// badExpression reports whether the fault lies in the stages, so that it would
+// come again.
+func badExpression(err error) bool {
+	const badValue, failedToParse, typeMismatch, tooDeep, outOfMemory, unknownOperator, conversion = 2, 9, 14, 15, 146, 168, 241
+	// Each of the aggregation language's own errors has a large number.
+	const firstOfAggregation, clientKilled = 15000, 46841
+	code := conn.MongoCode(err)
+	return code >= firstOfAggregation && code != clientKilled ||
+		slices.Contains([]int{badValue, failedToParse, typeMismatch, tooDeep, outOfMemory, unknownOperator, conversion}, code)
 }
 
 var errStandalone = event.Fatalf("MongoDB is a standalone server, which has no change streams").

@@ -1,12 +1,15 @@
-// Package source holds everything that reads MongoDB: what the server is, and
-// its change stream.
+// Package source holds everything that reads MongoDB: what the server is, its
+// change stream, and the documents that are looked up or sampled.
 package source
 
 import (
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"tailrace/internal/conn"
 	"tailrace/internal/rules"
+	"tailrace/source/stages"
 )
 
 // Options configures a Source.
@@ -18,15 +21,16 @@ type Options struct {
 	BatchBytes int
 }
 
-// Source reads one MongoDB deployment. Use it from one goroutine at a time.
+// Source reads one MongoDB deployment. Only one Read may run at a time.
 type Source struct {
-	mongo *conn.Mongo
-	opts  Options
+	mongo    *conn.Mongo
+	opts     Options
+	pipeline []bson.D
 	// patience is how long the cursor may stay silent.
 	patience time.Duration
 }
 
 // New returns a Source without touching the network.
 func New(mongo *conn.Mongo, opts Options) *Source {
-	return &Source{mongo: mongo, opts: opts, patience: leastPatience}
+	return &Source{mongo: mongo, opts: opts, pipeline: stages.Stream(opts.Rules), patience: leastPatience}
 }

@@ -12,11 +12,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"tailrace/internal/event"
+	"tailrace/source/stages"
 )
 
 const (
-	opInvalidate = "invalidate"
-
 	// A quiet cursor answers every awaitTime, but one that is skipping a long
 	// run of other collections' writes is silent until it is done. So each time
 	// patience runs out it doubles, and the next attempt gets further.
@@ -51,22 +50,13 @@ func (s *Source) streamOptions() *options.ChangeStreamOptionsBuilder {
 	// With an empty first batch, a cursor that the driver has reopened shows
 	// its new id before it yields any event.
 	opts := options.ChangeStream().SetBatchSize(0).SetMaxAwaitTime(awaitTime)
-	if mode := s.opts.Rules.After; mode != event.ImageOff {
-		opts.SetFullDocument(serverMode(mode))
+	if mode := s.opts.Rules.Cursor.After; mode != event.ImageOff {
+		opts.SetFullDocument(options.FullDocument(mode))
 	}
-	if mode := s.opts.Rules.Before; mode != event.ImageOff {
-		opts.SetFullDocumentBeforeChange(serverMode(mode))
+	if mode := s.opts.Rules.Cursor.Before; mode != event.ImageOff {
+		opts.SetFullDocumentBeforeChange(options.FullDocument(mode))
 	}
 	return opts
-}
-
-// serverMode never asks for "required", under which one missing image blocks
-// the stream for good. The pipeline marks such an event instead.
-func serverMode(mode event.ImageMode) options.FullDocument {
-	if mode == event.ImageRequired {
-		mode = event.ImageWhenAvailable
-	}
-	return options.FullDocument(mode)
 }
 
 func (s *Source) watch(ctx context.Context, opts *options.ChangeStreamOptionsBuilder) (*mongo.ChangeStream, error) {
@@ -80,7 +70,7 @@ func (s *Source) watch(ctx context.Context, opts *options.ChangeStreamOptionsBui
 	defer time.AfterFunc(leastPatience, func() { cancel(errSilent) }).Stop()
 
 	var cs *mongo.ChangeStream
-	switch scope, pipeline := s.opts.Rules.Scope(), stages(s.opts.Rules); {
+	switch scope, pipeline := s.opts.Rules.Scope(), s.pipeline; {
 	case scope.Collection != "":
 		cs, err = client.Database(scope.DB).Collection(scope.Collection).Watch(ctx, pipeline, opts)
 	case scope.DB != "":
@@ -88,7 +78,7 @@ func (s *Source) watch(ctx context.Context, opts *options.ChangeStreamOptionsBui
 	default:
 		cs, err = client.Watch(ctx, pipeline, opts)
 	}
-	return cs, s.explain(ctx, err)
+	return cs, s.explainOpening(ctx, err)
 }
 
 // follow reads one cursor to its end, and returns the invalidate event's token.
@@ -166,7 +156,7 @@ func takeInvalidate(batch *event.Batch) bson.Raw {
 		return nil
 	}
 	last := bson.Raw(batch.Events[len(batch.Events)-1])
-	if op, _ := last.Lookup("operationType").StringValueOK(); op != opInvalidate {
+	if op, _ := last.Lookup("operationType").StringValueOK(); op != stages.Invalidate {
 		return nil
 	}
 	batch.Events = batch.Events[:len(batch.Events)-1]

@@ -40,6 +40,10 @@ func addKeyFlags(cmd *cobra.Command, flags ...keyFlag) {
 	}
 }
 
+func addWatchFlag(cmd *cobra.Command) {
+	cmd.Flags().StringArray(watchFlag, nil, "a `NAMESPACE` or pattern to watch, such as shop.orders or 'shop.*'; may be repeated")
+}
+
 func bindKey(cmd *cobra.Command, flag, key string) {
 	cmd.Flags().Lookup(flag).Annotations = map[string][]string{keyAnnotation: {key}}
 }

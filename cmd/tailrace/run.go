@@ -47,7 +47,7 @@ func runCommand() *cobra.Command {
 			return nil
 		},
 	}
-	cmd.Flags().StringArray(watchFlag, nil, "a `NAMESPACE` or pattern to watch, such as shop.orders or 'shop.*'; may be repeated")
+	addWatchFlag(cmd)
 	cmd.Flags().Bool("embedded", false, "run JetStream in this process, and keep the checkpoint in a file (embedded.enabled)")
 	bindKey(cmd, "embedded", "embedded.enabled")
 	addKeyFlags(cmd, nameFlag, mongoURIFlag, startFlag, natsURLFlag, embeddedListenFlag, dataDirFlag, httpListenFlag, logLevelFlag)
@@ -78,6 +78,7 @@ func run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 		Rules:    cfg.Rules,
 		Outputs:  outputs(cfg, log),
 		Keeper:   keeper,
+		Keys:     cfg.Keys,
 		Start:    time.Time(cfg.Source.Start),
 		Buffer:   buffer,
 		Interval: time.Duration(cfg.Checkpoint.Interval),
@@ -107,7 +108,7 @@ func outputs(cfg *config.Config, log *slog.Logger) []pipeline.Output {
 
 func openKeeper(cfg *config.Config, sourceMongo *conn.Mongo) (keeper *checkpoint.Keeper, closeStore func(), err error) {
 	c := cfg.Checkpoint
-	opts := checkpoint.Options{Name: cfg.Name, LeaseTTL: time.Duration(c.LeaseTTL), Exclusive: c.Store == config.StoreFile}
+	opts := checkpoint.Options{Name: cfg.Name, LeaseTTL: time.Duration(c.LeaseTTL), Exclusive: c.Store == config.StoreFile, Keys: cfg.Keys}
 	switch {
 	case c.Store == config.StoreFile:
 		store, err := file.Open(c.Path, cfg.Name)

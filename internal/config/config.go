@@ -8,6 +8,7 @@ import (
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
+	"tailrace/internal/seal"
 	"tailrace/internal/wire"
 	"tailrace/pipeline/encode"
 	"tailrace/sink"
@@ -20,6 +21,7 @@ type Config struct {
 	Name        string       `toml:"name"`
 	Source      Source       `toml:"source"`
 	Collections []Collection `toml:"collection"`
+	Redaction   Redaction    `toml:"redaction"`
 	Pipeline    Pipeline     `toml:"pipeline"`
 	Sink        Sinks        `toml:"sink"`
 	Embedded    Embedded     `toml:"embedded"`
@@ -27,8 +29,9 @@ type Config struct {
 	HTTP        HTTP         `toml:"http"`
 	Log         Log          `toml:"log"`
 
-	// Rules is made from the collections, for commands that read MongoDB.
+	// Rules and Keys are made from the keys above, for commands that read MongoDB.
 	Rules *rules.Set
+	Keys  seal.Keyring
 	// Warnings are for the log, which cannot exist before the configuration.
 	Warnings []string
 }
@@ -44,8 +47,24 @@ type Source struct {
 
 // Collection is one [[collection]].
 type Collection struct {
-	Name       rules.Pattern `toml:"name"`
-	Operations []event.Op    `toml:"operations" oneof:"insert update replace delete"`
+	Name         rules.Pattern   `toml:"name"`
+	Operations   []event.Op      `toml:"operations" oneof:"insert update replace delete"`
+	FullDocument event.ImageMode `toml:"full_document" oneof:"off updateLookup whenAvailable required"`
+	BeforeChange event.ImageMode `toml:"full_document_before_change" oneof:"off whenAvailable required"`
+	Where        *rules.Where    `toml:"where"`
+	Match        rules.Match     `toml:"match"`
+	Ignored      []rules.Path    `toml:"ignore_updates_to"`
+	Drop         []rules.Path    `toml:"drop"`
+	Mask         []rules.Path    `toml:"mask"`
+	Hash         []rules.Path    `toml:"hash"`
+	Keep         []rules.Path    `toml:"keep"`
+	KeysOnly     bool            `toml:"keys_only"`
+}
+
+// Redaction is [redaction].
+type Redaction struct {
+	Key          conn.Secret   `toml:"key"`
+	PreviousKeys []conn.Secret `toml:"previous_keys"`
 }
 
 // Pipeline is [pipeline].

@@ -69,7 +69,7 @@ func sameConfig(t *testing.T, want, got *Config) {
 
 func TestTheExampleShowsTheDefaults(t *testing.T) {
 	got := load(t, example(t))
-	want := load(t, minimal+`operations = ["insert", "update", "replace", "delete"]`,
+	want := load(t, minimal+"keep = []\n"+`operations = ["insert", "update", "replace", "delete"]`,
 		"TAILRACE_SOURCE__URI="+string(got.Source.URI), "TAILRACE_SINK__NATS__URL="+string(got.Sink.NATS.URL), "TAILRACE_SOURCE__EXCLUDE=")
 	sameConfig(t, want, got)
 }
@@ -229,6 +229,42 @@ func TestErrorsNeverShowCredentials(t *testing.T) {
 		report := strings.Join(problems(t, line), "\n")
 		if strings.Contains(report, "hunter2") || strings.Contains(report, key+": is required") && !strings.Contains(report, "TOML") {
 			t.Errorf("%s gave:\n%s", line, report)
+		}
+	}
+}
+
+func TestRulesThatCannotWorkAreRefused(t *testing.T) {
+	const key = "\n[redaction]\nkey = '0123456789abcdef0123456789abcdef'"
+	for text, want := range map[string]string{
+		"hash = ['email']": "redaction.key: is required, because collection[1].hash is set",
+		"hash = ['email']\n[redaction]\nkey = 'hunter2'":                         "redaction.key: want 32 bytes or more, not 7",
+		key + "\nprevious_keys = ['hunter2']":                                    "redaction.previous_keys: want 32 bytes or more",
+		"drop = ['_id']" + key:                                                   "unable to tell documents apart; hash it instead",
+		"mask = ['_id.email']" + key:                                             "unable to tell documents apart; hash it instead",
+		"drop = ['a', 'fullDocument.ssn']":                                       `collection[1].drop: "fullDocument.ssn": a path starts inside the document`,
+		"keep = ['cards[].number']":                                              "passes through arrays by itself",
+		"match = '{status: 1}'":                                                  "want one JSON object",
+		"where = { n = { '$gt' = 1 } }":                                          "match takes operators",
+		"where = { region = [] }":                                                "would select nothing",
+		"where = { 'a.*' = 1 }":                                                  "plain names",
+		"where = { a = 1 }\nfull_document = 'off'":                               `full_document cannot be "off"`,
+		"where = { a.b = 1 }\nignore_updates_to = ['a']":                         "would miss documents that enter or leave",
+		"where = {a = 1}\n[[collection]]\nname = 'shop.orders'\nwhere = {a = 2}": "disagree on where",
+		"match = '{\"fullDocument.a\": 1}'\n[[collection]]\nname = 'shop.audit'\nfull_document = 'required'": "looked up after the match",
+	} {
+		report := strings.Join(problems(t, minimal+text), "\n")
+		if testenv.Contains(t, report, want); strings.Contains(report, "hunter2") {
+			t.Errorf("a key is in:\n%s", report)
+		}
+	}
+}
+
+func TestKeysFromFiles(t *testing.T) {
+	current, old, older := strings.Repeat("a", 32), strings.Repeat("b", 32), strings.Repeat("c", 32)
+	cfg := load(t, minimal, "TAILRACE_REDACTION__KEY_FILE="+write(t, current+"\n"), "TAILRACE_REDACTION__PREVIOUS_KEYS_FILE="+write(t, old+"\r\n"+older))
+	for _, key := range []string{current, old, older} {
+		if !cfg.Keys.Has(load(t, minimal, "TAILRACE_REDACTION__KEY="+key).Keys.Fingerprint()) {
+			t.Errorf("%s is not in the keyring", key)
 		}
 	}
 }

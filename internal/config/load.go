@@ -16,6 +16,8 @@ type Need int
 const (
 	// NeedPipeline is everything.
 	NeedPipeline Need = iota
+	// NeedSource is all but a broker.
+	NeedSource
 	// NeedBroker is the sinks alone.
 	NeedBroker
 	// NeedHTTP is the HTTP address alone.
@@ -79,7 +81,8 @@ func Load(in Inputs) (*Config, error) {
 	}
 	l.derive()
 	l.validate()
-	if in.Need == NeedPipeline {
+	if in.Need == NeedPipeline || in.Need == NeedSource {
+		l.buildKeys()
 		l.buildRules(in.Watch)
 	}
 	if len(l.problems) > 0 {

@@ -13,7 +13,9 @@ import (
 
 const fileSuffix = "_file"
 
-var secretType = reflect.TypeFor[conn.Secret]()
+func isSecret(t reflect.Type) bool {
+	return t == reflect.TypeFor[conn.Secret]() || t == reflect.TypeFor[[]conn.Secret]()
+}
 
 // field is one key of a table in Config.
 type field struct {
@@ -28,7 +30,7 @@ func fieldOf(table reflect.Value, name string) (field, bool) {
 	for i := range table.NumField() {
 		f := table.Type().Field(i)
 		tag := f.Tag.Get("toml")
-		if fromFile := f.Type == secretType && name == tag+fileSuffix; tag != "" && (name == tag || fromFile) {
+		if fromFile := isSecret(f.Type) && name == tag+fileSuffix; tag != "" && (name == tag || fromFile) {
 			return field{value: table.Field(i), oneof: strings.Fields(f.Tag.Get("oneof")), fromFile: fromFile}, true
 		}
 	}
@@ -53,7 +55,7 @@ func keysOf(t reflect.Type, prefix string) []string {
 			keys = append(keys, keysOf(f.Type, key+".")...)
 		case isTableList(f.Type):
 			keys = append(keys, keysOf(f.Type.Elem(), key+"[].")...)
-		case f.Type == secretType:
+		case isSecret(f.Type):
 			keys = append(keys, key, key+fileSuffix)
 		default:
 			keys = append(keys, key)

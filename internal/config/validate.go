@@ -72,7 +72,7 @@ func (l *loader) validate() {
 	}
 	l.checkNATS()
 	l.checkCheckpoint()
-	if l.need != NeedPipeline {
+	if l.need != NeedPipeline && l.need != NeedSource {
 		return
 	}
 	if c.Source.URI == "" {

@@ -10,6 +10,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/rules"
 )
 
 // origin is where a value was written. Only a file has types and ${VAR}.
@@ -25,7 +28,7 @@ func (l *loader) setText(root reflect.Value, key, text, from string) {
 		f, _ = fieldOf(f.value, name)
 	}
 	var value node = text
-	if f.value.Kind() == reflect.Slice {
+	if f.value.Kind() == reflect.Slice && !f.fromFile {
 		var items []node
 		for _, item := range splitList(text) {
 			items = append(items, item)
@@ -58,10 +61,11 @@ func (l *loader) set(f field, written string, value node, from origin) {
 		return
 	}
 	l.origins[key], l.origins[written] = from.name, from.name
-	err := l.convert(f, value, from)
-	if err == nil && f.fromFile {
-		err = readSecret(f.value)
+	convert := l.convert
+	if f.fromFile {
+		convert = l.readSecret
 	}
+	err := convert(f, value, from)
 	if unresolved := (unresolvedError{}); err != nil && (l.need.uses(key) || !errors.As(err, &unresolved)) {
 		l.fail(written, "%v", err)
 	}
@@ -72,17 +76,35 @@ func (l *loader) set(f field, written string, value node, from origin) {
 // unresolvedError is for a value that depends on something which is missing.
 type unresolvedError struct{ error }
 
-func readSecret(secret reflect.Value) error {
-	text, err := readText(secret.String())
+// readSecret reads the file that value names. A list has one secret on each line.
+func (l *loader) readSecret(f field, value node, from origin) error {
+	var path string
+	if err := l.convert(field{value: reflect.ValueOf(&path).Elem()}, value, from); err != nil {
+		return err
+	}
+	text, err := readText(path)
 	if err != nil {
 		// The "path" may be the secret itself, in the wrong key.
 		return unresolvedError{fmt.Errorf("cannot read the file: %w", withoutPath(err))}
 	}
-	secret.SetString(strings.TrimRight(text, "\r\n"))
+	if f.value.Kind() == reflect.String {
+		f.value.SetString(strings.TrimRight(text, "\r\n"))
+		return nil
+	}
+	for _, line := range strings.FieldsFunc(text, func(r rune) bool { return r == '\r' || r == '\n' }) {
+		f.value.Set(reflect.Append(f.value, reflect.ValueOf(conn.Secret(line))))
+	}
 	return nil
 }
 
 func (l *loader) convert(f field, value node, from origin) error {
+	if f.value.Type() == reflect.TypeFor[*rules.Where]() {
+		where, err := l.parseWhere(value)
+		if err == nil {
+			f.value.Set(reflect.ValueOf(where))
+		}
+		return err
+	}
 	if f.value.Kind() == reflect.Slice && !isText(f.value.Type()) {
 		return l.convertList(f, value, from)
 	}
@@ -131,7 +153,11 @@ func (l *loader) convertList(f field, value node, from origin) error {
 	for i, item := range items {
 		errs = append(errs, l.convert(field{value: f.value.Index(i), oneof: f.oneof}, item, from))
 	}
-	return joined(errs)
+	err := joined(errs)
+	if err != nil {
+		f.value.SetZero() // so that no later check meets half a list
+	}
+	return err
 }
 
 // joined puts errors on one line.

@@ -33,3 +33,6 @@ func IsFatal(err error) bool {
 
 // ErrHistoryLost says that the oplog no longer reaches back to the position.
 var ErrHistoryLost = errors.New("the oplog no longer holds the position")
+
+// ErrTooMuch says that a Lookup must ask for fewer documents.
+var ErrTooMuch = errors.New("the documents are too large to look up together")

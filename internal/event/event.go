@@ -25,11 +25,15 @@ const (
 	Rename  Op = "rename"
 )
 
+// Leave is Tailrace's own operation for an update that put its document
+// outside the collection's where.
+const Leave Op = "leave"
+
 // DocumentOps returns the operations that concern a single document.
 func DocumentOps() []Op { return []Op{Insert, Update, Replace, Delete} }
 
 // Ops returns every operation that a message can have.
-func Ops() []Op { return append(DocumentOps(), Drop, Rename) }
+func Ops() []Op { return append(DocumentOps(), Drop, Rename, Leave) }
 
 // ImageMode says which copy of the whole document comes with a change.
 type ImageMode string
@@ -65,6 +69,41 @@ type Change struct {
 	// Fields is every BSON element of the event but _id, end to end.
 	Fields []byte
 }
+
+// Lookup asks for documents of one collection as they are now.
+type Lookup struct {
+	Namespace Namespace
+	// Collection is its UUID. If the name now belongs to another, nothing is found.
+	Collection []byte
+	// Keys are documentKeys, each with another _id.
+	Keys [][]byte
+	// NotBefore is the time of the newest event among them.
+	NotBefore Time
+	// MaxBytes bounds the answer for more than one key; see ErrTooMuch.
+	MaxBytes int
+}
+
+// Found is a document that was looked up, with MongoDB's share of redaction done.
+type Found struct {
+	// ID is the BSON value bytes of its _id.
+	ID       []byte
+	Document []byte
+	// Selected says that it satisfies the collection's where.
+	Selected bool
+}
+
+// JudgementField is the field in which MongoDB says what a collection's where
+// makes of an event: whether the documents after and before it are selected,
+// each absent if there was none to judge, and whether it touches a field that
+// decides that. It is never published.
+const JudgementField = "_tailrace"
+
+// The members of JudgementField.
+const (
+	JudgedAfter   = "after"
+	JudgedBefore  = "before"
+	JudgedTouched = "touched"
+)
 
 // Cluster is what MongoDB says about itself.
 type Cluster struct {

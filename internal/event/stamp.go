@@ -27,10 +27,13 @@ func (s Stamp) Encode() string {
 	return fmt.Sprintf("%s/%d/%d/%s/%s", stampFormat, s.Term, s.Writes, s.Cluster, s.Position.Encode())
 }
 
+// SealOverhead is how much longer a token is when it is sealed.
+const SealOverhead = 49
+
 // StampSize is an upper bound on the length of a stamp at p.
 func StampSize(p Position) int {
 	const fixed = 144 // four numbers, the time, the cluster and the separators
-	return fixed + base64.RawURLEncoding.EncodedLen(len(p.Token))
+	return fixed + base64.RawURLEncoding.EncodedLen(len(p.Token)+SealOverhead)
 }
 
 // ParseStamp reads what Encode wrote.

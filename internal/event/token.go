@@ -54,3 +54,13 @@ func (Token) String() string { return "(token)" }
 func (t Token) unordered(u Token) bool {
 	return len(t) == maxToken && len(u) == maxToken && t != u && t[:cutPrefix] == u[:cutPrefix]
 }
+
+// Collection returns the UUID of the collection that the event is about, or nil.
+func (t Token) Collection() []byte {
+	// The numbers before it cannot contain this: false, then 16 bytes of subtype 4.
+	const uuidTag, uuidSize = "\x6e\x5a\x10\x04", 16
+	if _, rest, ok := bytes.Cut([]byte(t[min(timeEnd, len(t)):]), []byte(uuidTag)); ok && len(rest) >= uuidSize {
+		return rest[:uuidSize]
+	}
+	return nil
+}

@@ -1,8 +1,9 @@
-// Package rawbson walks BSON without decoding or copying it.
+// Package rawbson walks BSON without decoding it.
 package rawbson
 
 import (
 	"iter"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
@@ -42,4 +43,15 @@ func String(v bsoncore.Value) ([]byte, bool) {
 		return nil, false
 	}
 	return Fields(v.Data), true
+}
+
+// Without copies the elements of fields that have none of the names.
+func Without(fields []byte, names ...string) []byte {
+	var kept []byte
+	for element := range Elements(fields) {
+		if !slices.Contains(names, element.Key()) {
+			kept = append(kept, element...)
+		}
+	}
+	return kept
 }

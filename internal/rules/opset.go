@@ -10,7 +10,7 @@ import (
 // always among them.
 type OpSet uint8
 
-var allOps = event.Ops()
+var allOps = append(event.DocumentOps(), event.Drop, event.Rename)
 
 // NewOpSet returns the set of ops, with drop and rename.
 func NewOpSet(ops []event.Op) OpSet {
@@ -31,5 +31,5 @@ func (s OpSet) Has(op event.Op) bool {
 
 // List returns the members.
 func (s OpSet) List() []event.Op {
-	return slices.DeleteFunc(event.Ops(), func(op event.Op) bool { return !s.Has(op) })
+	return slices.DeleteFunc(slices.Clone(allOps), func(op event.Op) bool { return !s.Has(op) })
 }

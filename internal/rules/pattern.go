@@ -96,6 +96,11 @@ func (p Pattern) String() string { return string(p.DB + "." + p.Collection) }
 // Literal reports whether p names one collection.
 func (p Pattern) Literal() bool { return p.DB.Literal() && p.Collection.Literal() }
 
+// Lower returns p in lower case.
+func (p Pattern) Lower() Pattern {
+	return Pattern{Glob(strings.ToLower(string(p.DB))), Glob(strings.ToLower(string(p.Collection)))}
+}
+
 // Match reports whether ns fits p.
 func (p Pattern) Match(ns event.Namespace) bool {
 	return p.DB.Match(ns.DB) && p.Collection.Match(ns.Collection)
@@ -123,4 +128,25 @@ func (p Pattern) bound(q Pattern) Pattern {
 		p.Collection = q.Collection
 	}
 	return p
+}
+
+// witness returns a pattern that lies inside two overlapping ones.
+func (p Pattern) witness(q Pattern) Pattern {
+	return Pattern{p.DB.witness(q.DB), p.Collection.witness(q.Collection)}
+}
+
+func (g Glob) witness(h Glob) Glob {
+	switch {
+	case g.contains(h):
+		return h
+	case h.contains(g):
+		return g
+	}
+	// Both have stars. Take the longer start and end, and all else in between.
+	gHead, gTail := g.ends()
+	hHead, hTail := h.ends()
+	if len(gTail) > len(hTail) {
+		hTail = gTail
+	}
+	return Glob(max(gHead, hHead)) + "*" + g + h + "*" + Glob(hTail)
 }

@@ -1,9 +1,8 @@
 // Package rules decides, from the configuration, which namespaces are watched
-// and what applies to each.
+// and which filters and redaction apply to each.
 package rules
 
 import (
-	"fmt"
 	"slices"
 
 	"tailrace/internal/event"
@@ -11,8 +10,13 @@ import (
 
 // Entry is one [[collection]] table. A zero field is a key that is not set.
 type Entry struct {
-	Pattern    Pattern
-	Operations []event.Op
+	Pattern       Pattern
+	Operations    []event.Op
+	After, Before event.ImageMode
+	Where         *Where
+	Match         Match
+	Ignored       []Path
+	Redaction     Redaction
 }
 
 // Options is what a Set is made from.
@@ -23,62 +27,127 @@ type Options struct {
 	Exclude []Pattern
 	// CheckpointDB is never watched, or each checkpoint would cause another.
 	CheckpointDB string
-	// After and Before are the image modes.
+	// After and Before are the image modes where no entry sets one.
 	After, Before event.ImageMode
 }
 
 // Set is the checked rules of one pipeline.
 type Set struct {
 	Watch []Pattern
+	// Named is every pattern that is watched or has an entry.
+	Named []Pattern
 	// Exclude includes the namespaces that are never watched.
-	Exclude       []Pattern
+	Exclude []Pattern
+	// Redacting holds the entries that have redaction rules. All that match a
+	// namespace apply to it.
+	Redacting     []Entry
 	Operations    Setting[OpSet]
-	After, Before event.ImageMode
+	After, Before Setting[event.ImageMode]
+	Where         Setting[Where]
+	Match         Setting[Match]
+	Ignored       Setting[Ignored]
+	// Kinds has a stand-in for each kind of watched namespace, named with * in it.
+	Kinds []Collection
+	// Cursor is the image modes of the one stream that serves every collection.
+	Cursor Images
 }
 
 // Collection is what applies to one namespace.
 type Collection struct {
-	Watched       bool
-	Operations    OpSet
-	After, Before event.ImageMode
+	Namespace  event.Namespace
+	Watched    bool
+	Operations OpSet
+	Images
+	Where     Where
+	Match     Match
+	Ignored   Ignored
+	Redaction Redaction
 }
 
 // New checks the options, and returns every mistake in them.
 func New(o Options) (*Set, []error) {
-	reserved := []Pattern{{"admin", "*"}, {"config", "*"}, {"local", "*"}, {Glob(o.CheckpointDB), "*"}, {"*", "system.*"}}
-	s := &Set{
-		Watch:      o.Watch,
-		Exclude:    slices.Concat(reserved, o.Exclude),
-		Operations: Setting[OpSet]{Default: NewOpSet(event.DocumentOps())},
-		After:      o.After,
-		Before:     o.Before,
-	}
-	var errs []error
-	for _, p := range o.Watch {
-		switch at := slices.IndexFunc(s.Exclude, func(x Pattern) bool { return x.Contains(p) }); {
-		case at >= len(reserved):
-			errs = append(errs, fmt.Errorf("%q would publish nothing, because source.exclude has %q", p, s.Exclude[at]))
-		case at >= 0:
-			errs = append(errs, fmt.Errorf("%q cannot be watched: admin, config, local, %s and system.* never are", p, o.CheckpointDB))
-		}
-	}
+	s := &Set{Watch: o.Watch, Named: slices.Clone(o.Watch), Exclude: slices.Concat(reserved(o.CheckpointDB), o.Exclude)}
+	s.Operations.Default, s.After.Default, s.Before.Default = NewOpSet(event.DocumentOps()), o.After, o.Before
 	for _, e := range o.Entries {
-		if e.Operations != nil {
-			s.Operations.add(e.Pattern, NewOpSet(e.Operations))
-		}
+		s.add(e)
 	}
-	return s, append(errs, s.Operations.ties("operations")...)
+	s.Kinds = s.kinds(o.Entries)
+	s.Cursor = cursorImages(s.Kinds)
+	return s, slices.Concat(
+		s.unwatchable(o.CheckpointDB), s.Operations.ties("operations"), s.After.ties("full_document"),
+		s.Before.ties("full_document_before_change"), s.Where.ties("where"), s.Match.ties("match"),
+		s.Ignored.ties("ignore_updates_to"), s.conflicts())
+}
+
+func (s *Set) add(e Entry) {
+	s.Named = append(s.Named, e.Pattern)
+	if e.Operations != nil {
+		s.Operations.add(e.Pattern, NewOpSet(e.Operations))
+	}
+	if e.After != "" {
+		s.After.add(e.Pattern, e.After)
+	}
+	if e.Before != "" {
+		s.Before.add(e.Pattern, e.Before)
+	}
+	if e.Where != nil {
+		s.Where.add(e.Pattern, *e.Where)
+	}
+	if e.Match != "" {
+		s.Match.add(e.Pattern, e.Match)
+	}
+	if e.Ignored != nil {
+		s.Ignored.add(e.Pattern, NewIgnored(e.Ignored))
+	}
+	if !e.Redaction.Empty() {
+		s.Redacting = append(s.Redacting, e)
+	}
 }
 
 // For returns what applies to ns. It is too slow to call for every event.
 func (s *Set) For(ns event.Namespace) Collection {
 	matches := func(p Pattern) bool { return p.Match(ns) }
-	return Collection{
+	c := Collection{
+		Namespace:  ns,
 		Watched:    slices.ContainsFunc(s.Watch, matches) && !slices.ContainsFunc(s.Exclude, matches),
 		Operations: s.Operations.For(ns),
-		After:      s.After,
-		Before:     s.Before,
+		Images:     Images{After: s.After.For(ns), Before: s.Before.For(ns)},
+		Where:      s.Where.For(ns), Match: s.Match.For(ns), Ignored: s.Ignored.For(ns),
 	}
+	for _, e := range s.Redacting {
+		if matches(e.Pattern) {
+			c.Redaction = c.Redaction.with(e.Redaction)
+		}
+	}
+	return c
+}
+
+// kinds returns a stand-in for each kind of watched namespace: every watched
+// pattern, and its overlap with each entry and each pair of entries, read as
+// if * were a letter.
+func (s *Set) kinds(entries []Entry) []Collection {
+	patterns := slices.Clone(s.Watch)
+	seen := map[Pattern]bool{}
+	for range 2 {
+		for _, p := range slices.Clone(patterns) {
+			if seen[p] || p.Literal() {
+				continue
+			}
+			seen[p] = true
+			for _, e := range entries {
+				if p.Overlaps(e.Pattern) && !slices.Contains(patterns, p.witness(e.Pattern)) {
+					patterns = append(patterns, p.witness(e.Pattern))
+				}
+			}
+		}
+	}
+	var kinds []Collection
+	for _, p := range patterns {
+		if c := s.For(event.Namespace{DB: string(p.DB), Collection: string(p.Collection)}); c.Watched {
+			kinds = append(kinds, c)
+		}
+	}
+	return kinds
 }
 
 // Scope returns the narrowest thing MongoDB can watch that covers the set: a

@@ -62,3 +62,8 @@ func (s Setting[T]) ties(key string) []error {
 	}
 	return errs
 }
+
+// Any reports whether the default or any choice satisfies test.
+func (s Setting[T]) Any(test func(T) bool) bool {
+	return test(s.Default) || slices.ContainsFunc(s.Choices, func(c Choice[T]) bool { return test(c.Value) })
+}

@@ -63,7 +63,7 @@ func (p Printer) summary(m consumer.Message, body []byte) string {
 		colour = yellow
 	case event.Replace:
 		colour = cyan
-	case event.Delete:
+	case event.Delete, event.Leave:
 		colour = red
 	}
 	clock, op, ns := clockOf(m.ID), fmt.Sprintf("%-7s", m.Op), wire.NamespaceHeader(m.Namespace)
@@ -96,7 +96,8 @@ func detailOf(body []byte) string {
 			Updated json.RawMessage `json:"updatedFields"`
 			Removed []string        `json:"removedFields"`
 		} `json:"updateDescription"`
-		To json.RawMessage `json:"to"`
+		Changed []string        `json:"changedFields"`
+		To      json.RawMessage `json:"to"`
 	}
 	switch err := json.Unmarshal(body, &e); {
 	case err != nil:
@@ -105,6 +106,8 @@ func detailOf(body []byte) string {
 		return fmt.Sprintf("%s set %s unset %s", e.Key, e.Description.Updated, strings.Join(e.Description.Removed, ", "))
 	case e.Description != nil:
 		return fmt.Sprintf("%s set %s", e.Key, e.Description.Updated)
+	case e.Changed != nil:
+		return fmt.Sprintf("%s changed %s", e.Key, strings.Join(e.Changed, ", "))
 	case e.Document != nil:
 		return string(e.Document)
 	case e.To != nil:

@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -18,6 +19,8 @@ import (
 // MongoOptions varies a server. The zero value is a replica set of one.
 type MongoOptions struct {
 	Standalone bool
+	// Set names the replica set. The default is rs0.
+	Set string
 	// Auth requires a login. URI and Client are then those of a root user.
 	Auth bool
 	// Args are added to mongod's.
@@ -41,6 +44,7 @@ func StartMongo(ctx context.Context, dir string, opts MongoOptions) (*Mongo, err
 	if err != nil {
 		return nil, err
 	}
+	opts.Set = cmp.Or(opts.Set, "rs0")
 	m := &Mongo{Address: address, URI: MongoURI("", address), dir: dir, opts: opts}
 	if err := m.setUp(ctx); err != nil {
 		m.Close()
@@ -63,7 +67,7 @@ func (m *Mongo) setUp(ctx context.Context) error {
 	}
 	if !m.opts.Standalone {
 		members := bson.A{bson.D{{Key: "_id", Value: 0}, {Key: "host", Value: m.Address}}}
-		config := bson.D{{Key: "_id", Value: "rs0"}, {Key: "members", Value: members}}
+		config := bson.D{{Key: "_id", Value: m.opts.Set}, {Key: "members", Value: members}}
 		if err := m.Admin(ctx, bson.D{{Key: "replSetInitiate", Value: config}}); err != nil {
 			return err
 		}
@@ -94,7 +98,7 @@ func (m *Mongo) launch(ctx context.Context) error {
 		"--setParameter", "shutdownTimeoutMillisForSignaledShutdown=0",
 	}
 	if !m.opts.Standalone {
-		args = append(args, "--replSet", "rs0")
+		args = append(args, "--replSet", m.opts.Set)
 	}
 	if err := os.MkdirAll(m.dir, 0o700); err != nil {
 		return err

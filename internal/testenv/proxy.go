@@ -3,11 +3,13 @@ package testenv
 import (
 	"context"
 	"io"
+	"maps"
 	"net"
+	"slices"
 	"sync"
 )
 
-// Proxy forwards loopback TCP connections, and can hold back or cut them.
+// Proxy forwards loopback TCP connections, and can record, hold back or cut them.
 type Proxy struct {
 	Address string
 
@@ -20,6 +22,9 @@ type Proxy struct {
 	// held, or negative for any number.
 	allowance int
 	held      chan struct{}
+	recording bool
+	// tapes has what each connection received while recording.
+	tapes map[*link][]byte
 }
 
 // link is one connection through the proxy.
@@ -61,6 +66,20 @@ func (p *Proxy) HoldAfter(n int) <-chan struct{} {
 	}
 	p.allowance, p.held = n, make(chan struct{})
 	return p.held
+}
+
+// Record keeps what the server sends from now on.
+func (p *Proxy) Record() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.recording, p.tapes = true, map[*link][]byte{}
+}
+
+// Recorded returns what the server sent, one connection after another.
+func (p *Proxy) Recorded() []byte {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Concat(slices.Collect(maps.Values(p.tapes))...)
 }
 
 // Cut closes every connection, and lets new ones flow freely.
@@ -115,6 +134,9 @@ func (p *Proxy) serve(ctx context.Context, client net.Conn) {
 func (p *Proxy) passes(l *link, data []byte) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.recording {
+		p.tapes[l] = append(p.tapes[l], data...)
+	}
 	if l.received += len(data); p.allowance < 0 || l.received <= p.allowance {
 		return true
 	}

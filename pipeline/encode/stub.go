@@ -3,7 +3,6 @@ package encode
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -34,7 +33,7 @@ func (o Options) shrink(m *sink.Message, c *event.Change, bucket string, room in
 		return err
 	}
 	for _, omitted := range stubOmissions {
-		stub, err := o.body(nil, c.ID, bsoncore.AppendDocumentElement(without(c.Fields, omitted), wire.RefField, ref))
+		stub, err := o.body(nil, c.ID, bsoncore.AppendDocumentElement(rawbson.Without(c.Fields, omitted...), wire.RefField, ref))
 		if err != nil {
 			return err
 		}
@@ -44,15 +43,4 @@ func (o Options) shrink(m *sink.Message, c *event.Change, bucket string, room in
 		}
 	}
 	return tooLarge.Fixf("raise the broker's limit on message size to 4 KiB or more, so that a reference fits")
-}
-
-// without copies the elements of fields that have none of the names.
-func without(fields []byte, names []string) []byte {
-	var kept []byte
-	for element := range rawbson.Elements(fields) {
-		if !slices.Contains(names, element.Key()) {
-			kept = append(kept, element...)
-		}
-	}
-	return kept
 }

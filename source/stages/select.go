@@ -1,4 +1,4 @@
-package source
+package stages
 
 import (
 	"slices"
@@ -9,23 +9,17 @@ import (
 	"tailrace/internal/rules"
 )
 
-// stages returns what follows $changeStream.
-func stages(set *rules.Set) []bson.D {
-	return []bson.D{
-		doc("$match", eventFilter(set)),
-		// Always there: without it 6.0 writes another version of the token.
-		doc("$changeStreamSplitLargeEvent", bson.D{}),
-	}
-}
+// Invalidate is the operation with which MongoDB ends a cursor.
+const Invalidate = "invalidate"
 
 // eventFilter selects events by namespace and operation. It uses only what
 // MongoDB can push down to the oplog scan.
 func eventFilter(set *rules.Set) bson.D {
 	return anyOf(
-		allOf(watched(set, "ns"), operationFilter(set.Operations)),
+		allOf(watched(set, "ns"), settingFilter(set.Operations, operations)),
 		// A rename onto a watched name has that name only in "to".
 		allOf(doc("operationType", event.Rename), watched(set, "to")),
-		doc("operationType", opInvalidate),
+		doc("operationType", Invalidate),
 	)
 }
 
@@ -44,18 +38,30 @@ func watched(set *rules.Set, field string) bson.D {
 	return allOf(namespaces(field, set.Watch), outside(field, excluded))
 }
 
-// operationFilter gives each namespace the operations of the first choice
-// that matches it.
-func operationFilter(setting rules.Setting[rules.OpSet]) bson.D {
+// literalMatch applies each collection's match to the events of its documents.
+func literalMatch(setting rules.Setting[rules.Match]) []bson.D {
+	if len(setting.Choices) == 0 {
+		return nil
+	}
+	matches := settingFilter(setting, func(m rules.Match) bson.D {
+		if m == "" {
+			return nil
+		}
+		return op("$and", bson.Raw(m))
+	})
+	return []bson.D{doc("$match", orEmpty(anyOf(doc("operationType", doc("$nin", event.DocumentOps())), matches)))}
+}
+
+// settingFilter gives each namespace the filter of the first choice that matches it.
+func settingFilter[T comparable](setting rules.Setting[T], filter func(T) bson.D) bson.D {
 	var clauses []bson.D
 	var earlier []rules.Pattern
 	for _, choice := range setting.Choices {
 		shadowing := slices.DeleteFunc(slices.Clone(earlier), func(p rules.Pattern) bool { return !p.Overlaps(choice.Pattern) })
-		clauses = append(clauses,
-			allOf(namespaces("ns", []rules.Pattern{choice.Pattern}), outside("ns", shadowing), operations(choice.Value)))
+		clauses = append(clauses, allOf(namespaces("ns", []rules.Pattern{choice.Pattern}), outside("ns", shadowing), filter(choice.Value)))
 		earlier = append(earlier, choice.Pattern)
 	}
-	return anyOf(append(clauses, allOf(outside("ns", earlier), operations(setting.Default)))...)
+	return anyOf(append(clauses, allOf(outside("ns", earlier), filter(setting.Default)))...)
 }
 
 func operations(ops rules.OpSet) bson.D { return doc("operationType", doc("$in", ops.List())) }
@@ -96,8 +102,6 @@ func names(field string, globs []rules.Glob) bson.D {
 	}
 	return doc(field, doc("$in", values))
 }
-
-func doc[Value any](key string, value Value) bson.D { return bson.D{{Key: key, Value: value}} }
 
 // In allOf and anyOf, a nil filter is one that matches everything.
 

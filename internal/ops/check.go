@@ -1,0 +1,114 @@
+// Package ops holds what an operator runs beside a pipeline.
+package ops
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+	"tailrace/internal/seal"
+	"tailrace/source"
+)
+
+// Check looks for rules that would fail, or do something other than they seem
+// to. It changes nothing.
+type Check struct {
+	Source *source.Source
+	Rules  *rules.Set
+	Keys   seal.Keyring
+	// Explain asks for the stages, and for where each rule is enforced.
+	Explain bool
+	// Sample is how many documents of each collection to show.
+	Sample int
+}
+
+// Report is what a Check found. Only errors make it fail.
+type Report struct {
+	Explanation *Explanation `json:"explanation,omitempty"`
+	Samples     []Sample     `json:"samples,omitempty"`
+	Warnings    []string     `json:"warnings"`
+	Errors      []string     `json:"errors"`
+}
+
+// Sample is a collection's documents, each as its insert would be published.
+type Sample struct {
+	Collection string            `json:"collection"`
+	Events     []json.RawMessage `json:"events"`
+}
+
+func (r *Report) warn(format string, args ...any) {
+	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
+}
+
+// failed records an error, if there is one.
+func (r *Report) failed(err error) bool {
+	if err != nil && !slices.Contains(r.Errors, err.Error()) {
+		r.Errors = append(r.Errors, err.Error())
+	}
+	return err != nil
+}
+
+// Run makes every check that can be made.
+func (c Check) Run(ctx context.Context) Report {
+	r := Report{Warnings: []string{}, Errors: []string{}}
+	if c.Explain {
+		var err error
+		r.Explanation, err = explain(c.Rules)
+		r.failed(err)
+	}
+	if _, err := c.Source.Inspect(ctx); r.failed(err) {
+		return r
+	}
+	doubts, err := c.Source.Doubts(ctx)
+	r.Warnings = append(r.Warnings, doubts...)
+	if r.failed(err) || r.failed(c.Source.Probe(ctx)) {
+		return r
+	}
+	for _, kind := range c.Rules.Kinds {
+		r.failed(c.checkDeletes(ctx, &r, kind))
+	}
+	existing, err := c.Source.Collections(ctx)
+	r.failed(err)
+	for _, ns := range existing {
+		r.failed(c.checkIDs(ctx, &r, c.Rules.For(ns)))
+	}
+	if c.Sample > 0 {
+		c.sample(ctx, &r, existing)
+	}
+	return r
+}
+
+// checkDeletes tries a match on a delete event, unless it asks about what
+// differs from one delete to the next.
+func (c Check) checkDeletes(ctx context.Context, r *Report, kind rules.Collection) error {
+	varying := []string{"documentKey", "clusterTime", "wallTime", "txnNumber", "lsid"}
+	if kind.Before != event.ImageOff {
+		varying = append(varying, "fullDocumentBeforeChange")
+	}
+	if kind.Match == "" || !kind.Operations.Has(event.Delete) || slices.ContainsFunc(varying, kind.Match.Mentions) ||
+		kind.Match.Mentions("ns") && !(rules.Pattern{DB: rules.Glob(kind.Namespace.DB), Collection: rules.Glob(kind.Namespace.Collection)}).Literal() {
+		return nil
+	}
+	passes, err := c.Source.PassesADelete(ctx, kind.Namespace, kind.Match)
+	if err == nil && !passes {
+		r.warn(`the match of %s swallows every delete; use where, add {"operationType": "delete"} to it with $or, `+
+			"or leave delete out of operations", kind.Namespace)
+	}
+	return err
+}
+
+func (c Check) checkIDs(ctx context.Context, r *Report, collection rules.Collection) error {
+	redaction := collection.Redaction
+	if !redaction.KeysOnly || redaction.Start().Step([]byte(rules.IDPath)).Action != rules.Pass {
+		return nil
+	}
+	strings, err := c.Source.HasStringIDs(ctx, collection.Namespace)
+	if strings {
+		r.warn(`%s has keys_only and string ids, which are published; if an id is a secret, as a session's often is, add hash = ["_id"]`,
+			collection.Namespace)
+	}
+	return err
+}

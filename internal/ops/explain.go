@@ -1,0 +1,113 @@
+package ops
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+	"tailrace/source/stages"
+)
+
+// Explanation is how the rules are carried out.
+type Explanation struct {
+	// Pipeline is the whole aggregation, as relaxed Extended JSON.
+	Pipeline []json.RawMessage `json:"pipeline"`
+	Rules    []Enforcement     `json:"rules"`
+}
+
+// Enforcement says where one rule is applied.
+type Enforcement struct {
+	Collection string `json:"collection"`
+	Rule       string `json:"rule"`
+	Where      string `json:"enforcedIn"`
+}
+
+const (
+	inBoth    = "MongoDB, and again in the sidecar"
+	inServer  = "MongoDB"
+	inSidecar = "the sidecar; the value reaches it"
+)
+
+func explain(set *rules.Set) (*Explanation, error) {
+	options := bson.D{}
+	if set.Scope().DB == "" {
+		options = append(options, bson.E{Key: "allChangesForCluster", Value: true})
+	}
+	if set.Cursor.After != event.ImageOff {
+		options = append(options, bson.E{Key: "fullDocument", Value: set.Cursor.After})
+	}
+	if set.Cursor.Before != event.ImageOff {
+		options = append(options, bson.E{Key: "fullDocumentBeforeChange", Value: set.Cursor.Before})
+	}
+	e := &Explanation{Rules: []Enforcement{}}
+	for _, stage := range slices.Insert(stages.Stream(set), 0, bson.D{{Key: "$changeStream", Value: options}}) {
+		text, err := bson.MarshalExtJSON(stage, false, false)
+		if err != nil {
+			return nil, err
+		}
+		e.Pipeline = append(e.Pipeline, text)
+	}
+	e.addFilters(set)
+	for _, entry := range set.Redacting {
+		e.addRedaction(entry.Pattern.String(), entry.Redaction)
+	}
+	return e, nil
+}
+
+func (e *Explanation) add(collection, where, format string, args ...any) {
+	e.Rules = append(e.Rules, Enforcement{collection, fmt.Sprintf(format, args...), where})
+}
+
+func (e *Explanation) addFilters(set *rules.Set) {
+	for _, c := range set.Operations.Choices {
+		e.add(c.Pattern.String(), inBoth, "operations %s", c.Value.List())
+	}
+	for _, c := range set.Match.Choices {
+		e.add(c.Pattern.String(), inServer, "match")
+	}
+	for _, c := range set.Where.Choices {
+		for _, condition := range c.Value.Conditions() {
+			e.add(c.Pattern.String(), "MongoDB; the sidecar turns updates into leave events", "where %s", condition.Path)
+		}
+	}
+	for _, c := range set.Ignored.Choices {
+		for _, path := range c.Value.Paths() {
+			e.add(c.Pattern.String(), inServer, "ignore_updates_to %s", path)
+		}
+	}
+	for _, kind := range set.Kinds {
+		if set.LooksUpItself(kind) {
+			e.add(kind.Namespace.String(), "the sidecar's own queries, which MongoDB redacts as it does the stream", "full_document updateLookup")
+		}
+	}
+}
+
+func (e *Explanation) addRedaction(collection string, redaction rules.Redaction) {
+	if redaction.KeysOnly {
+		e.add(collection, inBoth, "keys_only")
+	}
+	for _, path := range slices.Concat(redaction.Keeps...) {
+		e.add(collection, removal(path), "keep %s", path)
+	}
+	for _, rule := range redaction.Rules {
+		where := inSidecar
+		if rule.Action == rules.Drop {
+			where = removal(rule.Path)
+		}
+		e.add(collection, where, "%s %s", rule.Action, rule.Path)
+	}
+}
+
+func removal(path rules.Path) string {
+	switch segments := path.Segments(); {
+	case len(segments) > stages.MaxDepth:
+		return fmt.Sprintf("the sidecar, as MongoDB follows only %d names; the value reaches it", stages.MaxDepth)
+	case slices.ContainsFunc(segments, rules.IsNumeric):
+		return "the sidecar, as the number may be a position; the value can reach it"
+	}
+	return inBoth
+}

@@ -1,0 +1,126 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+)
+
+// Action is what happens to a value. Of two, the greater is the stricter.
+type Action int
+
+// The actions.
+const (
+	Pass Action = iota
+	Hash
+	Mask
+	Drop
+)
+
+func (a Action) String() string { return [...]string{"pass", "hash", "mask", "drop"}[a] }
+
+// Masked is what a masked value becomes.
+const Masked = "***"
+
+// Rule applies an action to every value at a path.
+type Rule struct {
+	Action Action
+	Path   Path
+}
+
+func (r Rule) String() string { return fmt.Sprintf("%s = [%q]", r.Action, r.Path) }
+
+// Redaction is the rules of one entry, or of all that match a namespace.
+type Redaction struct {
+	Rules []Rule
+	// Keeps has each entry's keep list. A field stays only if all of them name
+	// it. _id always stays.
+	Keeps    [][]Path
+	KeysOnly bool
+}
+
+// NewRedaction returns the rules of one entry.
+func NewRedaction(drop, mask, hash, keep []Path, keysOnly bool) Redaction {
+	r := Redaction{KeysOnly: keysOnly}
+	for action, paths := range [][]Path{Hash: hash, Mask: mask, Drop: drop} {
+		for _, path := range paths {
+			r.Rules = append(r.Rules, Rule{Action(action), path})
+		}
+	}
+	if len(keep) > 0 {
+		r.Keeps = [][]Path{keep}
+	}
+	return r
+}
+
+// Empty reports whether there is nothing to do.
+func (r Redaction) Empty() bool { return len(r.Rules) == 0 && len(r.Keeps) == 0 && !r.KeysOnly }
+
+// Paths returns those of the rules with the action.
+func (r Redaction) Paths(action Action) []Path {
+	var paths []Path
+	for _, rule := range r.Rules {
+		if rule.Action == action {
+			paths = append(paths, rule.Path)
+		}
+	}
+	return paths
+}
+
+func (r Redaction) with(other Redaction) Redaction {
+	return Redaction{
+		Rules: slices.Concat(r.Rules, other.Rules), Keeps: slices.Concat(r.Keeps, other.Keeps), KeysOnly: r.KeysOnly || other.KeysOnly,
+	}
+}
+
+// Lacks returns what must be added to r, in the configuration's words, for it
+// to hide all that other hides. In doubt, a rule is lacking.
+func (r Redaction) Lacks(other Redaction) []string {
+	var lacking []string
+	if other.KeysOnly && !r.KeysOnly {
+		lacking = append(lacking, "keys_only = true")
+	}
+	for _, action := range []Action{Drop, Mask, Hash} {
+		paths := slices.DeleteFunc(other.Paths(action), func(p Path) bool { return r.enforces(Rule{action, p}) })
+		if len(paths) > 0 {
+			lacking = append(lacking, fmt.Sprintf("%s = %s", action, list(paths)))
+		}
+	}
+	for _, theirs := range other.Keeps {
+		narrower := func(ours []Path) bool {
+			return !slices.ContainsFunc(ours, func(p Path) bool { return !IDPath.covers(p) && !anyCovers(theirs, p) })
+		}
+		if !r.KeysOnly && !slices.ContainsFunc(r.Keeps, narrower) {
+			lacking = append(lacking, "keep = "+list(theirs))
+		}
+	}
+	return lacking
+}
+
+func (r Redaction) enforces(rule Rule) bool {
+	if slices.ContainsFunc(r.Rules, func(own Rule) bool { return own.Action >= rule.Action && own.Path.covers(rule.Path) }) {
+		return true
+	}
+	// Neither keys_only nor keep hides _id.
+	leavesOut := func(keep []Path) bool { return !slices.ContainsFunc(keep, rule.Path.meets) }
+	return !rule.Path.meets(IDPath) && (r.KeysOnly || slices.ContainsFunc(r.Keeps, leavesOut))
+}
+
+func anyCovers(paths []Path, q Path) bool {
+	return slices.ContainsFunc(paths, func(p Path) bool { return p.covers(q) })
+}
+
+func list(paths []Path) string {
+	text := ""
+	for _, p := range paths {
+		text += fmt.Sprintf(", %q", p)
+	}
+	return "[" + text[len(", "):] + "]"
+}
+
+// Check refuses a rule that would take a document's identity away.
+func (r Rule) Check() error {
+	if r.Action >= Mask && (r.Path == Wildcard || IDPath.covers(r.Path)) {
+		return fmt.Errorf("%q: to %s _id would leave consumers unable to tell documents apart; hash it instead", r.Path, r.Action)
+	}
+	return nil
+}

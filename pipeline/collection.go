@@ -1,0 +1,108 @@
+package pipeline
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+	"tailrace/pipeline/encode"
+	"tailrace/pipeline/redact"
+)
+
+// collection is what is worked out once for each namespace.
+type collection struct {
+	rules.Collection
+	// redactor is nil if there are no rules.
+	redactor      *redact.Redactor
+	looksUpItself bool
+	// routes has one entry for each lane.
+	routes []encode.Route
+	warned time.Time
+}
+
+func (d *dispatcher) collection(ns bsoncore.Document) *collection {
+	if c, ok := d.collections[string(ns)]; ok {
+		return c
+	}
+	const maxCollections = 20_000 // short-lived collections would fill it without end
+	if len(d.collections) >= maxCollections {
+		clear(d.collections)
+	}
+	var name event.Namespace
+	name.DB, _ = ns.Lookup("db").StringValueOK()
+	name.Collection, _ = ns.Lookup("coll").StringValueOK()
+	c := &collection{Collection: d.opts.Rules.For(name)}
+	c.looksUpItself = d.opts.Rules.LooksUpItself(c.Collection)
+	if !c.Redaction.Empty() {
+		c.redactor = redact.New(c.Redaction, d.opts.Keys.NewMAC())
+	}
+	for _, l := range d.lanes {
+		c.routes = append(c.routes, encode.Route{Namespace: name, Limit: l.writer.Limit(name)})
+	}
+	d.collections[string(ns)] = c
+	return c
+}
+
+// prepare makes the change that is published of an event, if there is to be
+// one. Its fields are good until the next call.
+func (d *dispatcher) prepare(in *incoming) (change event.Change, wanted bool, err error) {
+	home := in.home
+	change = event.Change{Position: in.position, Op: in.op, Namespace: home.Namespace, Document: in.document(), Fields: in.fields}
+	if in.needsLookup() && home.looksUpItself {
+		change.Fields = withDocument(change.Fields, in.found)
+	}
+	if home.Where != "" && in.documentKey != nil {
+		if wanted, err = applyWhere(&change, in); !wanted {
+			return change, false, err
+		}
+	}
+	change.ID = d.ids.id(in.position.Time, in.position.Token)
+	if home.redactor != nil {
+		const largestScratch = 1 << 20
+		if change.Fields, err = home.redactor.Event(d.redacted[:0], change.Fields); err != nil {
+			return change, false, unredactable(change, err)
+		} else if cap(change.Fields) <= largestScratch {
+			d.redacted = change.Fields
+		}
+	}
+	if change.Op != event.Leave && !home.Redaction.KeysOnly && in.lacksImage(home.After, home.Before) {
+		change.Fields = bsoncore.AppendBooleanElement(slices.Clip(change.Fields), "imageMissing", true)
+		d.warnOfMissingImage(home, change.ID)
+	}
+	return change, true, nil
+}
+
+func unredactable(change event.Change, err error) error {
+	cause := event.Fatalf("the change %s in %s cannot be redacted, and is not published: %v", change.ID, change.Namespace, err)
+	if errors.Is(err, redact.ErrKeyExposed) {
+		return cause.Fixf("set redaction.key, which seals positions, or let the rules keep _id and the shard key")
+	}
+	return cause.Fixf("upgrade Tailrace to a version that knows this MongoDB")
+}
+
+// checkRename stops before documents with secrets come under weaker rules.
+func (d *dispatcher) checkRename(from, to *collection) error {
+	if rules.Temporary.Match(from.Namespace) && len(d.opts.Rules.Redacting) > 0 {
+		d.opts.Log.Warn("a collection was moved here from another database; MongoDB does not say from which, "+
+			"so its rules cannot be compared with those of its new name", "collection", to.Namespace.String())
+	}
+	lacking := to.Redaction.Lacks(from.Redaction)
+	if len(lacking) == 0 {
+		return nil
+	}
+	return event.Fatalf("%s was renamed to %s, whose rules are weaker, so nothing from the rename on is published", from.Namespace, to.Namespace).
+		Fixf("add to a [[collection]] named %q: %s; or stop watching it", to.Namespace, strings.Join(lacking, "; "))
+}
+
+func (d *dispatcher) warnOfMissingImage(c *collection, id string) {
+	if time.Since(c.warned) > time.Minute {
+		c.warned = time.Now()
+		d.opts.Log.Warn("a required image is missing, so the event is published with imageMissing: true; "+
+			"enable changeStreamPreAndPostImages on the collection with collMod", "collection", c.Namespace.String(), "event", id)
+	}
+}

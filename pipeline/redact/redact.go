@@ -1,0 +1,112 @@
+// Package redact applies a collection's rules to raw BSON events. It does not
+// depend on MongoDB having applied any of them first.
+package redact
+
+import (
+	"bytes"
+	"errors"
+	"hash"
+	"iter"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"tailrace/internal/rawbson"
+	"tailrace/internal/rules"
+)
+
+// The errors never quote the event.
+var (
+	ErrMalformed = errors.New("the event does not have the expected shape")
+	// ErrKeyExposed says that the rules change the documentKey, and there is no
+	// key to seal the positions that repeat it.
+	ErrKeyExposed = errors.New("the rules hide part of the document's key, which its position would reveal")
+)
+
+// Redactor applies one collection's rules. It belongs to one goroutine.
+type Redactor struct {
+	root     *rules.State
+	keysOnly bool
+	mac      hash.Hash
+	scratch  []byte
+	depth    int
+	err      error
+}
+
+// New returns a Redactor. mac is nil if there is no redaction key.
+func New(redaction rules.Redaction, mac hash.Hash) *Redactor {
+	return &Redactor{root: redaction.Start(), keysOnly: redaction.KeysOnly, mac: mac}
+}
+
+// Event appends an event's top-level elements to dst, redacted. What no rule
+// names is copied byte for byte. After an error, nothing may be published.
+func (r *Redactor) Event(dst, fields []byte) ([]byte, error) {
+	r.err = nil
+	for element := range r.elements(fields) {
+		switch name, value := element.KeyBytes(), element.Value(); string(name) {
+		case "fullDocument", "fullDocumentBeforeChange":
+			if value.Type == bsoncore.TypeNull && !r.keysOnly {
+				dst = append(dst, element...)
+			} else if !r.keysOnly {
+				dst = r.whole(dst, name, value)
+			}
+		case "documentKey":
+			start := len(dst)
+			if dst = r.whole(dst, name, value); r.mac == nil && !bytes.Equal(dst[start:], element) {
+				r.fail(ErrKeyExposed)
+			}
+		case "updateDescription":
+			if d := r.describe(value); r.keysOnly {
+				dst = r.changedFields(dst, d.names())
+			} else {
+				dst = d.appendTo(dst)
+			}
+		case "changedFields":
+			dst = r.changedFields(dst, r.strings(value))
+		default:
+			dst = append(dst, element...)
+		}
+	}
+	if r.err != nil {
+		return nil, r.err
+	}
+	return dst, nil
+}
+
+func (r *Redactor) fail(err error) {
+	if r.err == nil {
+		r.err = err
+	}
+}
+
+// elements fails where rawbson.Elements would stop in silence.
+func (r *Redactor) elements(fields []byte) iter.Seq[bsoncore.Element] {
+	return func(yield func(bsoncore.Element) bool) {
+		left := len(fields)
+		for element := range rawbson.Elements(fields) {
+			if left -= len(element); !yield(element) {
+				return
+			}
+		}
+		if left > 0 {
+			r.fail(ErrMalformed)
+		}
+	}
+}
+
+// fieldsOf returns the elements of a value that must be of the given type.
+func (r *Redactor) fieldsOf(v bsoncore.Value, want bsoncore.Type) []byte {
+	if v.Type != want || len(v.Data) < bsoncore.EmptyDocumentLength {
+		r.fail(ErrMalformed)
+		return nil
+	}
+	return rawbson.Fields(v.Data)
+}
+
+// whole appends a document of the collection.
+func (r *Redactor) whole(dst, name []byte, v bsoncore.Value) []byte {
+	if v.Type != bsoncore.TypeEmbeddedDocument {
+		r.fail(ErrMalformed)
+	}
+	dst, _ = r.value(dst, name, v, r.root, false)
+	return dst
+}

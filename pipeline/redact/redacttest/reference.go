@@ -1,0 +1,205 @@
+// Package redacttest has a slow, simple redactor to compare the real one with,
+// and makes random rules, documents and updates for it. It shares no code with
+// the real one.
+package redacttest
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+// Key is the redaction key of the tests.
+const Key = "0123456789abcdef0123456789abcdef"
+
+// Rules is what applies to one collection.
+type Rules struct {
+	Drop, Mask, Hash []string
+	Keeps            [][]string
+}
+
+var number = regexp.MustCompile(`^[0-9]+$`)
+
+// walk says whether a rule's path ends at or above a field, and whether it
+// could end below it.
+func walk(path, field []string) (covers, leads bool) {
+	if len(path) == 0 || len(field) == 0 {
+		return len(path) == 0, len(path) > 0
+	}
+	if path[0] == "*" || path[0] == field[0] {
+		covers, leads = walk(path[1:], field[1:])
+	}
+	if number.MatchString(field[0]) {
+		c, l := walk(path, field[1:])
+		covers, leads = covers || c, leads || l
+	}
+	return covers, leads
+}
+
+func anyPath(paths, field []string) (covers, leads bool) {
+	for _, path := range paths {
+		c, l := walk(strings.Split(path, "."), field)
+		covers, leads = covers || c, leads || l
+	}
+	return covers, leads
+}
+
+func covered(paths, field []string) bool {
+	covers, _ := anyPath(paths, field)
+	return covers
+}
+
+// Removes reports whether drop or keep removes the field whatever its value,
+// and whether it stays only for the sake of fields within it.
+func (r Rules) Removes(field []string) (removed, partial bool) {
+	removed = covered(r.Drop, field)
+	for _, keep := range r.Keeps {
+		covers, leads := anyPath(append([]string{"_id"}, keep...), field)
+		removed, partial = removed || !covers && !leads, partial || !covers
+	}
+	return removed, partial
+}
+
+// Value redacts the value of a field.
+func (r Rules) Value(field []string, value any) (result any, kept bool) {
+	removed, partial := r.Removes(field)
+	doc, isDoc := value.(bson.D)
+	array, isArray := value.(bson.A)
+	switch {
+	case removed, partial && !isDoc && !isArray:
+		return nil, false
+	case covered(r.Mask, field):
+		return "***", true
+	case isArray:
+		out := make(bson.A, len(array))
+		for i, element := range array {
+			out[i], _ = r.Value(slices.Concat(field, []string{strconv.Itoa(i)}), element)
+		}
+		return out, true
+	case covered(r.Hash, field):
+		r.Hash = nil
+		value, _ = r.Value(field, value)
+		return Hash(value), true
+	case isDoc:
+		return r.document(field, doc), true
+	}
+	return value, true
+}
+
+func (r Rules) document(field []string, doc bson.D) bson.D {
+	out := bson.D{}
+	for _, e := range doc {
+		parts := strings.Split(e.Key, ".")
+		inner := slices.Concat(field, parts)
+		value, kept := r.Value(inner, e.Value)
+		_, partial := r.Removes(inner)
+		if passage := partial && slices.ContainsFunc(parts, number.MatchString); kept && (!passage || !hollow(value)) {
+			out = append(out, bson.E{Key: e.Key, Value: value})
+		}
+	}
+	return out
+}
+
+func hollow(value any) bool {
+	if array, ok := value.(bson.A); ok {
+		return !slices.ContainsFunc(array, func(v any) bool { return v != nil && !hollow(v) })
+	}
+	doc, ok := value.(bson.D)
+	return ok && len(doc) == 0
+}
+
+// Hash follows docs/redaction.md, for strings, int32s and what is no number.
+func Hash(value any) string {
+	mac := hmac.New(sha256.New, []byte(Key))
+	if n, ok := value.(int32); ok {
+		value = int64(n)
+	}
+	if text, ok := value.(string); ok {
+		mac.Write([]byte(text))
+	} else {
+		// Past the length, the type and the name's end, and before the final zero.
+		doc, _ := bson.Marshal(bson.D{{Key: "", Value: value}})
+		mac.Write(slices.Concat([]byte{0xff, doc[4]}, doc[6:len(doc)-1]))
+	}
+	return hex.EncodeToString(mac.Sum(nil))
+}
+
+// Event redacts a change event.
+func (r Rules) Event(event bson.D) bson.D {
+	out := slices.Clone(event)
+	for i, e := range out {
+		switch doc, isDoc := e.Value.(bson.D); {
+		case isDoc && slices.Contains([]string{"fullDocument", "fullDocumentBeforeChange", "documentKey"}, e.Key):
+			out[i].Value = r.document(nil, doc)
+		case e.Key == "updateDescription":
+			out[i].Value = r.description(doc)
+		}
+	}
+	return out
+}
+
+// hiddenAt returns the masked or hashed value that a key points into, if any.
+func (r Rules) hiddenAt(field []string) (string, bool) {
+	for n := 1; n < len(field); n++ {
+		if covered(r.Mask, field[:n]) || covered(r.Hash, field[:n]) && !number.MatchString(field[n]) {
+			return strings.Join(field[:n], "."), true
+		}
+	}
+	return "", false
+}
+
+func (r Rules) description(original bson.D) bson.D {
+	updated, removed, truncated := bson.D{}, bson.A{}, bson.A{}
+	opaque := map[string]bool{}
+	// shown handles a key that is dropped or points into a hidden value.
+	shown := func(key string, whole bool) bool {
+		field := strings.Split(key, ".")
+		gone, _ := r.Removes(field)
+		at, hidden := r.hiddenAt(field)
+		if !hidden && whole {
+			at, hidden = key, covered(r.Mask, field)
+		}
+		if !gone && hidden && !opaque[at] {
+			opaque[at], updated = true, append(updated, bson.E{Key: at, Value: "***"})
+		}
+		return !gone && !hidden
+	}
+	for _, e := range member[bson.D](original, "updatedFields") {
+		if !shown(e.Key, false) {
+			continue
+		}
+		field := strings.Split(e.Key, ".")
+		switch value, kept := r.Value(field, e.Value); {
+		case !kept && !number.MatchString(field[len(field)-1]):
+			removed = append(removed, e.Key)
+		case kept || len(field) > 1:
+			updated = append(updated, bson.E{Key: e.Key, Value: value})
+		}
+	}
+	for _, key := range member[bson.A](original, "removedFields") {
+		if text, _ := key.(string); shown(text, false) {
+			removed = append(removed, key)
+		}
+	}
+	for _, entry := range member[bson.A](original, "truncatedArrays") {
+		if doc, _ := entry.(bson.D); shown(member[string](doc, "field"), true) {
+			truncated = append(truncated, entry)
+		}
+	}
+	return bson.D{{Key: "updatedFields", Value: updated}, {Key: "removedFields", Value: removed}, {Key: "truncatedArrays", Value: truncated}}
+}
+
+func member[T any](doc bson.D, name string) (value T) {
+	for _, e := range doc {
+		if e.Key == name {
+			value, _ = e.Value.(T)
+		}
+	}
+	return value
+}
