@@ -93,13 +93,13 @@ func (w *world) tap() *testenv.Proxy {
 }
 
 func entry(name string, r redacttest.Rules) string {
-	text := fmt.Sprintf("[[collection]]\nname = %q\n", "DB."+name)
+	text := fmt.Appendf(nil, "[[collection]]\nname = %q\n", "DB."+name)
 	for key, paths := range map[string][]string{"drop": r.Drop, "mask": r.Mask, "hash": r.Hash, "keep": slices.Concat(r.Keeps...)} {
 		if list, _ := json.Marshal(paths); len(paths) > 0 {
-			text += fmt.Sprintf("%s = %s\n", key, list)
+			text = fmt.Appendf(text, "%s = %s\n", key, list)
 		}
 	}
-	return text
+	return string(text)
 }
 
 func (w *world) document(c change) bson.D {

@@ -34,6 +34,7 @@ func (s *Source) Lookup(ctx context.Context, lookup event.Lookup) ([]event.Found
 	defer cancel()
 	// The UUID keeps a collection that was renamed onto this name from being
 	// read under the wrong rules.
+	//nolint:staticcheck // the driver has no other way to set collectionUUID
 	opts := options.Aggregate().SetBatchSize(int32(len(lookup.Keys) + 1)).
 		SetCustom(bson.M{"collectionUUID": bson.Binary{Subtype: bson.TypeBinaryUUID, Data: lookup.Collection}})
 	pipeline := []bson.D{{{Key: "$match", Value: byKeys(lookup.Keys)}}, stages.Documents(s.opts.Rules.For(lookup.Namespace))}

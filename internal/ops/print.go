@@ -15,11 +15,11 @@ func (r Report) Text() string {
 			fmt.Fprintf(&out, "  %s\n", stage)
 		}
 		table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-		rows := "\nCollection\tRule\tEnforced in\n"
+		rows := []string{"\nCollection\tRule\tEnforced in"}
 		for _, rule := range e.Rules {
-			rows += rule.Collection + "\t" + rule.Rule + "\t" + rule.Where + "\n"
+			rows = append(rows, rule.Collection+"\t"+rule.Rule+"\t"+rule.Where)
 		}
-		_, _ = fmt.Fprintln(table, rows) // a Builder cannot fail
+		_, _ = fmt.Fprint(table, strings.Join(rows, "\n"), "\n\n") // a Builder cannot fail
 		_ = table.Flush()
 	}
 	for _, sample := range r.Samples {

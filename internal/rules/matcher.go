@@ -86,11 +86,10 @@ func (s *State) Names() []string { return s.names }
 // Field returns the state of a field, whose name may have dots in it.
 func (s *State) Field(name []byte) *State {
 	for {
-		dot := bytes.IndexByte(name, '.')
-		if dot < 0 {
-			return s.Step(name)
+		first, rest, dotted := bytes.Cut(name, []byte("."))
+		if s, name = s.Step(first), rest; !dotted {
+			return s
 		}
-		s, name = s.Step(name[:dot]), name[dot+1:]
 	}
 }
 

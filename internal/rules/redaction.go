@@ -3,6 +3,8 @@ package rules
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 )
 
 // Action is what happens to a value. Of two, the greater is the stricter.
@@ -110,11 +112,11 @@ func anyCovers(paths []Path, q Path) bool {
 }
 
 func list(paths []Path) string {
-	text := ""
-	for _, p := range paths {
-		text += fmt.Sprintf(", %q", p)
+	quoted := make([]string, len(paths))
+	for i, p := range paths {
+		quoted[i] = strconv.Quote(string(p))
 	}
-	return "[" + text[len(", "):] + "]"
+	return "[" + strings.Join(quoted, ", ") + "]"
 }
 
 // Check refuses a rule that would take a document's identity away.

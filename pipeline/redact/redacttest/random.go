@@ -99,11 +99,11 @@ func (r *Random) Value(depth int) any {
 
 // Key returns a dotted key such as an update names.
 func (r *Random) Key() string {
-	key := r.name()
+	parts := []string{r.name()}
 	for range r.IntN(4) {
-		key += "." + r.pick("a", "b", "c", "0", "1")
+		parts = append(parts, r.pick("a", "b", "c", "0", "1"))
 	}
-	return key
+	return strings.Join(parts, ".")
 }
 
 // Existing returns the dotted key of something in doc, and its value.
