@@ -3,10 +3,12 @@
 package consumer
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -48,28 +50,49 @@ func (f Filter) match(ns event.Namespace, op event.Op) bool {
 		(len(f.Namespaces) == 0 || slices.ContainsFunc(f.Namespaces, func(p rules.Pattern) bool { return p.Match(ns) }))
 }
 
-// ref reads a stub's reference.
-func (m Message) ref() (wire.Ref, error) {
-	var stub struct {
-		Ref wire.Ref `bson:"tailraceRef"`
-	}
-	var err error
-	if m.ContentType == wire.ContentBSON {
-		err = bson.Unmarshal(m.Body, &stub)
-	} else {
-		err = bson.UnmarshalExtJSON(m.Body, false, &stub)
-	}
-	if err != nil || stub.Ref.Name == "" {
-		return wire.Ref{}, errors.New("the stub holds no reference")
-	}
-	return stub.Ref, nil
+func messageOf(header func(string) string, body []byte) Message {
+	m := Message{ID: header(wire.HeaderID), Op: event.Op(header(wire.HeaderOp)), ContentType: header(wire.HeaderContentType), Body: body}
+	m.Namespace.DB, m.Namespace.Collection, _ = strings.Cut(header(wire.HeaderNamespace), ".")
+	return m
 }
 
-// resolve puts the large body in the stub's place, if it is the right one.
-func (m *Message) resolve(ref wire.Ref, body []byte) {
-	if sum := sha256.Sum256(body); hex.EncodeToString(sum[:]) != ref.SHA256 {
-		m.Unresolved = errors.New("the stored message does not have the digest that its stub names")
-		return
+// ref reads a stub's reference, which is empty if it has none.
+func (m Message) ref() wire.Ref {
+	type stub struct {
+		Ref wire.Ref `bson:"tailraceRef"`
 	}
-	m.Body = body
+	var body struct {
+		Plain stub `bson:",inline"`
+		// CloudEvent is where that format has the event.
+		CloudEvent stub `bson:"data"`
+	}
+	if m.ContentType == wire.ContentBSON {
+		_ = bson.Unmarshal(m.Body, &body)
+	} else {
+		_ = bson.UnmarshalExtJSON(m.Body, false, &body)
+	}
+	return cmp.Or(body.Plain.Ref, body.CloudEvent.Ref)
+}
+
+var errGone = errors.New("the large message is gone")
+
+// resolve puts the large body in a stub's place. It fails only if trying again may help.
+func (m *Message) resolve(fetch func(wire.Ref) ([]byte, error)) error {
+	ref := m.ref()
+	if ref.Name == "" {
+		m.Unresolved = errors.New("the stub holds no reference")
+		return nil
+	}
+	body, err := fetch(ref)
+	switch sum := sha256.Sum256(body); {
+	case errors.Is(err, errGone):
+		m.Unresolved = err
+	case err != nil:
+		return err
+	case hex.EncodeToString(sum[:]) != ref.SHA256:
+		m.Unresolved = errors.New("the stored message does not have the digest that its stub names")
+	default:
+		m.Body = body
+	}
+	return nil
 }

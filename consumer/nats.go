@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"tailrace/internal/conn"
@@ -16,50 +14,19 @@ import (
 	"tailrace/internal/wire"
 )
 
-// Options says what to read.
-type Options struct {
-	Filter Filter
-	// FromStart reads what the broker already holds, and not only new messages.
-	FromStart bool
-	// Follow waits for more, and through outages. Without it, reading ends at
-	// what was the last message, and any fault is an error.
-	Follow bool
-	Log    *slog.Logger
-}
-
 // NATS is a JetStream stream that Tailrace publishes to.
 type NATS struct {
-	URL            conn.Secret
+	Server         conn.NATSOptions
 	Stream, Prefix string
+	// Meta says that drops and renames are on the pipeline's own subject.
+	Meta bool
 }
 
 // Read calls handle for each message in order, until ctx ends or handle fails.
 // It leaves nothing behind in the broker.
 func (n NATS) Read(ctx context.Context, opts Options, handle func(Message) error) error {
-	r := &natsReader{NATS: n, opts: opts, handle: handle}
-	for said := ""; ; {
-		err := r.read(ctx)
-		if stop := (handlerError{}); errors.As(err, &stop) {
-			return stop.error
-		}
-		if ctx.Err() != nil {
-			return nil //nolint:nilerr // being told to stop is no failure
-		}
-		if !opts.Follow || event.IsFatal(err) {
-			return err
-		}
-		if err.Error() != said {
-			said = err.Error()
-			opts.Log.Warn("waiting to try again", "cause", err)
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(250 * time.Millisecond):
-		}
-	}
+	return persist(ctx, opts, (&natsReader{NATS: n, opts: opts, handle: handle}).read)
 }
-
-type handlerError struct{ error }
 
 type natsReader struct {
 	NATS
@@ -72,7 +39,7 @@ type natsReader struct {
 }
 
 func (r *natsReader) read(ctx context.Context) error {
-	nc, err := conn.DialNATS(ctx, r.URL)
+	nc, err := conn.DialNATS(ctx, r.Server)
 	if err != nil {
 		return err
 	}
@@ -138,6 +105,9 @@ func (r *natsReader) consume(ctx context.Context, nc *conn.NATS, stream jetstrea
 
 // subjects narrows the subscription as far as one subject can.
 func (r *natsReader) subjects() string {
+	if r.Meta {
+		return r.Prefix + ".>"
+	}
 	filter := r.opts.Filter
 	token := func(glob func(rules.Pattern) rules.Glob) string {
 		if len(filter.Namespaces) != 1 || !glob(filter.Namespaces[0]).Literal() {
@@ -154,14 +124,15 @@ func (r *natsReader) subjects() string {
 }
 
 func (r *natsReader) deliver(ctx context.Context, nc *conn.NATS, msg jetstream.Msg) error {
-	header := msg.Headers()
-	ns, op, ok := wire.ParseSubject(r.Prefix, msg.Subject())
-	if !ok || header.Get(wire.HeaderID) == "" || !r.opts.Filter.match(ns, op) {
+	m := messageOf(msg.Headers().Get, msg.Data())
+	if ns, _, ok := wire.ParseSubject(r.Prefix, msg.Subject()); ok {
+		m.Namespace = ns // the header cannot spell every name
+	}
+	if m.ID == "" || !r.opts.Filter.match(m.Namespace, m.Op) {
 		return nil
 	}
-	m := Message{ID: header.Get(wire.HeaderID), Namespace: ns, Op: op, ContentType: header.Get(wire.HeaderContentType), Body: msg.Data()}
-	if header.Get(wire.HeaderRef) != "" {
-		if err := fetchObject(ctx, nc, &m); err != nil {
+	if msg.Headers().Get(wire.HeaderRef) != "" {
+		if err := m.resolve(func(ref wire.Ref) ([]byte, error) { return fetchObject(ctx, nc, ref) }); err != nil {
 			return err
 		}
 	}
@@ -171,28 +142,15 @@ func (r *natsReader) deliver(ctx context.Context, nc *conn.NATS, msg jetstream.M
 	return nil
 }
 
-// fetchObject resolves a stub. It fails only if trying again may help.
-func fetchObject(ctx context.Context, nc *conn.NATS, m *Message) error {
-	ref, err := m.ref()
-	if err != nil {
-		m.Unresolved = err
-		return nil // the message is still delivered, as a stub
-	}
+func fetchObject(ctx context.Context, nc *conn.NATS, ref wire.Ref) (body []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	var body []byte
 	objects, err := nc.JS.ObjectStore(ctx, ref.Bucket)
 	if err == nil {
 		body, err = objects.GetBytes(ctx, ref.Name)
 	}
-	switch {
-	case err == nil:
-		m.resolve(ref, body)
-	case errors.Is(err, jetstream.ErrBucketNotFound), errors.Is(err, jetstream.ErrObjectNotFound),
-		errors.Is(err, jetstream.ErrDigestMismatch), errors.Is(err, nats.ErrDigestMismatch):
-		m.Unresolved = err
-	default:
-		return err
+	if errors.Is(err, jetstream.ErrBucketNotFound) || errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, jetstream.ErrDigestMismatch) {
+		return nil, fmt.Errorf("%w: %w", errGone, err)
 	}
-	return nil
+	return body, err
 }

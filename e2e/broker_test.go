@@ -274,3 +274,71 @@ func TestOnTooLargeStopLosesNothing(t *testing.T) {
 	w.start()
 	w.wantExactly(w.oracle())
 }
+
+func TestAFullWorkQueueAdvancesWithEveryFreedPlace(t *testing.T) {
+	w := newWorld(t)
+	w.keys["sink.nats.delivery"] = string(sink.AtLeastOnce)
+	queue := w.createStream(func(c *jetstream.StreamConfig) { c.Retention, c.MaxMsgs = jetstream.WorkQueuePolicy, 20 })
+	worker, err := queue.CreateConsumer(t.Context(), jetstream.ConsumerConfig{})
+	w.must(err)
+	w.start().stop()
+	w.insert("orders", 100)
+	w.start()
+	seen := map[string]bool{}
+	for taken := 0; len(seen) < 100; taken++ {
+		m, err := worker.Next(jetstream.FetchMaxWait(testenv.Patience))
+		w.must(err)
+		w.must(m.DoubleAck(t.Context()))
+		if seen[m.Headers().Get("Tailrace-Id")] = true; taken > 1000 {
+			t.Fatalf("1000 messages held only %d events", len(seen))
+		}
+	}
+}
+
+// A chain that is cut off must leave a tail that says exactly where it ended.
+func TestAFullStreamThenLosesWhatElseKnewThePosition(t *testing.T) {
+	t.Parallel()
+	for _, lost := range []string{"messages", "checkpoint"} {
+		t.Run(lost, func(t *testing.T) {
+			w := newWorld(t)
+			w.useStore(config.StoreFile)
+			w.limitStream(70)
+			w.start().stop()
+			w.insert("orders", 200)
+			running := w.launch()
+			running.awaitLog(`"level":"DEBUG","msg":"waiting to try again"`) // it has read the tail again
+			running.stop()
+			want := w.oracle()
+			if lost == "messages" {
+				w.must(w.stream().Purge(t.Context()))
+				want = want[70:]
+			} else {
+				w.must(os.Remove(w.keys["checkpoint.path"]))
+			}
+			w.limitStream(-1)
+			w.start()
+			w.wantExactly(want)
+		})
+	}
+}
+
+func TestAMessageLargerThanTheWholeStreamGoesByReference(t *testing.T) {
+	w := newWorld(t)
+	w.keys["sink.nats.max_bytes"] = "300KiB"
+	w.start()
+	w.put("orders", bson.M{"text": strings.Repeat("a", 400_000)})
+	w.wantExactly(w.oracle())
+}
+
+func TestALostStreamThatCannotBeRefilledLeavesTheCheckpoint(t *testing.T) {
+	w := newWorldWith(t, smallOplog())
+	running := w.start()
+	w.insert("orders", 1)
+	w.rollOplog()
+	w.awaitCheckpoint()
+	before := w.record().Position
+	w.must(w.nats.JS.DeleteStream(t.Context(), stream))
+	if running.exits(1, "history is lost", stream+" has lost its messages"); w.record().Position.Compare(before) < 0 {
+		t.Error("the checkpoint went back")
+	}
+}

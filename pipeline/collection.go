@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -20,8 +21,8 @@ type collection struct {
 	// redactor is nil if there are no rules.
 	redactor      *redact.Redactor
 	looksUpItself bool
-	// routes has one entry for each lane.
-	routes []encode.Route
+	// routes has an entry for each lane that has had a message to the collection.
+	routes []*encode.Route
 	warned time.Time
 }
 
@@ -41,11 +42,21 @@ func (d *dispatcher) collection(ns bsoncore.Document) *collection {
 	if !c.Redaction.Empty() {
 		c.redactor = redact.New(c.Redaction, d.opts.Keys.NewMAC())
 	}
-	for _, l := range d.lanes {
-		c.routes = append(c.routes, encode.Route{Namespace: name, Limit: l.writer.Limit(name)})
-	}
+	c.routes = make([]*encode.Route, len(d.lanes))
 	d.collections[string(ns)] = c
 	return c
+}
+
+// route asks the sink only when there is something to send, as it may create a topic.
+func (d *dispatcher) route(ctx context.Context, c *collection, lane int) (encode.Route, error) {
+	if c.routes[lane] == nil {
+		limit, err := d.lanes[lane].writer.Limit(ctx, c.Namespace)
+		if err != nil {
+			return encode.Route{}, err
+		}
+		c.routes[lane] = &encode.Route{Namespace: c.Namespace, Limit: limit, WholeKey: c.Key == rules.WholeKey}
+	}
+	return *c.routes[lane], nil
 }
 
 // prepare makes the change that is published of an event, if there is to be

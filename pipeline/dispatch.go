@@ -15,6 +15,8 @@ type dispatcher struct {
 	ids       *identifier
 	// collections is keyed by the BSON of an event's ns.
 	collections map[string]*collection
+	// meta stands for the pipeline's own subject or topic.
+	meta *collection
 	// window is the events that are looked up together, before any is queued.
 	window     []incoming
 	windowSize int
@@ -36,6 +38,7 @@ type incoming struct {
 func newDispatcher(s *session) *dispatcher {
 	return &dispatcher{
 		session: s, ids: newIdentifier(s.salt), windowSize: firstWindow,
+		meta:        &collection{routes: make([]*encode.Route, len(s.lanes))},
 		collections: map[string]*collection{}, filling: make([]*encode.Chunk, len(s.lanes)),
 	}
 }
@@ -104,18 +107,26 @@ func (d *dispatcher) event(ctx context.Context, in *incoming) error {
 		if l.start.Position.Covers(change.Position) {
 			continue
 		}
-		routes := make([]encode.Route, 0, 2)
-		for _, c := range concerned {
-			routes = append(routes, c.routes[i])
-		}
-		if err := d.append(ctx, i, &change, routes); err != nil {
+		if err := d.append(ctx, i, &change, concerned); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (d *dispatcher) append(ctx context.Context, lane int, change *event.Change, routes []encode.Route) error {
+func (d *dispatcher) append(ctx context.Context, lane int, change *event.Change, concerned []*collection) error {
+	encoding := d.lanes[lane].output.Encoding
+	if encoding.GoesToMeta(change.Op) {
+		concerned = []*collection{d.meta}
+	}
+	routes := make([]encode.Route, 0, 2)
+	for _, c := range concerned {
+		route, err := d.route(ctx, c, lane)
+		if err != nil {
+			return err
+		}
+		routes = append(routes, route)
+	}
 	if chunk := d.filling[lane]; chunk != nil && !chunk.Fits(change) {
 		if err := d.flush(ctx, lane); err != nil {
 			return err
@@ -124,7 +135,7 @@ func (d *dispatcher) append(ctx context.Context, lane int, change *event.Change,
 	if d.filling[lane] == nil {
 		d.filling[lane] = encode.NewChunk()
 	}
-	return d.lanes[lane].output.Encoding.Append(d.filling[lane], change, routes...)
+	return encoding.Append(d.filling[lane], change, routes...)
 }
 
 func (d *dispatcher) flush(ctx context.Context, lane int) error {

@@ -37,10 +37,12 @@ func (l *lane) publish(ctx context.Context, keeper *checkpoint.Keeper) error {
 				return errLeaseExpired
 			}
 			receipt, err := l.writer.Publish(ctx, units)
+			if receipt.Units > 0 {
+				l.queue.acknowledge(receipt)
+			}
 			if err != nil {
 				return err
 			}
-			l.queue.acknowledge(receipt)
 			wake = awake
 		case !open:
 			return nil

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
@@ -43,6 +44,11 @@ func (p *Pipeline) open(ctx context.Context, cluster event.Cluster) (_ *session,
 
 		var n notice
 		l.start, n = resume(record, output.Name, tail, stamp.Position, p.opts.Start.IsZero())
+		if n == noticeBehind {
+			if err := p.checkRewind(ctx, output, l.start.Position); err != nil {
+				return nil, err
+			}
+		}
 		l.start.Address = output.Sink.Address()
 		l.queue = newQueue(p.opts.Buffer/len(p.opts.Outputs), l.start.Position, l.start.Sequence)
 		notices = append(notices, n)
@@ -72,6 +78,17 @@ func (p *Pipeline) open(ctx context.Context, cluster event.Cluster) (_ *session,
 	}
 	s.from = s.checkpointed()
 	return s, nil
+}
+
+// checkRewind keeps a good checkpoint from being replaced by one that cannot work.
+func (p *Pipeline) checkRewind(ctx context.Context, output Output, to event.Position) error {
+	err := p.probe(ctx, to.Time)
+	if !errors.Is(err, event.ErrHistoryLost) {
+		return err
+	}
+	return event.Fatalf("history is lost: %s has lost its messages since %s, and MongoDB's oplog no longer holds them all", output.Sink.Address(), to).
+		Fixf("restore the broker; or to go on without them, remove the checkpoint (%s) and set source.start to %s",
+			p.opts.Keeper.Where(), p.opts.Keeper.Record().Position)
 }
 
 // readStamp returns the tail's stamp, or a zero one if it has none.
@@ -120,7 +137,7 @@ func resume(record checkpoint.Record, name string, tail sink.Tail, stamped event
 		state.Origin = state.Position
 	case !known:
 		state.Position, state.Origin, n = record.Position, record.Position, noticeAdded
-	case tail.Rewound || tail.Sequence < state.Sequence || tail.Identity != state.Identity && state.Sequence > 0:
+	case tail.Rewound || tail.Sequence < state.Sequence || tail.Identity != state.Identity && !tail.Continued && state.Sequence > 0:
 		state.Position, n = state.Origin, noticeBehind
 		if stamped.Time != 0 {
 			state.Position = stamped

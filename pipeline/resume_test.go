@@ -37,6 +37,7 @@ func TestWhereASinkResumes(t *testing.T) {
 		{name: "restored", record: known, sink: "nats", tail: sink.Tail{Identity: "a", Sequence: 60}, stamped: 30, want: 30, notice: noticeBehind},
 		{name: "restored, then written to", record: known, sink: "nats", tail: sink.Tail{Identity: "a", Sequence: 130, Rewound: true}, stamped: 30, want: 30, notice: noticeBehind},
 		{name: "recreated", record: known, sink: "nats", tail: sink.Tail{Identity: "b", Sequence: 500}, want: 10, notice: noticeBehind},
+		{name: "edited on an older NATS", record: known, sink: "nats", tail: sink.Tail{Identity: "b", Continued: true, Sequence: 100}, want: 50},
 		{name: "recreated while empty", record: known, sink: "unused", tail: sink.Tail{Identity: "b"}, want: 50},
 	} {
 		var stamped event.Position

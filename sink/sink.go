@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"tailrace/internal/event"
+	"tailrace/internal/wire"
 )
 
 // Delivery is what a sink promises about repeats.
@@ -36,6 +37,9 @@ type Stamper func(event.Position) string
 type Tail struct {
 	// Identity changes when the destination is made anew.
 	Identity string
+	// Continued says that the destination is older than its identity, so that a
+	// new one does not mean that it was made anew.
+	Continued bool
 	// Sequence rises with every write, and stays when messages are removed.
 	Sequence uint64
 	// Stamp is the newest position that this pipeline stored there, if any
@@ -50,12 +54,13 @@ type Tail struct {
 
 // Writer is an open sink. After any error it can only be closed.
 type Writer interface {
-	// Limit says how large a message about ns can be. It may be called while
-	// Publish runs.
-	Limit(ns event.Namespace) Limit
+	// Limit prepares for messages to ns, which may be Meta, and says how large
+	// they can be. It precedes the first of them, and may run beside Publish.
+	Limit(ctx context.Context, ns event.Namespace) (Limit, error)
 	// Publish stores the first of units, and as many after it as suits the
 	// broker, in order. It returns once the broker has acknowledged those, and
-	// keeps no reference to them. After an error, some may have been stored.
+	// keeps no reference to them. With an error the receipt still counts, and
+	// more than it says may have been stored.
 	Publish(ctx context.Context, units []Unit) (Receipt, error)
 	// Check fails if the destination is unreachable, or has lost what Publish
 	// stored.
@@ -63,12 +68,17 @@ type Writer interface {
 	Close()
 }
 
+// Meta stands for the pipeline's own subject or topic.
+var Meta event.Namespace
+
 // Limit is the room in one message.
 type Limit struct {
-	// Bytes is shared by the body and a stamp.
+	// Bytes is shared by the body, the key and a stamp.
 	Bytes int
-	// Bucket is where a larger body goes.
-	Bucket string
+	// Large has the bucket or topic where a larger body goes.
+	Large wire.Ref
+	// Shared says that other namespaces' messages can be in the same topic.
+	Shared bool
 }
 
 // Receipt says what Publish stored.
@@ -93,7 +103,11 @@ type Message struct {
 	// Document is the same for all changes to one document. It is zero for a
 	// message that concerns the whole collection.
 	Document uint64
-	Body     []byte
+	// Meta sends the message to Meta, whichever namespace it is about.
+	Meta bool
+	Key  []byte
+	// Body is nil in a tombstone.
+	Body []byte
 	// Large is set if Body is a stub. It is stored first, and outlives the stub.
 	Large *Object
 }

@@ -99,5 +99,10 @@ func (s *Store) explain(err error) error {
 			Fixf(`grant it {role: "readWrite", db: %q}, or keep the checkpoint elsewhere: `+
 				`checkpoint.store = "nats", or "file" with checkpoint.path`, s.database)
 	}
+	const codeDifferentCase = 13297
+	if conn.MongoCode(err) == codeDifferentCase {
+		return event.Fatalf("MongoDB has a database whose name differs from %s only by letter case", s.database).
+			Fixf("spell checkpoint.database as that one is spelt, or choose another")
+	}
 	return conn.MongoError(err)
 }

@@ -3,6 +3,7 @@ package mongodb_test
 import (
 	"errors"
 	"os"
+	"strings"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -11,6 +12,7 @@ import (
 	"tailrace/checkpoint/mongodb"
 	"tailrace/checkpoint/storetest"
 	"tailrace/internal/conn"
+	"tailrace/internal/event"
 	"tailrace/internal/testenv"
 )
 
@@ -28,6 +30,14 @@ func TestConformance(t *testing.T) {
 		database := testenv.SharedMongo(t).NewDatabase().Name()
 		return open(t, database), func() checkpoint.Store { return open(t, database) }
 	})
+}
+
+func TestADatabaseInAnotherCaseNeedsAPerson(t *testing.T) {
+	db := testenv.SharedMongo(t).NewDatabase()
+	testenv.Must(t, db.CreateCollection(t.Context(), "any"))
+	if _, err := open(t, strings.ToUpper(db.Name())).Save(t.Context(), nil, 0); !event.IsFatal(err) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestADocumentOfAnotherShapeIsDamaged(t *testing.T) {

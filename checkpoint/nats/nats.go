@@ -16,7 +16,7 @@ import (
 
 // Options configures a Store.
 type Options struct {
-	URL    conn.Secret
+	Server conn.NATSOptions
 	Bucket string
 	// Key is the pipeline's name.
 	Key string
@@ -85,7 +85,7 @@ func (s *Store) use(ctx context.Context, do func(jetstream.KeyValue) error) (err
 	defer s.mu.Unlock()
 	if s.nats == nil || s.nats.Conn.IsClosed() {
 		s.disconnect()
-		if s.nats, err = conn.DialNATS(ctx, s.opts.URL); err != nil {
+		if s.nats, err = conn.DialNATS(ctx, s.opts.Server); err != nil {
 			return err
 		}
 	}

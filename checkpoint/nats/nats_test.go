@@ -17,7 +17,7 @@ import (
 
 func open(t *testing.T, server *testenv.NATS, bucket string) checkpoint.Store {
 	t.Helper()
-	store := nats.New(nats.Options{URL: conn.Secret(server.URL), Bucket: bucket, Key: "test", Replicas: 1})
+	store := nats.New(nats.Options{Server: conn.NATSOptions{URL: conn.Secret(server.URL)}, Bucket: bucket, Key: "test", Replicas: 1})
 	t.Cleanup(store.Close)
 	return store
 }

@@ -25,6 +25,7 @@ var (
 	mongoURIFlag       = keyFlag{"mongo-uri", "source.uri", "MongoDB's `URI`"}
 	startFlag          = keyFlag{"start", "source.start", "where to begin with no checkpoint: now, or an RFC 3339 `TIME`"}
 	natsURLFlag        = keyFlag{"nats-url", "sink.nats.url", "the NATS `URL`"}
+	kafkaBrokersFlag   = keyFlag{"kafka-brokers", "sink.kafka.brokers", "Kafka's `ADDRESSES`, with commas between them"}
 	embeddedListenFlag = keyFlag{"embedded-listen", "embedded.listen", "the embedded broker's `ADDRESS`"}
 	dataDirFlag        = keyFlag{"data-dir", "embedded.data_dir", "the `FOLDER` of the embedded broker and its checkpoint"}
 	httpListenFlag     = keyFlag{"http-listen", "http.listen", "the `ADDRESS` of the HTTP routes"}

@@ -1,4 +1,4 @@
-// Command tailrace carries MongoDB change streams to NATS JetStream.
+// Command tailrace carries MongoDB change streams to NATS JetStream and Kafka.
 package main
 
 import (
@@ -57,7 +57,7 @@ func failed(err error) error {
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "tailrace",
-		Short:         "Carry MongoDB change streams to NATS JetStream, exactly once",
+		Short:         "Carry MongoDB change streams to NATS JetStream and Kafka, exactly once",
 		Version:       currentBuild().Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,

@@ -16,8 +16,6 @@ import (
 	"tailrace/internal/conn"
 	"tailrace/internal/embedded"
 	"tailrace/pipeline"
-	"tailrace/pipeline/encode"
-	natssink "tailrace/sink/nats"
 	"tailrace/source"
 )
 
@@ -50,7 +48,7 @@ func runCommand() *cobra.Command {
 	addWatchFlag(cmd)
 	cmd.Flags().Bool("embedded", false, "run JetStream in this process, and keep the checkpoint in a file (embedded.enabled)")
 	bindKey(cmd, "embedded", "embedded.enabled")
-	addKeyFlags(cmd, nameFlag, mongoURIFlag, startFlag, natsURLFlag, embeddedListenFlag, dataDirFlag, httpListenFlag, logLevelFlag)
+	addKeyFlags(cmd, nameFlag, mongoURIFlag, startFlag, natsURLFlag, kafkaBrokersFlag, embeddedListenFlag, dataDirFlag, httpListenFlag, logLevelFlag)
 	completeWith(cmd, logLevelFlag.name, "debug", "info", "warn", "error")
 	return cmd
 }
@@ -73,10 +71,11 @@ func run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 
 	const maxBatchBytes = 4 << 20
 	buffer := int(cfg.Pipeline.Buffer)
+	from := source.New(mongo, source.Options{Rules: cfg.Rules, BatchBytes: min(buffer/8, maxBatchBytes)})
 	p := pipeline.New(pipeline.Options{
-		Source:   source.New(mongo, source.Options{Rules: cfg.Rules, BatchBytes: min(buffer/8, maxBatchBytes)}),
+		Source:   from,
 		Rules:    cfg.Rules,
-		Outputs:  outputs(cfg, log),
+		Outputs:  outputs(cfg, from, log),
 		Keeper:   keeper,
 		Keys:     cfg.Keys,
 		Start:    time.Time(cfg.Source.Start),
@@ -94,18 +93,6 @@ func run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	return p.Run(ctx)
 }
 
-func outputs(cfg *config.Config, log *slog.Logger) []pipeline.Output {
-	nats := cfg.Sink.NATS
-	return []pipeline.Output{{
-		Name: "nats",
-		Sink: natssink.New(natssink.Options{
-			URL: nats.URL, Pipeline: cfg.Name, Stream: nats.Stream, Prefix: nats.Prefix, Delivery: nats.Delivery,
-			Replicas: nats.Replicas, MaxAge: time.Duration(nats.MaxAge), MaxBytes: int64(nats.MaxBytes), Log: log,
-		}),
-		Encoding: encode.Options{Format: nats.Format, OnTooLarge: nats.OnTooLarge},
-	}}
-}
-
 func openKeeper(cfg *config.Config, sourceMongo *conn.Mongo) (keeper *checkpoint.Keeper, closeStore func(), err error) {
 	c := cfg.Checkpoint
 	opts := checkpoint.Options{Name: cfg.Name, LeaseTTL: time.Duration(c.LeaseTTL), Exclusive: c.Store == config.StoreFile, Keys: cfg.Keys}
@@ -117,7 +104,7 @@ func openKeeper(cfg *config.Config, sourceMongo *conn.Mongo) (keeper *checkpoint
 		}
 		return checkpoint.NewKeeper(store, opts), store.Close, nil
 	case c.Store == config.StoreNATS:
-		store := natsstore.New(natsstore.Options{URL: c.URI, Bucket: c.Bucket, Key: cfg.Name, Replicas: cfg.Sink.NATS.Replicas})
+		store := natsstore.New(natsstore.Options{Server: c.NATS, Bucket: c.Bucket, Key: cfg.Name, Replicas: cfg.Sink.NATS.Replicas})
 		return checkpoint.NewKeeper(store, opts), store.Close, nil
 	case c.URI == cfg.Source.URI:
 		return checkpoint.NewKeeper(mongodb.New(sourceMongo, c.Database, cfg.Name), opts), func() {}, nil

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -16,11 +18,13 @@ import (
 	"tailrace/internal/logging"
 	"tailrace/internal/rules"
 	"tailrace/internal/tail"
+	"tailrace/internal/wire"
 )
 
 type tailFlags struct {
 	namespaces, ops           []string
 	fromStart, noFollow, json bool
+	sink                      string
 	limit                     uint
 }
 
@@ -45,7 +49,9 @@ func tailCommand() *cobra.Command {
 	flags.BoolVar(&f.noFollow, "no-follow", false, "exit at the end of what is there; implies --from-start")
 	flags.UintVarP(&f.limit, "limit", "n", 0, "exit after `N` messages")
 	flags.BoolVar(&f.json, jsonFlag, false, "write JSON Lines on a terminal too")
-	addKeyFlags(cmd, nameFlag, natsURLFlag)
+	flags.StringVar(&f.sink, "sink", "", "the `BROKER` to read if both are configured: nats (the default) or kafka")
+	completeWith(cmd, "sink", natsSink, kafkaSink)
+	addKeyFlags(cmd, nameFlag, natsURLFlag, kafkaBrokersFlag)
 	completeWith(cmd, "op", opNames()...)
 	return cmd
 }
@@ -59,12 +65,18 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	if cmd.Flags().Changed(kafkaBrokersFlag.name) || cfg.Sink.NATS.URL == "" {
+		f.sink = cmp.Or(f.sink, kafkaSink)
+	}
+	broker, err := brokerOf(cfg, cmp.Or(f.sink, natsSink))
+	if err != nil {
+		return err
+	}
 	width, _, _ := term.GetSize(int(os.Stdout.Fd())) // zero in a pipe
 	printer := tail.Printer{
 		Out: os.Stdout, JSON: f.json || !logging.IsTerminal(os.Stdout), Colour: logging.Colourful(os.Stdout), Width: width, Log: log,
 	}
 	enough, printed := errors.New("enough"), uint(0)
-	broker := consumer.NATS{URL: cfg.Sink.NATS.URL, Stream: cfg.Sink.NATS.Stream, Prefix: cfg.Sink.NATS.Prefix}
 	opts := consumer.Options{Filter: filter, FromStart: f.fromStart || f.noFollow, Follow: !f.noFollow, Log: log}
 	err = broker.Read(cmd.Context(), opts, func(m consumer.Message) error {
 		if err := printer.Print(m); err != nil {
@@ -79,6 +91,25 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 		return nil
 	}
 	return failed(err)
+}
+
+type reader interface {
+	Read(ctx context.Context, opts consumer.Options, handle func(consumer.Message) error) error
+}
+
+func brokerOf(cfg *config.Config, sink string) (reader, error) {
+	nats, kafka := cfg.Sink.NATS, cfg.Sink.Kafka
+	switch {
+	case sink == natsSink && nats.URL != "":
+		return consumer.NATS{Server: nats.Server(), Stream: nats.Stream, Prefix: nats.Prefix, Meta: nats.Format == wire.Debezium}, nil
+	case sink == kafkaSink && len(kafka.Brokers) > 0:
+		templates := []wire.Template{kafka.Topic}
+		for _, choice := range cfg.Topics().Choices {
+			templates = append(templates, choice.Value)
+		}
+		return consumer.Kafka{Cluster: kafka.Cluster(), Pipeline: cfg.Name, Prefix: kafka.Prefix, Templates: templates}, nil
+	}
+	return nil, fmt.Errorf("--sink: %q is not a configured sink; they are called %s and %s", sink, natsSink, kafkaSink)
 }
 
 func (f tailFlags) filter() (consumer.Filter, error) {

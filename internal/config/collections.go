@@ -46,7 +46,7 @@ func (l *loader) buildRules(flags []string) {
 func (l *loader) entry(key string, c Collection) rules.Entry {
 	e := rules.Entry{
 		Pattern: c.Name, Operations: c.Operations, After: c.FullDocument, Before: c.BeforeChange,
-		Where: c.Where, Match: c.Match, Ignored: c.Ignored, Redaction: rules.NewRedaction(c.Drop, c.Mask, c.Hash, c.Keep, c.KeysOnly),
+		Where: c.Where, Match: c.Match, Ignored: c.Ignored, Key: c.Key, Redaction: rules.NewRedaction(c.Drop, c.Mask, c.Hash, c.Keep, c.KeysOnly),
 	}
 	for _, rule := range e.Redaction.Rules {
 		if err := rule.Check(); err != nil {

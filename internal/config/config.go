@@ -10,8 +10,6 @@ import (
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
 	"tailrace/internal/wire"
-	"tailrace/pipeline/encode"
-	"tailrace/sink"
 )
 
 // Config is the whole configuration. A field's toml tag is its key, and a
@@ -59,6 +57,8 @@ type Collection struct {
 	Hash         []rules.Path    `toml:"hash"`
 	Keep         []rules.Path    `toml:"keep"`
 	KeysOnly     bool            `toml:"keys_only"`
+	Topic        wire.Template   `toml:"topic"`
+	Key          rules.Key       `toml:"key" oneof:"_id document_key"`
 }
 
 // Redaction is [redaction].
@@ -70,24 +70,6 @@ type Redaction struct {
 // Pipeline is [pipeline].
 type Pipeline struct {
 	Buffer Size `toml:"buffer"`
-}
-
-// Sinks is [sink].
-type Sinks struct {
-	NATS NATS `toml:"nats"`
-}
-
-// NATS is [sink.nats].
-type NATS struct {
-	URL        conn.Secret     `toml:"url"`
-	Stream     string          `toml:"stream"`
-	Prefix     string          `toml:"prefix"`
-	Format     wire.Format     `toml:"format" oneof:"json json_canonical bson"`
-	Delivery   sink.Delivery   `toml:"delivery" oneof:"exactly_once at_least_once"`
-	OnTooLarge encode.TooLarge `toml:"on_too_large" oneof:"reference stop"`
-	Replicas   int             `toml:"replicas"`
-	MaxAge     Duration        `toml:"max_age"`
-	MaxBytes   Size            `toml:"max_bytes"`
 }
 
 // Embedded is [embedded].
@@ -116,6 +98,9 @@ type Checkpoint struct {
 	Path     string      `toml:"path"`
 	Interval Duration    `toml:"interval"`
 	LeaseTTL Duration    `toml:"lease_ttl"`
+
+	// NATS is the server of the nats store.
+	NATS conn.NATSOptions
 }
 
 // HTTP is [http].
@@ -135,10 +120,7 @@ func defaults() Config {
 		Name:     "tailrace",
 		Source:   Source{FullDocument: event.ImageLookup, BeforeChange: event.ImageOff},
 		Pipeline: Pipeline{Buffer: 64 << 20},
-		Sink: Sinks{NATS: NATS{
-			Prefix: "cdc", Format: wire.JSON, Delivery: sink.ExactlyOnce, OnTooLarge: encode.Reference,
-			Replicas: 1, MaxAge: Duration(168 * time.Hour),
-		}},
+		Sink:     defaultSinks(),
 		Embedded: Embedded{Listen: "127.0.0.1:4222", DataDir: "tailrace-data"},
 		Checkpoint: Checkpoint{
 			Database: "_tailrace", Bucket: "tailrace_checkpoints",

@@ -137,7 +137,7 @@ listen = ""
 		`source.full_document: "updatelookup" is not one of off, updateLookup, whenAvailable, required; the nearest is "updateLookup"`,
 		`source.start: "yesterday": want "now", or an RFC 3339 time after 1970 such as "2026-01-31T09:00:00Z"`,
 		`source.uri: the variable UNSET is not set`,
-		`sink.nats.url: is required; set it, --nats-url or TAILRACE_SINK__NATS__URL, or run with --embedded`,
+		`sink.nats.url: is required; set it, --nats-url or TAILRACE_SINK__NATS__URL, or run with --embedded or sink.kafka.brokers`,
 		`sink.nats.prefix: "cdc.>": want words of letters, digits, - and _ with dots between them, 128 bytes at most`,
 		`checkpoint.path: is required when checkpoint.store is "file"`,
 		`collection: "admin.users" cannot be watched: admin, config, local, _tailrace and system.* never are`,
@@ -222,12 +222,14 @@ func TestErrorsNeverShowCredentials(t *testing.T) {
 		`source.uri_file = "mongodb://me:hunter2@host"`,
 		`source.start = "mongodb://me:hunter2@host"`,
 		`sink.nats.url = "nats://me:hunter2@host:port"`,
+		`sink.nats.url = "nats://hunter2,rest@host"`,
 		`sink.nats.url = "http://hunter2@host"`,
 		`sink.nats.url = "nats://me:hunter2/x@host"`,
 	} {
 		key, _, _ := strings.Cut(line, " ")
 		report := strings.Join(problems(t, line), "\n")
-		if strings.Contains(report, "hunter2") || strings.Contains(report, key+": is required") && !strings.Contains(report, "TOML") {
+		if named := strings.Contains(report, key+": ") && !strings.Contains(report, key+": is required"); strings.Contains(report, "hunter2") ||
+			!named && !strings.Contains(report, "TOML") {
 			t.Errorf("%s gave:\n%s", line, report)
 		}
 	}

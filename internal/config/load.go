@@ -31,6 +31,8 @@ func (n Need) uses(key string) bool {
 		return section == "name" || section == "sink" || section == "embedded"
 	case NeedHTTP:
 		return section == "http"
+	case NeedSource:
+		return section != "sink"
 	default:
 		return true
 	}

@@ -10,22 +10,26 @@ import (
 	"time"
 
 	"tailrace/internal/conn"
+	"tailrace/internal/wire"
 )
 
 // derive fills in the defaults that depend on other keys.
 func (l *loader) derive() {
 	c := &l.config
-	nats, store := &c.Sink.NATS, &c.Checkpoint
+	nats, kafka, store := &c.Sink.NATS, &c.Sink.Kafka, &c.Checkpoint
+	if !l.isSet("sink.kafka.tombstones") {
+		kafka.Tombstones = kafka.Format == wire.Debezium
+	}
 	nats.Stream = cmp.Or(nats.Stream, strings.ToUpper(c.Name))
 
 	// A consumer that is told nothing looks for the embedded broker, and one
 	// that is given a URL on its command line goes there.
 	urlFlag := strings.HasPrefix(l.origins["sink.nats.url"], "--")
-	if c.Embedded.Enabled && (l.need == NeedPipeline || !urlFlag) || l.need == NeedBroker && nats.URL == "" {
+	if c.Embedded.Enabled && (l.need == NeedPipeline || !urlFlag) || l.need == NeedBroker && nats.URL == "" && len(kafka.Brokers) == 0 {
 		if l.need == NeedPipeline && nats.URL != "" {
 			l.warn("sink.nats.url is not used, because the broker is embedded; embedded.listen sets its address")
 		}
-		nats.URL = conn.Secret("nats://" + Reachable(c.Embedded.Listen))
+		nats.URL, nats.embedded = conn.Secret("nats://"+Reachable(c.Embedded.Listen)), true
 		l.failed["sink.nats.url"] = true // any mistake is one in embedded.listen
 	}
 	if c.Embedded.Enabled {
@@ -38,7 +42,10 @@ func (l *loader) derive() {
 	case StoreMongoDB:
 		store.URI = cmp.Or(store.URI, c.Source.URI)
 	case StoreNATS:
-		store.URI = cmp.Or(store.URI, nats.URL)
+		// The sink's credentials are not for another server.
+		if store.NATS = nats.Server(); store.URI != "" {
+			store.NATS = conn.NATSOptions{URL: store.URI}
+		}
 	case StoreFile:
 	}
 }
@@ -52,10 +59,7 @@ func Reachable(listen string) string {
 	return net.JoinHostPort(host, port)
 }
 
-var (
-	plainName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
-	prefix    = regexp.MustCompile(`^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$`)
-)
+var plainName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 
 func (l *loader) validate() {
 	c := &l.config
@@ -70,7 +74,7 @@ func (l *loader) validate() {
 	if c.Embedded.DataDir == "" {
 		l.fail("embedded.data_dir", "want a folder")
 	}
-	l.checkNATS()
+	l.checkSinks()
 	l.checkCheckpoint()
 	if l.need != NeedPipeline && l.need != NeedSource {
 		return
@@ -79,29 +83,6 @@ func (l *loader) validate() {
 		l.fail("source.uri", "is required; set it, --mongo-uri or %s", envName("source.uri"))
 	} else if err := conn.CheckMongoURI(c.Source.URI); err != nil {
 		l.fail("source.uri", "%v", err)
-	}
-}
-
-func (l *loader) checkNATS() {
-	nats := l.config.Sink.NATS
-	if nats.URL != "" {
-		l.checkNATSURL("sink.nats.url", nats.URL)
-	} else if l.need == NeedPipeline {
-		l.fail("sink.nats.url", "is required; set it, --nats-url or %s, or run with --embedded", envName("sink.nats.url"))
-	}
-	if l.isSet("sink.nats.stream") {
-		l.checkName("sink.nats.stream", nats.Stream)
-	}
-	if !prefix.MatchString(nats.Prefix) || len(nats.Prefix) > 128 {
-		l.fail("sink.nats.prefix", "%q: want words of letters, digits, - and _ with dots between them, 128 bytes at most", nats.Prefix)
-	}
-	if nats.Replicas < 1 || nats.Replicas > 5 {
-		l.fail("sink.nats.replicas", "want 1 to 5, not %d", nats.Replicas)
-	} else if nats.Replicas > 1 && l.config.Embedded.Enabled {
-		l.fail("sink.nats.replicas", "the embedded broker is one server, so it can keep only 1")
-	}
-	if nats.MaxAge > 0 && nats.MaxAge < Duration(100*time.Millisecond) {
-		l.fail("sink.nats.max_age", `want 100ms or more, or "0" for no limit`)
 	}
 }
 
@@ -126,6 +107,8 @@ func (l *loader) checkCheckpoint() {
 		l.fail("checkpoint.path", `needs checkpoint.store = "file", not %q`, c.Store)
 	}
 	switch {
+	case c.Store == StoreNATS && c.NATS.URL == "" && l.mentions("sink.kafka"):
+		l.fail("checkpoint.uri", `is required when checkpoint.store is "nats" and there is no NATS sink`)
 	case !l.isSet("checkpoint.uri"):
 	case c.Store == StoreFile:
 		l.fail("checkpoint.uri", `has no use when checkpoint.store is "file"`)

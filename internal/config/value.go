@@ -105,6 +105,11 @@ func (l *loader) convert(f field, value node, from origin) error {
 		}
 		return err
 	}
+	if f.value.Type() == reflect.TypeFor[Properties]() {
+		properties, err := l.parseProperties(value, from)
+		f.value.Set(reflect.ValueOf(properties))
+		return err
+	}
 	if f.value.Kind() == reflect.Slice && !isText(f.value.Type()) {
 		return l.convertList(f, value, from)
 	}

@@ -1,4 +1,4 @@
-// Package conn connects to MongoDB and NATS, and turns their errors into ones
+// Package conn connects to MongoDB, NATS and Kafka, and turns their errors into ones
 // that are safe to log and say whether a person is needed.
 package conn
 

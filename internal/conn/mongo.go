@@ -139,6 +139,11 @@ func MongoError(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) || event.IsFatal(err) {
 		return err
 	}
+	if MongoCode(err) == 0 {
+		if fatal := tlsError("MongoDB", "the URI's tls options", err); fatal != nil {
+			return fatal
+		}
+	}
 	text := err.Error()
 	switch {
 	case wrongCredentials(err):

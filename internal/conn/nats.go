@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,8 @@ import (
 type NATS struct {
 	Conn *nats.Conn
 	JS   jetstream.JetStream
+	// API starts the subjects of JetStream's requests.
+	API string
 
 	socket   net.Conn
 	lifetime context.Context
@@ -30,32 +33,40 @@ type NATS struct {
 // NATSTimeout bounds each wait for the server.
 const NATSTimeout = 10 * time.Second
 
-// DialNATS connects to one of the comma-separated servers in urls.
-func DialNATS(ctx context.Context, urls Secret) (*NATS, error) {
+// DialNATS connects to one of the servers.
+func DialNATS(ctx context.Context, o NATSOptions) (*NATS, error) {
+	security, err := o.security()
+	if err != nil {
+		return nil, event.Fatalf("sink.nats: %v", err).Fixf("correct it")
+	}
 	d := &dialer{ctx: ctx}
 	lifetime, closed := context.WithCancel(context.Background())
-	nc, err := nats.Connect(string(urls),
+	nc, err := nats.Connect(string(o.URL), append(security,
 		nats.Name("tailrace"), nats.NoReconnect(), nats.SetCustomDialer(d), nats.SkipHostLookup(), nats.WriteBufferSize(128<<10),
 		nats.Timeout(3*time.Second), nats.FlusherTimeout(NATSTimeout), nats.PingInterval(NATSTimeout),
 		nats.ClosedHandler(func(*nats.Conn) { closed() }),
 		// The default handler prints to stderr. Explain reports these errors.
-		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...)
 	d.release()
 	if errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthExpired) {
-		return nil, event.Fatalf("NATS refused the credentials").Fixf("correct the user and password, or the token, in the NATS URL")
+		return nil, event.Fatalf("NATS refused the credentials").Fixf("correct them in the URL or under [sink.nats]")
 	}
 	if err != nil {
 		if d.err != nil {
 			err = d.err // the client's own says only that no server is available
 		}
-		return nil, fmt.Errorf("cannot reach NATS: %w", err)
+		return nil, cmp.Or(tlsError("NATS", "[sink.nats.tls]", err), fmt.Errorf("cannot reach NATS: %w", err))
 	}
-	js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(NATSTimeout), jetstream.WithPublishAsyncTimeout(NATSTimeout))
+	api := jetstream.DefaultAPIPrefix
+	if o.Domain != "" {
+		api = "$JS." + o.Domain + ".API."
+	}
+	js, err := jetstream.NewWithAPIPrefix(nc, api, jetstream.WithDefaultTimeout(NATSTimeout), jetstream.WithPublishAsyncTimeout(NATSTimeout))
 	if err != nil {
 		nc.Close()
 		return nil, err
 	}
-	return &NATS{Conn: nc, JS: js, socket: d.socket, lifetime: lifetime}, nil
+	return &NATS{Conn: nc, JS: js, API: api, socket: d.socket, lifetime: lifetime}, nil
 }
 
 // Lifetime returns a context that ends when the connection does.
@@ -87,6 +98,8 @@ func (n *NATS) Explain(doing string, err error) error {
 	alone := n.Conn.IsConnected() && n.Conn.ConnectedClusterName() == ""
 	unanswered := errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled)
 	switch {
+	case unanswered && n.API != jetstream.DefaultAPIPrefix:
+		return fmt.Errorf("cannot %s: no JetStream answers in the domain that sink.nats.domain names", doing)
 	case unanswered && alone && !enabled, errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 		return event.Fatalf("JetStream is not enabled on this NATS server or account").
 			Fixf("start nats-server with --jetstream, and enable it for the account")
@@ -125,6 +138,10 @@ func NATSHosts(urls Secret) ([]string, error) {
 	var hosts []string
 	for text := range strings.SplitSeq(string(urls), ",") {
 		if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+			// The start of a password would otherwise be dialled, and logged, as a host.
+			if len(hosts) > 0 && strings.Contains(text, "@") {
+				return nil, errors.New("a comma comes before the @; percent-encode it, or start each server with nats://")
+			}
 			text = "nats://" + text
 		}
 		u, err := url.Parse(text)

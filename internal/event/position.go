@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 )
@@ -52,9 +51,13 @@ func (p Position) String() string { return p.Time.String() }
 
 // Encode returns the stored form: generation, time, count and token, with
 // colons between them.
-func (p Position) Encode() string {
-	token := base64.RawURLEncoding.EncodeToString([]byte(p.Token))
-	return fmt.Sprintf("%d:%s:%d:%s", p.Generation, p.Time.Hex(), p.Count, token)
+func (p Position) Encode() string { return string(p.appendTo(nil)) }
+
+func (p Position) appendTo(dst []byte) []byte {
+	dst = append(strconv.AppendUint(dst, p.Generation, 10), ':')
+	dst = append(p.Time.appendHex(dst), ':')
+	dst = append(strconv.AppendUint(dst, p.Count, 10), ':')
+	return base64.RawURLEncoding.AppendEncode(dst, []byte(p.Token))
 }
 
 var errPosition = errors.New("malformed position")

@@ -3,7 +3,6 @@ package event
 import (
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 )
@@ -24,7 +23,10 @@ const stampFormat = "1"
 
 // Encode returns the stamp as printable ASCII.
 func (s Stamp) Encode() string {
-	return fmt.Sprintf("%s/%d/%d/%s/%s", stampFormat, s.Term, s.Writes, s.Cluster, s.Position.Encode())
+	text := append(make([]byte, 0, 384), stampFormat+"/"...)
+	text = append(strconv.AppendUint(text, s.Term, 10), '/')
+	text = append(strconv.AppendUint(text, s.Writes, 10), '/')
+	return string(s.Position.appendTo(append(append(text, s.Cluster...), '/')))
 }
 
 // SealOverhead is how much longer a token is when it is sealed.

@@ -1,7 +1,9 @@
 package event
 
 import (
-	"fmt"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
 	"strconv"
 	"time"
 )
@@ -26,13 +28,19 @@ func (t Time) Wall() time.Time { return time.Unix(int64(t>>32), 0).UTC() }
 func (t Time) String() string { return t.Wall().Format(time.RFC3339) }
 
 // Hex is the exact form, in 16 digits that sort as the times do.
-func (t Time) Hex() string { return fmt.Sprintf("%016x", uint64(t)) }
+func (t Time) Hex() string { return string(t.appendHex(nil)) }
+
+func (t Time) appendHex(dst []byte) []byte {
+	var raw [8]byte
+	binary.BigEndian.PutUint64(raw[:], uint64(t))
+	return hex.AppendEncode(dst, raw[:])
+}
 
 // ParseTime reads what Hex wrote.
-func ParseTime(hex string) (Time, error) {
-	n, err := strconv.ParseUint(hex, 16, 64)
-	if err != nil || len(hex) != 16 {
-		return 0, fmt.Errorf("a cluster time has 16 hex digits, not %d characters of this kind", len(hex))
+func ParseTime(text string) (Time, error) {
+	n, err := strconv.ParseUint(text, 16, 64)
+	if err != nil || len(text) != 16 {
+		return 0, errors.New("a cluster time has 16 hex digits")
 	}
 	return Time(n), nil
 }

@@ -10,13 +10,16 @@ import (
 )
 
 // Mode selects the flavour of Extended JSON.
-type Mode bool
+type Mode int
 
 const (
 	// Relaxed writes numbers and most dates as plain JSON.
-	Relaxed Mode = false
+	Relaxed Mode = iota
 	// Canonical keeps every BSON type.
-	Canonical Mode = true
+	Canonical
+	// Legacy is the first version's "strict" mode, in which Debezium writes
+	// documents. Where that is not valid JSON, as for NaN, it is Relaxed.
+	Legacy
 )
 
 // maxDepth bounds the stack. MongoDB stores nothing deeper than 200 levels.
@@ -42,6 +45,13 @@ func AppendDocument(dst, doc []byte, mode Mode) ([]byte, error) {
 func AppendMembers(dst, elements []byte, mode Mode) ([]byte, error) {
 	e := encoder{out: dst, mode: mode}
 	e.members(elements, true)
+	return e.result(dst)
+}
+
+// AppendValue appends one BSON value of the given type.
+func AppendValue(dst []byte, kind byte, value []byte, mode Mode) ([]byte, error) {
+	e := encoder{out: dst, mode: mode}
+	e.value(kind, value)
 	return e.result(dst)
 }
 

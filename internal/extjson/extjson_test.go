@@ -43,7 +43,7 @@ func tokens(t *testing.T, text []byte) []json.Token {
 
 func TestCorpus(t *testing.T) {
 	dir := os.Getenv("BSON_CORPUS")
-	if dir == "" && os.Getenv("CI") == "" {
+	if dir == "" && !testenv.InCI() {
 		t.Skip("set BSON_CORPUS to source/bson-corpus/tests of MongoDB's specifications repository")
 	}
 	files, _ := filepath.Glob(filepath.Join(dir, "*.json"))
@@ -89,7 +89,7 @@ func TestAgreesWithTheDriver(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, mode := range modes {
-			want, errDriver := bson.MarshalExtJSON(bson.Raw(doc), bool(mode), false)
+			want, errDriver := bson.MarshalExtJSON(bson.Raw(doc), mode == extjson.Canonical, false)
 			got, err := extjson.AppendDocument(nil, doc, mode)
 			if errDriver != nil || err != nil || !bytes.Equal(want, got) {
 				t.Fatalf("driver: %s (%v)\nours:   %s (%v)", want, errDriver, got, err)
@@ -148,9 +148,15 @@ func FuzzAppendDocument(f *testing.F) {
 		f.Add(doc[:len(doc)/2])
 	}
 	f.Fuzz(func(t *testing.T, doc []byte) {
-		for _, mode := range modes {
-			if got, err := extjson.AppendDocument(nil, doc, mode); err == nil && (!json.Valid(got) || !utf8.Valid(got)) {
-				t.Fatalf("not valid JSON: %q", got)
+		for _, mode := range append(modes, extjson.Legacy) {
+			got, err := extjson.AppendDocument(nil, doc, mode)
+			if err != nil {
+				continue
+			}
+			var text string
+			if !json.Valid(got) || !utf8.Valid(got) || json.Unmarshal(extjson.AppendAsText(nil, got, extjson.SpaceAfterBoth), &text) != nil ||
+				!cmp.Equal(tokens(t, got), tokens(t, []byte(text))) {
+				t.Fatalf("%q is not valid JSON, or as text is %q", got, text)
 			}
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/hex"
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -33,9 +34,9 @@ func (e *encoder) value(kind byte, in []byte) []byte {
 	case bson.TypeArray:
 		return e.document(in, false)
 	case bson.TypeInt32:
-		e.integer(`{"$numberInt":"`, int64(int32(le.Uint32(in))), e.mode)
+		e.integer(`{"$numberInt":"`, int64(int32(le.Uint32(in))), e.mode == Canonical)
 	case bson.TypeInt64:
-		e.integer(`{"$numberLong":"`, int64(le.Uint64(in)), e.mode)
+		e.integer(`{"$numberLong":"`, int64(le.Uint64(in)), e.mode != Relaxed)
 	case bson.TypeDouble:
 		e.double(math.Float64frombits(le.Uint64(in)))
 	case bson.TypeObjectID:
@@ -99,8 +100,8 @@ func (e *encoder) wrappedText(opening string, in []byte) []byte {
 	return rest
 }
 
-func (e *encoder) integer(opening string, n int64, mode Mode) {
-	if mode == Relaxed {
+func (e *encoder) integer(opening string, n int64, wrap bool) {
+	if !wrap {
 		e.out = strconv.AppendInt(e.out, n, 10)
 		return
 	}
@@ -157,8 +158,8 @@ func (e *encoder) objectID(in []byte) {
 func (e *encoder) date(millis int64) {
 	const year10000 = 253402300800000
 	e.write(`{"$date":`)
-	if e.mode == Canonical || millis < 0 || millis >= year10000 {
-		e.integer(`{"$numberLong":"`, millis, Canonical)
+	if e.mode != Relaxed || millis < 0 || millis >= year10000 {
+		e.integer(`{"$numberLong":"`, millis, e.mode != Legacy)
 	} else {
 		e.write(`"`)
 		e.out = time.UnixMilli(millis).UTC().AppendFormat(e.out, time.RFC3339Nano)
@@ -178,6 +179,11 @@ func (e *encoder) binary(in []byte) []byte {
 	if inner, ok := length(data); ok && subtype[0] == bson.TypeBinaryBinaryOld && inner == size-4 {
 		data = data[4:]
 	}
+	if e.mode == Legacy {
+		e.out = base64.StdEncoding.AppendEncode(append(e.out, `{"$binary":"`...), data)
+		e.out = fmt.Appendf(e.out, `","$type":"%X"}`, subtype)
+		return in[5+size:]
+	}
 	e.write(`{"$binary":{"base64":"`)
 	e.out = base64.StdEncoding.AppendEncode(e.out, data)
 	e.write(`","subType":"`)
@@ -191,11 +197,13 @@ func (e *encoder) regex(in []byte) []byte {
 	options, rest := e.cstring(rest)
 	sorted := []rune(string(options))
 	slices.Sort(sorted)
-	e.write(`{"$regularExpression":{"pattern":`)
-	e.out = AppendString(e.out, pattern)
-	e.write(`,"options":`)
-	e.out = AppendString(e.out, []byte(string(sorted)))
-	e.write("}}")
+	opening, between, closing := `{"$regularExpression":{"pattern":`, `,"options":`, "}}"
+	if e.mode == Legacy {
+		opening, between, closing = `{"$regex":`, `,"$options":`, "}"
+	}
+	e.out = AppendString(append(e.out, opening...), pattern)
+	e.out = AppendString(append(e.out, between...), []byte(string(sorted)))
+	e.write(closing)
 	return rest
 }
 
@@ -215,10 +223,14 @@ func (e *encoder) codeWithScope(in []byte) []byte {
 }
 
 func (e *encoder) dbPointer(in []byte) []byte {
-	e.write(`{"$dbPointer":{"$ref":`)
+	opening, closing := `{"$dbPointer":{"$ref":`, "}}"
+	if e.mode == Legacy {
+		opening, closing = `{"$ref":`, "}"
+	}
+	e.write(opening)
 	id := e.text(in)
 	e.write(`,"$id":`)
 	rest := e.value(byte(bson.TypeObjectID), id)
-	e.write("}}")
+	e.write(closing)
 	return rest
 }

@@ -16,8 +16,15 @@ type Entry struct {
 	Where         *Where
 	Match         Match
 	Ignored       []Path
+	Key           Key
 	Redaction     Redaction
 }
+
+// Key is what a message's key is made of.
+type Key string
+
+// WholeKey is the shard key and _id, where _id alone is the default.
+const WholeKey Key = "document_key"
 
 // Options is what a Set is made from.
 type Options struct {
@@ -46,6 +53,7 @@ type Set struct {
 	Where         Setting[Where]
 	Match         Setting[Match]
 	Ignored       Setting[Ignored]
+	Key           Setting[Key]
 	// Kinds has a stand-in for each kind of watched namespace, named with * in it.
 	Kinds []Collection
 	// Cursor is the image modes of the one stream that serves every collection.
@@ -61,6 +69,7 @@ type Collection struct {
 	Where     Where
 	Match     Match
 	Ignored   Ignored
+	Key       Key
 	Redaction Redaction
 }
 
@@ -74,30 +83,33 @@ func New(o Options) (*Set, []error) {
 	s.Kinds = s.kinds(o.Entries)
 	s.Cursor = cursorImages(s.Kinds)
 	return s, slices.Concat(
-		s.unwatchable(o.CheckpointDB), s.Operations.ties("operations"), s.After.ties("full_document"),
-		s.Before.ties("full_document_before_change"), s.Where.ties("where"), s.Match.ties("match"),
-		s.Ignored.ties("ignore_updates_to"), s.conflicts())
+		s.unwatchable(o.CheckpointDB), s.Operations.Ties("operations"), s.After.Ties("full_document"),
+		s.Before.Ties("full_document_before_change"), s.Where.Ties("where"), s.Match.Ties("match"),
+		s.Ignored.Ties("ignore_updates_to"), s.Key.Ties("key"), s.conflicts())
 }
 
 func (s *Set) add(e Entry) {
 	s.Named = append(s.Named, e.Pattern)
 	if e.Operations != nil {
-		s.Operations.add(e.Pattern, NewOpSet(e.Operations))
+		s.Operations.Add(e.Pattern, NewOpSet(e.Operations))
 	}
 	if e.After != "" {
-		s.After.add(e.Pattern, e.After)
+		s.After.Add(e.Pattern, e.After)
 	}
 	if e.Before != "" {
-		s.Before.add(e.Pattern, e.Before)
+		s.Before.Add(e.Pattern, e.Before)
 	}
 	if e.Where != nil {
-		s.Where.add(e.Pattern, *e.Where)
+		s.Where.Add(e.Pattern, *e.Where)
 	}
 	if e.Match != "" {
-		s.Match.add(e.Pattern, e.Match)
+		s.Match.Add(e.Pattern, e.Match)
 	}
 	if e.Ignored != nil {
-		s.Ignored.add(e.Pattern, NewIgnored(e.Ignored))
+		s.Ignored.Add(e.Pattern, NewIgnored(e.Ignored))
+	}
+	if e.Key != "" {
+		s.Key.Add(e.Pattern, e.Key)
 	}
 	if !e.Redaction.Empty() {
 		s.Redacting = append(s.Redacting, e)
@@ -112,7 +124,7 @@ func (s *Set) For(ns event.Namespace) Collection {
 		Watched:    slices.ContainsFunc(s.Watch, matches) && !slices.ContainsFunc(s.Exclude, matches),
 		Operations: s.Operations.For(ns),
 		Images:     Images{After: s.After.For(ns), Before: s.Before.For(ns)},
-		Where:      s.Where.For(ns), Match: s.Match.For(ns), Ignored: s.Ignored.For(ns),
+		Where:      s.Where.For(ns), Match: s.Match.For(ns), Ignored: s.Ignored.For(ns), Key: s.Key.For(ns),
 	}
 	for _, e := range s.Redacting {
 		if matches(e.Pattern) {

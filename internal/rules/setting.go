@@ -32,7 +32,8 @@ func (s Setting[T]) For(ns event.Namespace) T {
 	return s.Default
 }
 
-func (s *Setting[T]) add(p Pattern, value T) {
+// Add records an entry's value.
+func (s *Setting[T]) Add(p Pattern, value T) {
 	at := slices.IndexFunc(s.Choices, func(c Choice[T]) bool { return p.narrower(c.Pattern) })
 	if at < 0 {
 		at = len(s.Choices)
@@ -40,9 +41,9 @@ func (s *Setting[T]) add(p Pattern, value T) {
 	s.Choices = slices.Insert(s.Choices, at, Choice[T]{p, value})
 }
 
-// ties reports each pair of entries that disagree about a namespace which no
+// Ties reports each pair of entries that disagree about a namespace which no
 // more specific entry decides.
-func (s Setting[T]) ties(key string) []error {
+func (s Setting[T]) Ties(key string) []error {
 	var errs []error
 	for i, a := range s.Choices {
 		for _, b := range s.Choices[i+1:] {

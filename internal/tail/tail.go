@@ -96,11 +96,15 @@ func detailOf(body []byte) string {
 			Updated json.RawMessage `json:"updatedFields"`
 			Removed []string        `json:"removedFields"`
 		} `json:"updateDescription"`
-		Changed []string        `json:"changedFields"`
-		To      json.RawMessage `json:"to"`
+		CloudEvent json.RawMessage `json:"data"`
+		Debezium   json.RawMessage `json:"op"`
+		Changed    []string        `json:"changedFields"`
+		To         json.RawMessage `json:"to"`
 	}
 	switch err := json.Unmarshal(body, &e); {
-	case err != nil:
+	case err == nil && e.CloudEvent != nil:
+		return detailOf(e.CloudEvent)
+	case err != nil, e.Debezium != nil:
 		return string(body)
 	case e.Description != nil && len(e.Description.Removed) > 0:
 		return fmt.Sprintf("%s set %s unset %s", e.Key, e.Description.Updated, strings.Join(e.Description.Removed, ", "))

@@ -2,6 +2,8 @@ package testenv
 
 import (
 	"context"
+	_ "embed"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -21,34 +23,38 @@ func mongoProgram(name string) (string, error) {
 }
 
 var installMongo = sync.OnceValues(func() (string, error) {
+	return install("mongodb-"+mongoVersion, func(dir string) error {
+		for _, installer := range []string{"micromamba", "mamba", "conda"} {
+			if _, err := exec.LookPath(installer); err == nil {
+				_, err := output(Command(installer, "create", "--yes", "--quiet", "--prefix", dir,
+					"--override-channels", "--channel", "conda-forge", "mongodb="+mongoVersion))
+				return err
+			}
+		}
+		return fmt.Errorf("MongoDB is needed and was not found. Either put mongod (6.0.9 or later) on PATH, "+
+			"or install micromamba, mamba or conda, with which conda-forge's mongodb %s is then installed", mongoVersion)
+	})
+})
+
+// install has fill make a folder in the cache, unless it has done so before.
+func install(name string, fill func(dir string) error) (string, error) {
 	cache, unlock, err := cacheDir()
 	if err != nil {
 		return "", err
 	}
 	defer unlock()
-	prefix := filepath.Join(cache, "mongodb-"+mongoVersion)
+	dir := filepath.Join(cache, name)
 	// An interrupted installation leaves the folder without this mark.
-	mark := filepath.Join(prefix, "installed")
+	mark := filepath.Join(dir, "installed")
 	if _, err := os.Stat(mark); err == nil {
-		return prefix, nil
+		return dir, nil
 	}
-	for _, installer := range []string{"micromamba", "mamba", "conda"} {
-		if _, err := exec.LookPath(installer); err != nil {
-			continue
-		}
-		fmt.Fprintf(os.Stderr, "Installing MongoDB %s into %s with %s.\n", mongoVersion, prefix, installer)
-		if err := os.RemoveAll(prefix); err != nil {
-			return "", err
-		}
-		if _, err := output(exec.CommandContext(context.Background(), installer, "create", "--yes", "--quiet", "--prefix", prefix,
-			"--override-channels", "--channel", "conda-forge", "mongodb="+mongoVersion)); err != nil {
-			return "", err
-		}
-		return prefix, os.WriteFile(mark, nil, 0o600)
+	fmt.Fprintf(os.Stderr, "Installing %s into %s.\n", name, cache)
+	if err := errors.Join(os.RemoveAll(dir), fill(dir)); err != nil {
+		return "", err
 	}
-	return "", fmt.Errorf("MongoDB is needed and was not found. Either put mongod (6.0.9 or later) on PATH, "+
-		"or install micromamba, mamba or conda, with which conda-forge's mongodb %s is then installed into %s", mongoVersion, prefix)
-})
+	return dir, os.WriteFile(mark, nil, 0o600)
+}
 
 // natsProgram builds the version of nats-server that go.mod names.
 var natsProgram = sync.OnceValues(func() (string, error) {
@@ -60,9 +66,43 @@ var natsProgram = sync.OnceValues(func() (string, error) {
 	return output(exec.CommandContext(context.Background(), "go", "tool", "-n", "nats-server"))
 })
 
+// ErrNoJava says that Kafka cannot be installed or run.
+var ErrNoJava = errors.New("Java 17 and Maven are not both on PATH") //nolint:staticcheck // a proper noun
+
+// InCI reports whether a test that lacks something must fail, and not skip.
+func InCI() bool { return os.Getenv("CI") != "" }
+
+const kafkaVersion = "4.4.0"
+
+//go:embed kafka/pom.xml
+var kafkaPOM []byte
+
+// kafkaJars returns the folder of Apache Kafka, which Maven fetches once.
+var kafkaJars = sync.OnceValues(func() (string, error) {
+	for _, program := range []string{"java", "mvn"} {
+		if _, err := exec.LookPath(program); err != nil {
+			return "", ErrNoJava
+		}
+	}
+	return install("kafka-"+kafkaVersion, func(dir string) error {
+		pom := filepath.Join(dir, "pom.xml")
+		if err := errors.Join(os.MkdirAll(dir, 0o750), os.WriteFile(pom, kafkaPOM, 0o600)); err != nil {
+			return err
+		}
+		_, err := output(Command("mvn", "--quiet", "--batch-mode", "--file", pom, "-Dkafka.version="+kafkaVersion,
+			"dependency:copy-dependencies", "-DoutputDirectory="+dir))
+		return err
+	})
+})
+
 // Install makes sure that every server can be started.
 func Install() error {
 	if _, err := mongoProgram("mongod"); err != nil {
+		return err
+	}
+	if _, err := kafkaJars(); errors.Is(err, ErrNoJava) && !InCI() {
+		fmt.Fprintf(os.Stderr, "%v, so the tests on a real Kafka will be skipped.\n", err)
+	} else if err != nil {
 		return err
 	}
 	_, err := natsProgram()

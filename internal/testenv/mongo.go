@@ -23,6 +23,8 @@ type MongoOptions struct {
 	Set string
 	// Auth requires a login. URI and Client are then those of a root user.
 	Auth bool
+	// Certificates, if set, let clients use mutual TLS.
+	Certificates *Certificates
 	// Args are added to mongod's.
 	Args []string
 }
@@ -109,6 +111,9 @@ func (m *Mongo) launch(ctx context.Context) error {
 			return err
 		}
 		args = append(args, "--keyFile", keyFile)
+	}
+	if c := m.opts.Certificates; c != nil {
+		args = append(args, "--tlsMode", "allowTLS", "--tlsCertificateKeyFile", c.Server, "--tlsCAFile", c.CA)
 	}
 	if m.Process, err = Start(Command(program, append(args, m.opts.Args...)...)); err != nil {
 		return err

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -15,7 +16,7 @@ import (
 
 // Patience is how long a test waits for a condition. Passing tests never use
 // it up.
-const Patience = time.Minute
+const Patience = 25 * time.Second
 
 // Eventually waits until check returns nil, and fails the test with its last
 // error otherwise.
@@ -74,6 +75,7 @@ func NewAddress(tb testing.TB) string {
 var shared struct {
 	dir       string
 	mongo     *Mongo
+	kafka     *Kafka
 	databases atomic.Int64
 }
 
@@ -92,6 +94,36 @@ func SharedMongo(tb testing.TB) *Mongo {
 	return shared.mongo
 }
 
+var startSharedKafka = sync.OnceValue(func() (err error) {
+	shared.kafka, err = StartKafka(context.Background(), shared.dir+"/kafka", KafkaOptions{Secure: true})
+	return err
+})
+
+// SharedKafka returns the broker that a package's tests share. They must run
+// under Main.
+func SharedKafka(tb testing.TB) *Kafka {
+	tb.Helper()
+	needsJava(tb, startSharedKafka())
+	return shared.kafka
+}
+
+// NewKafka starts a broker for one test.
+func NewKafka(tb testing.TB) *Kafka {
+	tb.Helper()
+	k, err := StartKafka(tb.Context(), tb.TempDir(), KafkaOptions{})
+	needsJava(tb, err)
+	tb.Cleanup(k.Close)
+	return k
+}
+
+func needsJava(tb testing.TB, err error) {
+	tb.Helper()
+	if errors.Is(err, ErrNoJava) && !InCI() {
+		tb.Skip(err)
+	}
+	Must(tb, err)
+}
+
 // SharedDir returns a folder that lasts as long as Main.
 func SharedDir() string { return shared.dir }
 
@@ -101,7 +133,7 @@ func (m *Mongo) NewDatabase() *mongo.Database {
 	return m.Client.Database(fmt.Sprintf("db%04d", shared.databases.Add(1)))
 }
 
-// Main is TestMain for a package that uses SharedMongo.
+// Main is TestMain for a package that uses a shared server.
 func Main(m *testing.M) int {
 	var err error
 	if shared.dir, err = os.MkdirTemp("", "tailrace-test-"); err != nil {
@@ -111,6 +143,9 @@ func Main(m *testing.M) int {
 	defer func() {
 		if shared.mongo != nil {
 			shared.mongo.Close()
+		}
+		if shared.kafka != nil {
+			shared.kafka.Close()
 		}
 		_ = os.RemoveAll(shared.dir)
 	}()

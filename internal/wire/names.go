@@ -15,10 +15,10 @@ func Subject(prefix string, ns event.Namespace, op event.Op) string {
 }
 
 // SubjectToken turns a name into one token of a subject.
-func SubjectToken(name string) string {
-	return escape(name, func(c byte) bool {
-		return c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '_' || c == '-'
-	})
+func SubjectToken(name string) string { return escape(name, plainByte) }
+
+func plainByte(c byte) bool {
+	return c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z' || c >= '0' && c <= '9' || c == '_' || c == '-'
 }
 
 // ParseSubject undoes Subject. It reports false for any other subject.

@@ -1,4 +1,4 @@
-// Package wire defines what publisher and consumer must agree on: subjects,
+// Package wire defines what publisher and consumer must agree on: subjects, topics,
 // headers, formats and references to large messages.
 package wire
 
@@ -10,8 +10,15 @@ const (
 	HeaderContentType = "Content-Type"
 )
 
-// HeaderRef marks a stub, and holds the name of the large message it stands for.
-const HeaderRef = "Tailrace-Ref"
+// The headers of some messages.
+const (
+	// HeaderRef marks a stub, and holds the name of the large message it stands for.
+	HeaderRef = "Tailrace-Ref"
+	// HeaderRefOffset is where that message's first chunk is in the side topic.
+	HeaderRefOffset = "Tailrace-Ref-Offset"
+	// HeaderKey holds the key on a broker whose messages have none.
+	HeaderKey = "Tailrace-Key"
+)
 
 // Format is the encoding of a message body.
 type Format string
@@ -21,20 +28,27 @@ const (
 	JSON          Format = "json"
 	CanonicalJSON Format = "json_canonical"
 	BSON          Format = "bson"
+	Debezium      Format = "debezium"
+	CloudEvents   Format = "cloudevents"
 )
 
 // The values of the Content-Type header.
 const (
-	ContentJSON = "application/json"
-	ContentBSON = "application/bson"
+	ContentJSON        = "application/json"
+	ContentBSON        = "application/bson"
+	ContentCloudEvents = "application/cloudevents+json"
 )
 
 // ContentType returns the Content-Type of a body in format f.
 func (f Format) ContentType() string {
-	if f == BSON {
+	switch f {
+	case BSON:
 		return ContentBSON
+	case CloudEvents:
+		return ContentCloudEvents
+	default:
+		return ContentJSON
 	}
-	return ContentJSON
 }
 
 // RefField is the member of a stub's body that holds its Ref.
@@ -42,7 +56,8 @@ const RefField = "tailraceRef"
 
 // Ref says where the body of a large message is stored.
 type Ref struct {
-	Bucket string `bson:"bucket"`
+	Bucket string `bson:"bucket,omitempty"`
+	Topic  string `bson:"topic,omitempty"`
 	Name   string `bson:"name"`
 	Bytes  int64  `bson:"bytes"`
 	SHA256 string `bson:"sha256"`

@@ -21,19 +21,20 @@ var stubOmissions = [][]string{
 
 // shrink moves m's body to m.Large, and puts a stub of at most room bytes in
 // its place.
-func (o Options) shrink(m *sink.Message, c *event.Change, bucket string, room int) error {
+func (o Options) shrink(m *sink.Message, c *event.Change, place wire.Ref, room int) error {
 	tooLarge := event.Fatalf("the change %s in %s takes %d bytes, and the broker has room for %d", c.ID, c.Namespace, len(m.Body), max(room, 0))
 	if o.OnTooLarge == Stop {
 		return tooLarge.Fixf(`raise the broker's limit on message size, or set on_too_large = "reference"`)
 	}
 	sum := sha256.Sum256(m.Body)
 	name := hex.EncodeToString(sum[:])
-	ref, err := bson.Marshal(wire.Ref{Bucket: bucket, Name: name, Bytes: int64(len(m.Body)), SHA256: name})
+	place.Name, place.Bytes, place.SHA256 = name, int64(len(m.Body)), name
+	ref, err := bson.Marshal(place)
 	if err != nil {
 		return err
 	}
 	for _, omitted := range stubOmissions {
-		stub, err := o.body(nil, c.ID, bsoncore.AppendDocumentElement(rawbson.Without(c.Fields, omitted...), wire.RefField, ref))
+		stub, err := o.body(nil, c, bsoncore.AppendDocumentElement(rawbson.Without(c.Fields, omitted...), wire.RefField, ref))
 		if err != nil {
 			return err
 		}

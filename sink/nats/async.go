@@ -23,12 +23,12 @@ type asyncWriter struct {
 // Publish implements sink.Writer.
 func (w *asyncWriter) Publish(ctx context.Context, units []sink.Unit) (sink.Receipt, error) {
 	defer w.nats.Bind(ctx)()
-	units = w.wave(leading(units, maxBatchMessages))
+	units = w.wave(sink.Leading(units, maxBatchMessages, maxBatchBytes))
 	if err := w.storeLarge(ctx, units); err != nil {
 		return sink.Receipt{}, err
 	}
 	var acks []jetstream.PubAckFuture
-	for m := range messagesOf(units) {
+	for m := range sink.Messages(units) {
 		out := &nats.Msg{Header: nats.Header{}}
 		if w.fill(out, m); len(acks) == 0 {
 			w.vouch(out.Header, units[0].Position)
@@ -39,10 +39,16 @@ func (w *asyncWriter) Publish(ctx context.Context, units []sink.Unit) (sink.Rece
 		}
 		acks = append(acks, ack)
 	}
-	if err := w.await(ctx, acks); err != nil {
-		return sink.Receipt{}, err
+	// What came before a failure counts, or a full stream would be sent the same
+	// start of a wave each time that it had a little room.
+	var receipt sink.Receipt
+	for _, unit := range units {
+		if err := w.await(ctx, acks[:len(unit.Messages)]); err != nil {
+			return receipt, err
+		}
+		acks, receipt = acks[len(unit.Messages):], sink.Receipt{Units: receipt.Units + 1, Sequence: w.sequence}
 	}
-	return sink.Receipt{Units: len(units), Sequence: w.sequence}, nil
+	return receipt, nil
 }
 
 // wave cuts units before a document's second change. A drop or rename concerns

@@ -27,7 +27,7 @@ func (w *exactWriter) writeBatch(ctx context.Context, units []sink.Unit) error {
 	if last > 0 {
 		out.Header.Set(headerBatchID, nuid.Next())
 		for i, m := range w.pending[:last] {
-			w.fill(out, m)
+			w.fill(out, m.Message)
 			setHeader(out.Header, headerBatchSequence, strconv.Itoa(i+1))
 			if err := w.nats.Conn.PublishMsg(out); err != nil {
 				return err
@@ -37,7 +37,7 @@ func (w *exactWriter) writeBatch(ctx context.Context, units []sink.Unit) error {
 		out.Header.Set(headerBatchSequence, strconv.Itoa(last+1))
 		out.Header.Set(headerBatchCommit, "1")
 	}
-	w.fill(out, w.pending[last])
+	w.fill(out, w.pending[last].Message)
 	w.setPosition(out.Header, units[len(units)-1].Position)
 	msg, err := w.nats.Conn.RequestMsgWithContext(ctx, out)
 	if err != nil {

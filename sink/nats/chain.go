@@ -5,8 +5,6 @@ import (
 	"strconv"
 
 	"github.com/nats-io/nats.go"
-
-	"tailrace/sink"
 )
 
 // writeChain stores the pending messages as a fast-ingest batch (NATS 2.14),
@@ -15,9 +13,9 @@ import (
 // that one or not at all. Without the abandoning, a rival's message could take
 // the place of a failed one, and let the rest through.
 //
-// A fault can leave the start of a chain in the stream. readTail finds those
-// messages, and they are not sent again.
-func (w *exactWriter) writeChain(ctx context.Context, units []sink.Unit) error {
+// A fault can leave the start of a chain in the stream, so every message that
+// ends a unit carries its position.
+func (w *exactWriter) writeChain(ctx context.Context) error {
 	inbox := w.nats.Conn.NewInbox()
 	replies, err := w.nats.Conn.SubscribeSync(inbox + ".>")
 	if err != nil {
@@ -35,22 +33,20 @@ func (w *exactWriter) writeChain(ctx context.Context, units []sink.Unit) error {
 		switch i {
 		case 0:
 			step = start
-			// So that no run of messages without a position outgrows one chain.
-			if unit := unitEndingIn(units, m); unit != nil {
-				w.setPosition(out.Header, unit.Position)
-			}
 		case len(w.pending) - 1:
 			step = commit
-			w.setPosition(out.Header, units[len(units)-1].Position)
 		}
-		w.fill(out, m)
+		w.fill(out, m.Message)
 		expect(out.Header, w.sequence+uint64(i))
+		if m.ends != nil {
+			w.setPosition(out.Header, m.ends.Position)
+		} else {
+			out.Header.Del(headerPosition)
+			out.Header.Del(headerPipeline)
+		}
 		out.Reply = prefix + strconv.Itoa(i+1) + step
 		if err := w.nats.Conn.PublishMsg(out); err != nil {
 			return err
-		}
-		if i == 0 {
-			out.Header = nats.Header{}
 		}
 	}
 	for {
@@ -66,13 +62,4 @@ func (w *exactWriter) writeChain(ctx context.Context, units []sink.Unit) error {
 			return w.acknowledge(r)
 		}
 	}
-}
-
-func unitEndingIn(units []sink.Unit, m *sink.Message) *sink.Unit {
-	for i := range units {
-		if messages := units[i].Messages; &messages[len(messages)-1] == m {
-			return &units[i]
-		}
-	}
-	return nil
 }

@@ -24,7 +24,13 @@ type exactWriter struct {
 	// slowBatches is set for a stream with one replica on disk, which stages
 	// each atomic batch in a file of its own and syncs it.
 	slowBatches bool
-	pending     []*sink.Message
+	pending     []outgoing
+}
+
+// outgoing is a message, with its unit if it is that unit's last.
+type outgoing struct {
+	*sink.Message
+	ends *sink.Unit
 }
 
 func newExactWriter(w *writer, stored map[messageKey]struct{}) *exactWriter {
@@ -42,7 +48,7 @@ func (w *exactWriter) Publish(ctx context.Context, units []sink.Unit) (sink.Rece
 	if w.slowBatches && !chain && len(units) <= fewerThanASlowBatchTakes {
 		units = units[:1]
 	}
-	units = leading(units, w.maxMessages)
+	units = sink.Leading(units, w.maxMessages, maxBatchBytes)
 	if err := w.storeLarge(ctx, units); err != nil {
 		return sink.Receipt{}, err
 	}
@@ -67,9 +73,15 @@ func (w *exactWriter) Publish(ctx context.Context, units []sink.Unit) (sink.Rece
 func (w *exactWriter) write(ctx context.Context, units []sink.Unit, chain bool) error {
 	defer func() { clear(w.pending) }()
 	w.pending = w.pending[:0]
-	for m := range messagesOf(units) {
-		if !w.isStored(m) {
-			w.pending = append(w.pending, m)
+	for i := range units {
+		for j := range units[i].Messages {
+			m := outgoing{Message: &units[i].Messages[j]}
+			if j == len(units[i].Messages)-1 {
+				m.ends = &units[i]
+			}
+			if !w.isStored(m.Message) {
+				w.pending = append(w.pending, m)
+			}
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, conn.NATSTimeout)
@@ -78,7 +90,7 @@ func (w *exactWriter) write(ctx context.Context, units []sink.Unit, chain bool) 
 	case len(w.pending) == 0:
 		return nil
 	case chain && len(w.pending) > 1:
-		return w.writeChain(ctx, units)
+		return w.writeChain(ctx)
 	}
 	return w.writeBatch(ctx, units)
 }

@@ -19,7 +19,7 @@ const objectGrace = 24 * time.Hour
 
 // storeLarge stores the bodies that the stubs among units refer to.
 func (w *writer) storeLarge(ctx context.Context, units []sink.Unit) error {
-	for m := range messagesOf(units) {
+	for m := range sink.Messages(units) {
 		if m.Large == nil {
 			continue
 		}

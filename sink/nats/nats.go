@@ -2,6 +2,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -17,7 +18,7 @@ import (
 
 // Options configures a Sink.
 type Options struct {
-	URL conn.Secret
+	Server conn.NATSOptions
 	// Pipeline is the pipeline's name, which marks its positions in the stream.
 	Pipeline string
 	Stream   string
@@ -42,13 +43,13 @@ func New(opts Options) *Sink { return &Sink{opts: opts} }
 
 // Address implements sink.Sink.
 func (s *Sink) Address() string {
-	hosts, _ := conn.NATSHosts(s.opts.URL) // a bad URL fails in Open
+	hosts, _ := conn.NATSHosts(s.opts.Server.URL) // a bad URL fails in Open
 	return strings.Join(hosts, ",") + "/" + s.opts.Stream
 }
 
 // Identify implements sink.Sink.
 func (s *Sink) Identify(ctx context.Context) (string, error) {
-	nc, err := conn.DialNATS(ctx, s.opts.URL)
+	nc, err := conn.DialNATS(ctx, s.opts.Server)
 	if err != nil {
 		return "", err
 	}
@@ -66,7 +67,7 @@ func (s *Sink) Identify(ctx context.Context) (string, error) {
 // Open implements sink.Sink. Exactly once, the fence is in every write, which
 // succeeds only if the stream still ends where this writer last saw it end.
 func (s *Sink) Open(ctx context.Context, stamp sink.Stamper) (sink.Writer, sink.Tail, error) {
-	nc, err := conn.DialNATS(ctx, s.opts.URL)
+	nc, err := conn.DialNATS(ctx, s.opts.Server)
 	if err != nil {
 		return nil, sink.Tail{}, err
 	}
@@ -97,7 +98,18 @@ func (s *Sink) open(ctx context.Context, nc *conn.NATS, stamp sink.Stamper) (sin
 	return newExactWriter(w, found.unstamped), found.Tail, nil
 }
 
+// metadataID marks a stream that Tailrace created.
+const metadataID = "tailrace.id"
+
 // identity tells a stream from another that had the same name.
 func identity(info *jetstream.StreamInfo) string {
-	return info.Created.UTC().Format(time.RFC3339Nano)
+	return cmp.Or(info.Config.Metadata[metadataID], info.Created.UTC().Format(time.RFC3339Nano))
+}
+
+// olderThanItsIdentity reports whether a stream has messages from before the
+// time at which it claims to have been created. Up to NATS 2.12, an edit between
+// two restarts moves that time.
+func olderThanItsIdentity(info *jetstream.StreamInfo) bool {
+	before := func(t time.Time) bool { return t.Unix() > 0 && t.Before(info.Created) }
+	return info.Config.Metadata[metadataID] == "" && (before(info.State.FirstTime) || before(info.State.LastTime))
 }

@@ -5,10 +5,9 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go/jetstream"
@@ -17,6 +16,7 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/testenv"
 	"tailrace/sink"
+	"tailrace/sink/sinktest"
 )
 
 const streamName = "TEST"
@@ -31,7 +31,7 @@ func newFixture(t *testing.T, delivery sink.Delivery, server testenv.NATSOptions
 	t.Helper()
 	f := &fixture{T: t, server: testenv.NewNATS(t, server)}
 	f.opts = Options{
-		URL: conn.Secret(f.server.URL), Pipeline: "test", Stream: streamName, Prefix: "cdc", Delivery: delivery, Replicas: 1,
+		Server: conn.NATSOptions{URL: conn.Secret(f.server.URL)}, Pipeline: "test", Stream: streamName, Prefix: "cdc", Delivery: delivery, Replicas: 1,
 		Log: slog.New(slog.DiscardHandler),
 	}
 	return f
@@ -46,66 +46,37 @@ func (f *fixture) create(change func(*jetstream.StreamConfig)) jetstream.Stream 
 	return stream
 }
 
-func (f *fixture) tryOpen() (sink.Writer, sink.Tail, error) {
-	return New(f.opts).Open(f.Context(), func(p event.Position) string { return strconv.Itoa(int(p.Time)) })
+func (f *fixture) destination() sinktest.Destination {
+	return sinktest.Destination{
+		Sink: func(delivery sink.Delivery) sink.Sink {
+			opts := f.opts
+			opts.Delivery = delivery
+			return New(opts)
+		},
+		Bodies: func() (bodies []string, err error) {
+			messages, err := f.server.Messages(f.Context(), streamName)
+			for _, m := range messages {
+				bodies = append(bodies, string(m.Data()))
+			}
+			return bodies, err
+		},
+		Delete: func() error { return f.server.JS.DeleteStream(f.Context(), streamName) },
+	}
 }
 
 func (f *fixture) open() (sink.Writer, sink.Tail) {
 	f.Helper()
-	w, tail, err := f.tryOpen()
+	w, tail, err := sinktest.Open(f.Context(), New(f.opts))
 	testenv.Must(f, err)
 	f.Cleanup(w.Close)
 	return w, tail
 }
 
-// units numbers its messages, positions and documents from first to last.
-func units(first, last int) []sink.Unit {
-	var all []sink.Unit
-	for n := first; n <= last; n++ {
-		id := strconv.Itoa(n)
-		all = append(all, sink.Unit{Position: event.Position{Time: event.Time(n)}, Messages: []sink.Message{{
-			Namespace: event.Namespace{DB: "shop", Collection: "orders"}, Op: event.Insert, ID: id, Document: uint64(n), Body: []byte(id),
-		}}})
-	}
-	return all
-}
-
-func publish(ctx context.Context, w sink.Writer, all []sink.Unit) error {
-	for len(all) > 0 {
-		receipt, err := w.Publish(ctx, all)
-		if err != nil {
-			return err
-		}
-		all = all[receipt.Units:]
-	}
-	return nil
-}
-
-// resume opens the sink, and publishes from its tail up to last.
-func (f *fixture) resume(last int) error {
-	w, tail, err := f.tryOpen()
-	if err != nil {
-		return err
-	}
-	defer w.Close()
-	stamped, _ := strconv.Atoi(tail.Stamp)
-	return publish(f.Context(), w, units(stamped+1, last))
-}
+func (f *fixture) resume(last int) error { return sinktest.Resume(f.Context(), New(f.opts), last) }
 
 func (f *fixture) wantBodies(last int) {
 	f.Helper()
-	messages, err := f.server.Messages(f.Context(), streamName)
-	testenv.Must(f, err)
-	var got, want []string
-	for _, m := range messages {
-		got = append(got, string(m.Data()))
-	}
-	for m := range messagesOf(units(1, last)) {
-		want = append(want, m.ID)
-	}
-	if diff := cmp.Diff(want, got); diff != "" {
-		f.Fatalf("(-want +got):\n%s", diff)
-	}
+	f.destination().Want(f.T, last)
 }
 
 // eachWrite runs a test on a stream that takes chains, and on two that take batches.
@@ -125,51 +96,47 @@ func eachWrite(t *testing.T, server testenv.NATSOptions, test func(f *fixture, b
 	}
 }
 
-func TestTheTailIsTheLastPosition(t *testing.T) {
-	eachWrite(t, testenv.NATSOptions{}, func(f *fixture, _ func(*jetstream.StreamConfig)) {
-		for _, last := range []int{1, 3, 2500} {
-			testenv.Must(f, f.resume(last))
-			if _, tail := f.open(); tail.Stamp != strconv.Itoa(last) || tail.Sequence != uint64(last) || tail.Uncertain {
-				f.Fatalf("after %d units the tail is %+v", last, tail)
-			}
-		}
-		f.wantBodies(2500)
+func TestConformance(t *testing.T) {
+	t.Run("chains", func(t *testing.T) {
+		sinktest.Run(t, func(t *testing.T) sinktest.Destination {
+			return newFixture(t, sink.ExactlyOnce, testenv.NATSOptions{}).destination()
+		})
+	})
+	t.Run("atomic batches", func(t *testing.T) {
+		sinktest.Run(t, func(t *testing.T) sinktest.Destination {
+			f := newFixture(t, sink.ExactlyOnce, testenv.NATSOptions{})
+			d := f.destination()
+			plain := d.Sink
+			d.Sink = func(delivery sink.Delivery) sink.Sink { return withoutChains{plain(delivery), f} }
+			return d
+		})
 	})
 }
 
-func TestAWriterThatMissedAMessageStoresNothing(t *testing.T) {
-	eachWrite(t, testenv.NATSOptions{}, func(f *fixture, _ func(*jetstream.StreamConfig)) {
-		old, _ := f.open()
-		testenv.Must(f, f.resume(1))
-		// Its second message expects sequence 1, which is now true.
-		if err := publish(f.Context(), old, units(101, 200)); err == nil || event.IsFatal(err) {
-			f.Fatalf("got %v", err)
-		}
-		testenv.Must(f, f.resume(2))
-		f.wantBodies(2)
-	})
+// withoutChains creates its stream as NATS 2.12 would.
+type withoutChains struct {
+	sink.Sink
+	f *fixture
 }
 
-func TestRivalWritersStoreEachMessageOnceAndInOrder(t *testing.T) {
-	eachWrite(t, testenv.NATSOptions{}, func(f *fixture, _ func(*jetstream.StreamConfig)) {
-		const last = 3000
-		var rivals sync.WaitGroup
-		for _, step := range []int{70, 190, 450} {
-			rivals.Go(func() {
-				for upTo := step; upTo < last; upTo += step {
-					_ = f.resume(upTo) // losing is allowed
-				}
-			})
-		}
-		rivals.Wait()
-		testenv.Eventually(f, func() error { return f.resume(last) })
-		f.wantBodies(last)
-	})
+func (s withoutChains) Open(ctx context.Context, stamp sink.Stamper) (sink.Writer, sink.Tail, error) {
+	if _, err := s.f.server.JS.CreateStream(ctx, jetstream.StreamConfig{Name: streamName, Subjects: []string{"cdc.>"}, AllowAtomicPublish: true}); err != nil {
+		return nil, sink.Tail{}, err
+	}
+	return s.Sink.Open(ctx, stamp)
+}
+
+func TestAStreamWithMessagesFromBeforeItsCreationIsNotNew(t *testing.T) {
+	created := time.Now()
+	info := &jetstream.StreamInfo{Created: created, State: jetstream.StreamState{FirstTime: time.Unix(0, 0), LastTime: created.Add(time.Second)}}
+	fresh := olderThanItsIdentity(info)
+	if info.State.FirstTime = created.Add(-time.Second); fresh || !olderThanItsIdentity(info) {
+		t.Error("the times are misread")
+	}
 }
 
 func TestAFullStreamTakesWhatFitsAndLaterTheRest(t *testing.T) {
 	eachWrite(t, testenv.NATSOptions{}, func(f *fixture, base func(*jetstream.StreamConfig)) {
-		// The cuts add up to more than the tail search covers.
 		for _, room := range []int64{37, 900, 1800, 2700} {
 			f.create(func(c *jetstream.StreamConfig) { base(c); c.MaxMsgs = room })
 			err := f.resume(3000)
@@ -199,24 +166,6 @@ func TestAStrayMessageDoesNotHideTheTail(t *testing.T) {
 	testenv.Must(t, err)
 	if _, tail := f.open(); tail.Stamp != "5" || tail.Sequence != 6 {
 		t.Errorf("got %+v", tail)
-	}
-}
-
-func TestAMessageOfExactlyTheLimitIsStored(t *testing.T) {
-	for _, delivery := range []sink.Delivery{sink.ExactlyOnce, sink.AtLeastOnce} {
-		f := newFixture(t, delivery, testenv.NATSOptions{})
-		f.create(func(c *jetstream.StreamConfig) { c.MaxMsgSize, c.Storage = 4096, jetstream.MemoryStorage })
-		stamp := strings.Repeat("p", event.StampSize(event.Position{}))
-		w, _, err := New(f.opts).Open(t.Context(), func(event.Position) string { return stamp })
-		testenv.Must(t, err)
-		all := units(1, 2)
-		for m := range messagesOf(all) {
-			m.ID, m.ContentType, m.Namespace = strings.Repeat("0", 48), "application/json", event.Namespace{DB: "\x01", Collection: "\x01"}
-			m.Large = &sink.Object{Name: strings.Repeat("0", 64), Body: []byte("large")}
-			m.Body = make([]byte, w.Limit(m.Namespace).Bytes-len(stamp))
-		}
-		testenv.Must(t, publish(t.Context(), w, all))
-		w.Close()
 	}
 }
 
@@ -287,7 +236,7 @@ func TestServerFaultsThatNeedAPerson(t *testing.T) {
 func TestAtLeastOnceHasOneChangeToADocumentInFlight(t *testing.T) {
 	f := newFixture(t, sink.AtLeastOnce, testenv.NATSOptions{})
 	w, _ := f.open()
-	all := units(1, 7)
+	all := sinktest.Units(1, 7)
 	for i, document := range []uint64{1, 2, 1, 3, 0, 4, 5} {
 		all[i].Messages[0].Document = document
 	}
@@ -306,10 +255,10 @@ func TestAtLeastOnceHasOneChangeToADocumentInFlight(t *testing.T) {
 func TestAtLeastOnceDistrustsAPositionThatLandedInANewStream(t *testing.T) {
 	f := newFixture(t, sink.AtLeastOnce, testenv.NATSOptions{})
 	w, _ := f.open()
-	testenv.Must(t, publish(t.Context(), w, units(1, 5)))
+	testenv.Must(t, sinktest.Publish(t.Context(), w, sinktest.Units(1, 5)))
 	testenv.Must(t, f.server.JS.DeleteStream(t.Context(), streamName))
 	f.create(func(*jetstream.StreamConfig) {})
-	errPublish, errCheck := publish(t.Context(), w, units(6, 50)), w.Check(t.Context())
+	errPublish, errCheck := sinktest.Publish(t.Context(), w, sinktest.Units(6, 50)), w.Check(t.Context())
 	if _, tail := f.open(); errPublish == nil || errCheck == nil || tail.Stamp != "" || !tail.Rewound {
 		t.Errorf("got %+v after %v", tail, errors.Join(errPublish, errCheck))
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nuid"
 
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
@@ -29,6 +30,7 @@ func (s *Sink) ensureStream(ctx context.Context, nc *conn.NATS) (jetstream.Strea
 		stream, err = nc.JS.CreateStream(ctx, jetstream.StreamConfig{
 			Name:        s.opts.Stream,
 			Description: "MongoDB changes, published by Tailrace",
+			Metadata:    map[string]string{metadataID: nuid.Next()},
 			Subjects:    []string{s.opts.Prefix + ".>"},
 			Storage:     jetstream.FileStorage,
 			Replicas:    s.opts.Replicas,

@@ -32,8 +32,8 @@ const tailSearch = 2 * maxBatchMessages
 
 type tail struct {
 	sink.Tail
-	// unstamped holds the messages after the position: the start of a chain that
-	// was cut off, or of a batch in files that lost their last pages.
+	// unstamped holds the messages after the position: the start of a unit in a
+	// chain that was cut off, or of a batch in files that lost their last pages.
 	unstamped map[messageKey]struct{}
 }
 
@@ -43,7 +43,7 @@ type messageKey struct{ id, namespace string }
 // readTail walks back from the stream's end to this pipeline's newest position.
 func (s *Sink) readTail(ctx context.Context, nc *conn.NATS, info *jetstream.StreamInfo) (tail, error) {
 	state := info.State
-	t := tail{Tail: sink.Tail{Identity: identity(info), Sequence: state.LastSeq}, unstamped: map[messageKey]struct{}{}}
+	t := tail{Tail: sink.Tail{Identity: identity(info), Continued: olderThanItsIdentity(info), Sequence: state.LastSeq}, unstamped: map[messageKey]struct{}{}}
 	exactlyOnce := s.opts.Delivery == sink.ExactlyOnce
 	for seq := state.LastSeq; seq >= max(state.FirstSeq, 1) && state.LastSeq-seq < tailSearch; seq-- {
 		header, found, err := storedHeader(ctx, nc, s.opts.Stream, seq)
@@ -53,7 +53,7 @@ func (s *Sink) readTail(ctx context.Context, nc *conn.NATS, info *jetstream.Stre
 		switch writer := header.Get(headerPipeline); {
 		case !found:
 			t.Uncertain = true
-		case writer == s.opts.Pipeline && !follows(header, t.Identity, seq):
+		case writer == s.opts.Pipeline && !follows(header, t.Tail, seq):
 			t.Rewound = true
 		case writer == s.opts.Pipeline:
 			t.Stamp = header.Get(headerPosition)
@@ -77,10 +77,10 @@ func followsValue(identity string, sequence uint64) string {
 }
 
 // follows reports whether the message at seq landed after what its writer knew.
-func follows(header nats.Header, identity string, seq uint64) bool {
-	knownIdentity, number, conditional := strings.Cut(header.Get(headerFollows), " ")
+func follows(header nats.Header, stream sink.Tail, seq uint64) bool {
+	knownIdentity, number, unconditional := strings.Cut(header.Get(headerFollows), " ")
 	known, _ := strconv.ParseUint(number, 10, 64)
-	return !conditional || knownIdentity == identity && known < seq
+	return !unconditional || (knownIdentity == stream.Identity || stream.Continued) && known < seq
 }
 
 // storedHeader asks the stream's leader. The client's own GetMsg would accept
@@ -88,7 +88,7 @@ func follows(header nats.Header, identity string, seq uint64) bool {
 func storedHeader(ctx context.Context, nc *conn.NATS, stream string, seq uint64) (nats.Header, bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, conn.NATSTimeout)
 	defer cancel()
-	msg, err := nc.Conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.GET."+stream, fmt.Appendf(nil, `{"seq":%d}`, seq))
+	msg, err := nc.Conn.RequestWithContext(ctx, nc.API+"STREAM.MSG.GET."+stream, fmt.Appendf(nil, `{"seq":%d}`, seq))
 	if err != nil {
 		return nil, false, err
 	}

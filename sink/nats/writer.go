@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -23,7 +22,7 @@ const (
 
 	// headerRoom bounds all headers but for the values of the namespace, the
 	// pipeline's name and the position.
-	headerRoom = 448
+	headerRoom = 464
 
 	codeStoreFailed = 10077
 )
@@ -52,6 +51,10 @@ func newWriter(opts Options, nc *conn.NATS, stream jetstream.Stream, stamp sink.
 	if limit := int(info.Config.MaxMsgSize); limit > 0 {
 		maxMessage = min(maxMessage, limit)
 	}
+	if info.Config.MaxBytes > 0 { // a larger message would wait for room for ever
+		const subjectAndFraming = 1024
+		maxMessage = min(maxMessage, int(info.Config.MaxBytes)-subjectAndFraming)
+	}
 	return &writer{
 		opts: opts, nats: nc, stream: stream, config: info.Config, stamp: stamp,
 		identity: identity(info), maxMessage: maxMessage, bucket: wire.Bucket(opts.Stream), sequence: info.State.LastSeq,
@@ -60,10 +63,8 @@ func newWriter(opts Options, nc *conn.NATS, stream jetstream.Stream, stamp sink.
 }
 
 // Limit implements sink.Writer.
-func (w *writer) Limit(ns event.Namespace) sink.Limit {
-	const escaped = len("%XX")
-	names := escaped*(len(ns.DB)+1+len(ns.Collection)) + len(w.opts.Pipeline)
-	return sink.Limit{Bytes: w.maxMessage - headerRoom - names, Bucket: w.bucket}
+func (w *writer) Limit(_ context.Context, ns event.Namespace) (sink.Limit, error) {
+	return sink.Limit{Bytes: w.maxMessage - headerRoom - sink.NamespaceRoom(ns) - len(w.opts.Pipeline), Large: wire.Ref{Bucket: w.bucket}}, nil
 }
 
 // Check implements sink.Writer.
@@ -128,6 +129,14 @@ func (w *writer) fill(out *nats.Msg, m *sink.Message) {
 	r := w.route(m)
 	out.Subject, out.Data = r.subject, m.Body
 	out.Header[wire.HeaderNamespace], out.Header[wire.HeaderOp] = r.namespace, r.op
+	if m.Meta {
+		out.Subject = wire.Meta(w.opts.Prefix, w.opts.Pipeline)
+	}
+	if m.Key != nil {
+		setHeader(out.Header, wire.HeaderKey, string(m.Key))
+	} else {
+		delete(out.Header, wire.HeaderKey)
+	}
 	setHeader(out.Header, wire.HeaderID, m.ID)
 	setHeader(out.Header, wire.HeaderContentType, m.ContentType)
 	if m.Large != nil {
@@ -138,8 +147,8 @@ func (w *writer) fill(out *nats.Msg, m *sink.Message) {
 }
 
 func (w *writer) setPosition(h nats.Header, p event.Position) {
-	h.Set(headerPosition, w.stamp(p))
-	h.Set(headerPipeline, w.opts.Pipeline)
+	setHeader(h, headerPosition, w.stamp(p))
+	setHeader(h, headerPipeline, w.opts.Pipeline)
 }
 
 // setHeader does not allocate when h is used again.
@@ -149,35 +158,4 @@ func setHeader(h nats.Header, key, value string) {
 	} else {
 		h[key] = []string{value}
 	}
-}
-
-func messagesOf(units []sink.Unit) iter.Seq[*sink.Message] {
-	return func(yield func(*sink.Message) bool) {
-		for i := range units {
-			for j := range units[i].Messages {
-				if !yield(&units[i].Messages[j]) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// leading returns the first unit, and those after it that fit in one batch of
-// at most maxMessages.
-func leading(units []sink.Unit, maxMessages int) []sink.Unit {
-	messages, size := 0, 0
-	for i := range units {
-		for j := range units[i].Messages {
-			m := &units[i].Messages[j]
-			messages++
-			if size += len(m.Body); m.Large != nil {
-				size += len(m.Large.Body)
-			}
-		}
-		if i > 0 && (messages > maxMessages || size > maxBatchBytes) {
-			return units[:i]
-		}
-	}
-	return units
 }

@@ -1,0 +1,194 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+	"tailrace/internal/wire"
+)
+
+// Kafka is the topics that one pipeline publishes to.
+type Kafka struct {
+	Cluster          conn.KafkaOptions
+	Pipeline, Prefix string
+	Templates        []wire.Template
+}
+
+// Read calls handle for each committed message until ctx ends or handle fails.
+// The order is that of each partition. It leaves out tombstones, gives what is in
+// every partition once, and joins no group.
+func (k Kafka) Read(ctx context.Context, opts Options, handle func(Message) error) error {
+	patterns := []string{"^" + regexp.QuoteMeta(wire.Meta(k.Prefix, k.Pipeline)) + "$"}
+	for _, template := range k.Templates {
+		patterns = append(patterns, template.Regexp(k.Prefix))
+	}
+	r := &kafkaReader{Kafka: k, opts: opts, handle: handle, topics: regexp.MustCompile(strings.Join(patterns, "|")), next: map[partition]int64{}}
+	return persist(ctx, opts, r.read)
+}
+
+type partition struct {
+	topic  string
+	number int32
+}
+
+type kafkaReader struct {
+	Kafka
+	opts   Options
+	handle func(Message) error
+	topics *regexp.Regexp
+	// next is the offset to read in each partition that has been seen. Those that
+	// appear after the first look are read from their start.
+	next   map[partition]int64
+	looked bool
+}
+
+func committed(more ...kgo.Opt) []kgo.Opt {
+	return append(more, kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxWait(500*time.Millisecond))
+}
+
+func (r *kafkaReader) read(ctx context.Context) error {
+	client, err := conn.DialKafka(ctx, r.Cluster, committed(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{}))...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	// ends has the partitions that this client reads, and where each ended.
+	ends := map[partition]int64{}
+	for {
+		if err := r.discover(ctx, client, ends); err != nil {
+			return client.Explain("list the topics", err)
+		}
+		const rediscovery = time.Second
+		for until := time.Now().Add(rediscovery); !r.opts.Follow || time.Now().Before(until); {
+			if !r.opts.Follow && r.reached(ends) {
+				return nil
+			}
+			if err := r.poll(ctx, client, rediscovery); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (r *kafkaReader) reached(ends map[partition]int64) bool {
+	for p, end := range ends {
+		if r.next[p] < end {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *kafkaReader) discover(ctx context.Context, client *conn.Kafka, ends map[partition]int64) error {
+	ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
+	defer cancel()
+	admin := kadm.NewClient(client.Client)
+	all, err := admin.ListTopics(ctx)
+	fresh := slices.DeleteFunc(all.Names(), func(name string) bool {
+		_, reading := ends[partition{name, int32(len(all[name].Partitions) - 1)}]
+		return reading || !r.topics.MatchString(name) || strings.HasPrefix(name, wire.Meta(r.Prefix, "")) && name != wire.Meta(r.Prefix, r.Pipeline)
+	})
+	if err != nil || len(fresh) == 0 {
+		r.looked = r.looked || err == nil
+		return err
+	}
+	first, errFirst := admin.ListStartOffsets(ctx, fresh...)
+	last, errLast := admin.ListCommittedOffsets(ctx, fresh...)
+	if err := errors.Join(errFirst, errLast, first.Error(), last.Error()); err != nil {
+		return err
+	}
+	last.Each(func(end kadm.ListedOffset) {
+		p := partition{end.Topic, end.Partition}
+		if _, reading := ends[p]; reading {
+			return
+		}
+		if next, seen := r.next[p]; !r.looked && !r.opts.FromStart {
+			r.next[p] = end.Offset
+		} else if !seen || next > end.Offset { // the topic is new, or was made anew
+			r.next[p] = first[p.topic][p.number].Offset
+		}
+		ends[p] = end.Offset
+		client.AddConsumePartitions(map[string]map[int32]kgo.Offset{p.topic: {p.number: kgo.NewOffset().At(r.next[p])}})
+	})
+	r.looked = true
+	return nil
+}
+
+func (r *kafkaReader) poll(ctx context.Context, client *conn.Kafka, wait time.Duration) error {
+	brief, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	fetches := client.PollFetches(brief)
+	if err := fetches.Err(); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		return client.Explain("read the topics", err)
+	}
+	for record := range fetches.RecordsAll() {
+		if err := r.deliver(ctx, record); err != nil {
+			return err
+		}
+		r.next[partition{record.Topic, record.Partition}] = record.Offset + 1
+	}
+	return nil
+}
+
+func (r *kafkaReader) deliver(ctx context.Context, record *kgo.Record) error {
+	header := func(key string) string {
+		if i := slices.IndexFunc(record.Headers, func(h kgo.RecordHeader) bool { return h.Key == key }); i >= 0 {
+			return string(record.Headers[i].Value)
+		}
+		return ""
+	}
+	m := messageOf(header, record.Value)
+	copied := (m.Op == event.Drop || m.Op == event.Rename) && record.Partition > 0
+	if m.ID == "" || record.Value == nil || copied || !r.opts.Filter.match(m.Namespace, m.Op) {
+		return nil
+	}
+	if offset, err := strconv.ParseInt(header(wire.HeaderRefOffset), 10, 64); err == nil {
+		if err := m.resolve(func(ref wire.Ref) ([]byte, error) { return r.fetchChunks(ctx, ref, offset) }); err != nil {
+			return err
+		}
+	}
+	if err := r.handle(m); err != nil {
+		return handlerError{err}
+	}
+	return nil
+}
+
+func (r *kafkaReader) fetchChunks(ctx context.Context, ref wire.Ref, offset int64) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	client, err := conn.DialKafka(ctx, r.Cluster, committed(
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{ref.Topic: {0: kgo.NewOffset().At(offset)}}))...)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	ends, err := kadm.NewClient(client.Client).ListEndOffsets(ctx, ref.Topic)
+	if end, _ := ends.Lookup(ref.Topic, 0); err == nil && (errors.Is(ends.Error(), kerr.UnknownTopicOrPartition) || end.Err == nil && end.Offset <= offset) {
+		return nil, fmt.Errorf("%w from %s", errGone, ref.Topic)
+	}
+	var body []byte
+	for err == nil && int64(len(body)) < ref.Bytes {
+		fetches := client.PollFetches(ctx)
+		for record := range fetches.RecordsAll() {
+			if int64(len(body)) < ref.Bytes && string(record.Key) != ref.Name {
+				return nil, fmt.Errorf("%w from %s", errGone, ref.Topic)
+			} else if int64(len(body)) < ref.Bytes {
+				body = append(body, record.Value...)
+			}
+		}
+		err = fetches.Err()
+	}
+	return body, client.Explain("read the topic "+ref.Topic, err)
+}

@@ -1,0 +1,48 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"tailrace/internal/event"
+)
+
+// Options says what to read.
+type Options struct {
+	Filter Filter
+	// FromStart reads what the broker already holds, and not only new messages.
+	FromStart bool
+	// Follow waits for more, and through outages. Without it, reading ends at
+	// what was the last message, and any fault is an error.
+	Follow bool
+	Log    *slog.Logger
+}
+
+// handlerError is the caller's own, and ends reading.
+type handlerError struct{ error }
+
+// persist calls read again after each passing fault.
+func persist(ctx context.Context, opts Options, read func(context.Context) error) error {
+	for said := ""; ; {
+		err := read(ctx)
+		if stop := (handlerError{}); errors.As(err, &stop) {
+			return stop.error
+		}
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // being told to stop is no failure
+		}
+		if !opts.Follow || event.IsFatal(err) {
+			return err
+		}
+		if err.Error() != said {
+			said = err.Error()
+			opts.Log.Warn("waiting to try again", "cause", err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,58 @@
+package conn
+
+import (
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
+)
+
+// NATSOptions is how to reach JetStream. Set at most one way of logging in.
+type NATSOptions struct {
+	// URL is one server, or several with commas between them.
+	URL    Secret
+	Domain string
+	TLS    TLS
+
+	User            string
+	Password, Token Secret
+	// NKey is a user's seed.
+	NKey            Secret
+	CredentialsFile string
+}
+
+// Check says what is wrong with the TLS files or the credentials, without
+// quoting them.
+func (o NATSOptions) Check() error {
+	_, err := o.security()
+	return err
+}
+
+func (o NATSOptions) security() ([]nats.Option, error) {
+	opts := []nats.Option{nats.UserInfo(o.User, string(o.Password)), nats.Token(string(o.Token))}
+	config, err := o.TLS.Config()
+	if err != nil {
+		return nil, errors.New("tls: " + err.Error())
+	}
+	if config != nil {
+		opts = append(opts, nats.Secure(config))
+	}
+	if o.NKey != "" {
+		pair, err := nkeys.ParseDecoratedUserNKey([]byte(strings.TrimSpace(string(o.NKey))))
+		if err != nil {
+			return nil, errors.New("nkey is not a user's seed, which starts with SU")
+		}
+		public, _ := pair.PublicKey() // a seed always has one
+		opts = append(opts, nats.Nkey(public, pair.Sign))
+	}
+	if o.CredentialsFile != "" {
+		text, errRead := os.ReadFile(o.CredentialsFile)
+		if _, err := nkeys.ParseDecoratedUserNKey(text); errRead != nil || err != nil {
+			return nil, errors.New("credentials_file is not a readable file with a user's JWT and seed")
+		}
+		opts = append(opts, nats.UserCredentials(o.CredentialsFile))
+	}
+	return opts, nil
+}

@@ -1,0 +1,211 @@
+package testenv
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// KafkaOptions varies a broker.
+type KafkaOptions struct {
+	// Secure adds an authorizer, and the listeners MutualTLS and SASL.
+	Secure bool
+	// Tuned gives the JVM its optimising compiler, which starts more slowly.
+	Tuned bool
+}
+
+// Kafka is a running Apache Kafka in KRaft mode.
+type Kafka struct {
+	*Process
+	*KafkaClient
+	// MutualTLS wants a client certificate. SASL has TLS too, and takes PLAIN for
+	// the users app and stranger, SCRAM, and unsigned OAUTHBEARER tokens. Only app
+	// and the certificate's subject may do anything.
+	MutualTLS, SASL string
+	Certificates    *Certificates
+
+	dir  string
+	opts KafkaOptions
+}
+
+// KafkaPassword is that of every user.
+const KafkaPassword = "hunter2"
+
+const kafkaProperties = `process.roles=broker,controller
+node.id=1
+controller.listener.names=CONTROLLER
+inter.broker.listener.name=PLAINTEXT
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+offsets.topic.replication.factor=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+transaction.state.log.num.partitions=1
+auto.create.topics.enable=false
+broker.session.timeout.ms=4000
+broker.heartbeat.interval.ms=300
+`
+
+const secureProperties = `authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS;User:app;User:` + ClientSubject + `
+ssl.keystore.type=PEM
+ssl.keystore.location=%s
+ssl.truststore.type=PEM
+ssl.truststore.location=%s
+listener.name.ssl.ssl.client.auth=required
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
+listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_app="%[3]s" user_stranger="%[3]s";
+listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+listener.name.sasl_ssl.oauthbearer.sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";
+listener.name.sasl_ssl.oauthbearer.sasl.server.callback.handler.class=org.apache.kafka.common.security.oauthbearer.internals.unsecured.OAuthBearerUnsecuredValidatorCallbackHandler
+`
+
+// StartKafka starts a broker with its data in dir.
+func StartKafka(ctx context.Context, dir string, opts KafkaOptions) (*Kafka, error) {
+	var addresses [4]string
+	err := os.MkdirAll(dir, 0o700)
+	for i := range addresses {
+		if err == nil {
+			addresses[i], err = FreeAddress()
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	k := &Kafka{MutualTLS: addresses[2], SASL: addresses[3], dir: dir, opts: opts}
+	if err := k.format(addresses[0], addresses[1]); err != nil {
+		return nil, err
+	}
+	if k.KafkaClient, err = NewKafkaClient(addresses[0]); err != nil {
+		return nil, err
+	}
+	return k, k.Restart(ctx)
+}
+
+func (k *Kafka) format(plain, controller string) (err error) {
+	listeners, security := "PLAINTEXT://"+plain, ""
+	args := []string{"format", "--cluster-id", "dGFpbHJhY2UtdGVzdHMtMQ", "--config", k.properties()}
+	if k.opts.Secure {
+		if k.Certificates, err = NewCertificates(k.dir); err != nil {
+			return err
+		}
+		listeners += ",SSL://" + k.MutualTLS + ",SASL_SSL://" + k.SASL
+		security = fmt.Sprintf(secureProperties, k.Certificates.Server, k.Certificates.CA, KafkaPassword)
+		for _, mechanism := range []string{"SCRAM-SHA-256", "SCRAM-SHA-512"} {
+			args = append(args, "--add-scram", mechanism+"=[name=app,password="+KafkaPassword+"]")
+		}
+	}
+	text := fmt.Sprintf("%s%slisteners=%s,CONTROLLER://%s\nadvertised.listeners=%[3]s\ncontroller.quorum.voters=1@%[4]s\nlog.dirs=%s\n",
+		kafkaProperties, security, listeners, controller, filepath.Join(k.dir, "data"))
+	cmd, err := k.java("kafka.tools.StorageTool", args...)
+	if err = errors.Join(err, os.WriteFile(k.properties(), []byte(text), 0o600)); err == nil {
+		_, err = output(cmd)
+	}
+	return err
+}
+
+func (k *Kafka) properties() string { return filepath.Join(k.dir, "server.properties") }
+
+func (k *Kafka) java(class string, args ...string) (*exec.Cmd, error) {
+	jars, err := kafkaJars()
+	flags := []string{"-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(jars, "*")}
+	if !k.opts.Tuned {
+		flags = append(flags, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+	}
+	return Command("java", slices.Concat(flags, []string{class}, args)...), err
+}
+
+// Restart starts a stopped or killed broker again, on its addresses and data.
+func (k *Kafka) Restart(ctx context.Context) error {
+	cmd, err := k.java("kafka.Kafka", k.properties())
+	if err == nil {
+		k.Process, err = Start(cmd)
+	}
+	if err != nil {
+		return err
+	}
+	return k.await(ctx, func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		metadata, err := k.Admin.BrokerMetadata(ctx)
+		if err == nil && len(metadata.Brokers) == 0 {
+			return errors.New("the broker has not registered yet")
+		}
+		return err
+	})
+}
+
+// Close kills the broker.
+func (k *Kafka) Close() {
+	k.Admin.Close()
+	k.Kill()
+}
+
+// KafkaClient looks into a cluster, real or fake.
+type KafkaClient struct {
+	Address string
+	Admin   *kadm.Client
+}
+
+// NewKafkaClient returns a client whose metadata is never stale.
+func NewKafkaClient(address string) (*KafkaClient, error) {
+	admin, err := kadm.NewOptClient(kgo.SeedBrokers(address), kgo.MetadataMinAge(10*time.Millisecond))
+	return &KafkaClient{Address: address, Admin: admin}, err
+}
+
+// Topics returns the topics whose names start with prefix, in order.
+func (k *KafkaClient) Topics(ctx context.Context, prefix string) ([]string, error) {
+	all, err := k.Admin.ListTopics(ctx)
+	return slices.DeleteFunc(all.Names(), func(name string) bool { return !strings.HasPrefix(name, prefix) }), err
+}
+
+// Committed returns what a read_committed consumer can read in the topics, by
+// topic, partition and offset.
+func (k *KafkaClient) Committed(ctx context.Context, topics ...string) ([]*kgo.Record, error) {
+	if len(topics) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	ends, err := k.Admin.ListCommittedOffsets(ctx, topics...)
+	if err := cmp.Or(err, ends.Error()); err != nil {
+		return nil, err
+	}
+	reader, err := kgo.NewClient(kgo.SeedBrokers(k.Address), kgo.ConsumeTopics(topics...), kgo.FetchMaxWait(20*time.Millisecond),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	unfinished := 0
+	ends.Each(func(end kadm.ListedOffset) { unfinished += int(min(end.Offset, 1)) })
+	var records []*kgo.Record
+	for unfinished > 0 {
+		fetches := reader.PollFetches(ctx)
+		if err := fetches.Err(); err != nil {
+			return nil, err
+		}
+		for r := range fetches.RecordsAll() {
+			if r.Offset+1 == ends[r.Topic][r.Partition].Offset {
+				unfinished--
+			}
+			if !r.Attrs.IsControl() {
+				records = append(records, r)
+			}
+		}
+	}
+	slices.SortStableFunc(records, func(a, b *kgo.Record) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return records, nil
+}

@@ -1,0 +1,124 @@
+package encode
+
+import (
+	"cmp"
+	"strconv"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"tailrace/internal/event"
+	"tailrace/internal/extjson"
+	"tailrace/internal/rawbson"
+	"tailrace/internal/wire"
+)
+
+var debeziumOps = map[event.Op]string{event.Insert: "c", event.Update: "u", event.Replace: "u", event.Delete: "d", event.Leave: "d"}
+
+// envelope writes Debezium's value, and keeps the first error.
+type envelope struct {
+	out []byte
+	err error
+}
+
+// debezium appends the value that Debezium's MongoDB connector writes through
+// the JSON converter without schemas.
+func (o Options) debezium(dst []byte, c *event.Change, fields []byte) ([]byte, error) {
+	var before, after, description, session, transaction, wall bsoncore.Value
+	var own []byte
+	for element := range rawbson.Elements(fields) {
+		switch value := element.Value(); string(element.KeyBytes()) {
+		case "fullDocumentBeforeChange":
+			before = value
+		case "fullDocument":
+			after = value
+		case "updateDescription":
+			description = value
+		case "lsid":
+			session = value
+		case "txnNumber":
+			transaction = value
+		case "wallTime":
+			wall = bsoncore.Value{Type: bsoncore.TypeInt64, Data: value.Data}
+		case "changedFields", "imageMissing", wire.RefField:
+			own = append(own, element...)
+		}
+	}
+	e := envelope{out: dst}
+	e.text(`{"before":`, before, extjson.Legacy, extjson.SpaceAfterColon)
+	e.text(`,"after":`, after, extjson.Legacy, extjson.SpaceAfterColon)
+	e.description(description)
+
+	seconds, increment := c.Position.Time.Split()
+	e.string(`,"source":{"version":"tailrace","connector":"mongodb","name":`, o.Origin)
+	e.number(`,"ts_ms":`, int64(seconds)*1e3)
+	e.string(`,"snapshot":"false","db":`, c.Namespace.DB)
+	e.number(`,"sequence":null,"ts_us":`, int64(seconds)*1e6)
+	e.number(`,"ts_ns":`, int64(seconds)*1e9)
+	e.string(`,"collection":`, c.Namespace.Collection)
+	e.number(`,"ord":`, int64(increment))
+	e.text(`,"lsid":`, session, extjson.Legacy, extjson.SpaceAfterColon)
+	e.value(`,"txnNumber":`, transaction)
+	e.value(`,"wallTime":`, wall)
+
+	e.string(`},"op":`, debeziumOps[c.Op])
+	e.number(`,"ts_ms":`, time.Now().UnixMilli())
+	e.out = append(e.out, `,"transaction":null`...)
+	if own != nil {
+		e.keep(extjson.AppendMembers(append(e.out, ','), own, extjson.Relaxed))
+	}
+	return append(e.out, '}'), e.err
+}
+
+func (e *envelope) description(v bsoncore.Value) {
+	description, ok := v.DocumentOK()
+	if !ok {
+		e.value(`,"updateDescription":`, bsoncore.Value{})
+		return
+	}
+	// Debezium writes null for an empty list.
+	list := func(name string) bsoncore.Value {
+		if v := description.Lookup(name); len(v.Data) > bsoncore.EmptyDocumentLength {
+			return v
+		}
+		return bsoncore.Value{}
+	}
+	e.value(`,"updateDescription":{"removedFields":`, list("removedFields"))
+	e.text(`,"updatedFields":`, description.Lookup("updatedFields"), extjson.Relaxed, extjson.SpaceAfterBoth)
+	arrays, ok := list("truncatedArrays").ArrayOK()
+	if !ok {
+		e.out = append(e.out, `,"truncatedArrays":null}`...)
+		return
+	}
+	opening := `,"truncatedArrays":[{"field":`
+	for element := range rawbson.Elements(rawbson.Fields(arrays)) {
+		entry, _ := element.Value().DocumentOK()
+		e.value(opening, entry.Lookup("field"))
+		e.value(`,"size":`, entry.Lookup("newSize"))
+		opening = `},{"field":`
+	}
+	e.out = append(e.out, "}]}"...)
+}
+
+func (e *envelope) keep(out []byte, err error) { e.out, e.err = out, cmp.Or(e.err, err) }
+
+func (e *envelope) text(opening string, v bsoncore.Value, mode extjson.Mode, spacing extjson.Spacing) {
+	if v.Type != bsoncore.TypeEmbeddedDocument {
+		e.value(opening, bsoncore.Value{})
+		return
+	}
+	e.keep(appendText(append(e.out, opening...), v, mode, spacing))
+}
+
+// value writes a missing value as null.
+func (e *envelope) value(opening string, v bsoncore.Value) {
+	e.keep(extjson.AppendValue(append(e.out, opening...), byte(cmp.Or(v.Type, bsoncore.TypeNull)), v.Data, extjson.Relaxed))
+}
+
+func (e *envelope) string(opening, text string) {
+	e.out = extjson.AppendString(append(e.out, opening...), []byte(text))
+}
+
+func (e *envelope) number(opening string, n int64) {
+	e.out = strconv.AppendInt(append(e.out, opening...), n, 10)
+}

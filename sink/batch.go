@@ -1,0 +1,46 @@
+package sink
+
+import (
+	"iter"
+
+	"tailrace/internal/event"
+)
+
+// Messages walks the messages of units in order.
+func Messages(units []Unit) iter.Seq[*Message] {
+	return func(yield func(*Message) bool) {
+		for i := range units {
+			for j := range units[i].Messages {
+				if !yield(&units[i].Messages[j]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Leading returns the first unit, and those after it that fit in one batch.
+func Leading(units []Unit, maxMessages, maxBytes int) []Unit {
+	messages, size := 0, 0
+	for i := range units {
+		for m := range Messages(units[i : i+1]) {
+			messages++
+			if size += len(m.Body); m.Large != nil {
+				size += len(m.Large.Body)
+			}
+		}
+		if i > 0 && (messages > maxMessages || size > maxBytes) {
+			return units[:i]
+		}
+	}
+	return units
+}
+
+// NamespaceRoom bounds the namespace's header in a message for ns.
+func NamespaceRoom(ns event.Namespace) int {
+	const escaped, longest = len("%XX"), 255
+	if ns == Meta {
+		return escaped * longest
+	}
+	return escaped * (len(ns.DB) + 1 + len(ns.Collection))
+}

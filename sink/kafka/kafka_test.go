@@ -1,0 +1,159 @@
+package kafka
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+	"tailrace/internal/testenv"
+	"tailrace/internal/wire"
+	"tailrace/sink"
+	"tailrace/sink/sinktest"
+)
+
+func TestMain(m *testing.M) { os.Exit(testenv.Main(m)) }
+
+const standard = "{prefix}.{db}.{collection}"
+
+func destination(t *testing.T, cluster *testenv.KafkaClient) sinktest.Destination {
+	t.Helper()
+	name := rand.Text()
+	return sinktest.Destination{
+		Sink: func(delivery sink.Delivery) sink.Sink {
+			return New(Options{
+				Cluster: conn.KafkaOptions{Brokers: []string{cluster.Address}}, Pipeline: name, Prefix: name, Delivery: delivery,
+				Topics: rules.Setting[wire.Template]{Default: standard}, Partitions: 1, Log: slog.New(slog.DiscardHandler),
+				Existing: func(context.Context) ([]event.Namespace, error) { return nil, nil },
+			})
+		},
+		Bodies: func() (bodies []string, err error) {
+			records, err := cluster.Committed(t.Context(), name+".shop.orders")
+			for _, r := range records {
+				bodies = append(bodies, string(r.Value))
+			}
+			return bodies, err
+		},
+		Delete: func() error {
+			_, err := cluster.Admin.DeleteTopics(t.Context(), name+".shop.orders", wire.PositionTopic(name, name))
+			return err
+		},
+	}
+}
+
+func TestConformance(t *testing.T) {
+	cluster := testenv.SharedKafka(t).KafkaClient
+	sinktest.Run(t, func(t *testing.T) sinktest.Destination { return destination(t, cluster) })
+}
+
+func fake(t *testing.T) (*kfake.Cluster, sinktest.Destination) {
+	t.Helper()
+	cluster, err := kfake.NewCluster(kfake.NumBrokers(1))
+	testenv.Must(t, err)
+	t.Cleanup(cluster.Close)
+	client, err := testenv.NewKafkaClient(cluster.ListenAddrs()[0])
+	testenv.Must(t, err)
+	t.Cleanup(client.Admin.Close)
+	return cluster, destination(t, client)
+}
+
+func TestATransactionWithAFailedRecordIsNotCommitted(t *testing.T) {
+	_, d := fake(t)
+	testenv.Must(t, sinktest.Resume(t.Context(), d.Sink(sink.ExactlyOnce), 2))
+	w, _, err := sinktest.Open(t.Context(), d.Sink(sink.ExactlyOnce))
+	testenv.Must(t, err)
+	units := sinktest.Units(3, 9)
+	units[3].Messages[0].Body = make([]byte, 2<<20) // the client fails this one alone
+	if err := sinktest.Publish(t.Context(), w, units); !errors.Is(err, kerr.MessageTooLarge) {
+		t.Fatalf("got %v", err)
+	}
+	w.Close()
+	testenv.Must(t, sinktest.Resume(t.Context(), d.Sink(sink.ExactlyOnce), 9))
+	d.Want(t, 9)
+}
+
+func TestTheTailIsFoundBehindManyAbortedTransactions(t *testing.T) {
+	cluster, d := fake(t)
+	testenv.Must(t, sinktest.Resume(t.Context(), d.Sink(sink.ExactlyOnce), 2))
+	for range 40 {
+		cluster.ControlKey(int16(kmsg.EndTxn), func(request kmsg.Request) (kmsg.Response, error, bool) {
+			response, _ := request.ResponseKind().(*kmsg.EndTxnResponse)
+			response.ErrorCode = kerr.InvalidTxnState.Code
+			return response, nil, true
+		})
+		if err := sinktest.Resume(t.Context(), d.Sink(sink.ExactlyOnce), 5); err == nil || event.IsFatal(err) {
+			t.Fatalf("a refused commit gave %v", err)
+		}
+	}
+	testenv.Must(t, sinktest.Resume(t.Context(), d.Sink(sink.ExactlyOnce), 9))
+	d.Want(t, 9)
+}
+
+func namesFor(t *testing.T, template wire.Template, overrides ...string) *names {
+	t.Helper()
+	topics := rules.Setting[wire.Template]{Default: template}
+	for _, override := range overrides {
+		name, topic, _ := strings.Cut(override, "=")
+		pattern, err := rules.ParsePattern(name)
+		testenv.Must(t, err)
+		topics.Add(pattern, wire.Template(topic))
+	}
+	return newNames(Options{Pipeline: "tailrace", Prefix: "cdc", Topics: topics})
+}
+
+func claim(n *names, namespace string) (topic string, shared bool, err error) {
+	db, collection, _ := strings.Cut(namespace, ".")
+	return n.claim(event.Namespace{DB: db, Collection: collection})
+}
+
+func TestTopicNames(t *testing.T) {
+	long := strings.Repeat("n", 250)
+	for namespace, want := range map[string]string{
+		"shop.order_lines": "cdc.shop.order_lines",
+		"shop.order.lines": "cdc.shop.order-lines-615bce5c",
+		"shop.é":           "cdc.shop.---4a99557e",
+		"shop." + long:     "cdc.shop." + long[:231] + "-213b8327",
+	} {
+		if got, shared, err := claim(namesFor(t, standard), namespace); got != want || shared || err != nil || len(got) > wire.MaxTopic {
+			t.Errorf("%s: got %s, shared %v, %v", namespace, got, shared, err)
+		}
+	}
+}
+
+func TestSharingIsOnlyEverDeliberate(t *testing.T) {
+	const apart, shared, collides = "apart", "shared", "collides"
+	for _, c := range []struct {
+		template   wire.Template
+		overrides  []string
+		a, b, want string
+	}{
+		{standard, nil, "shop.a", "shop.b", apart},
+		{"cdc.{collection}", nil, "t1.orders", "t2.orders", shared},
+		{standard, []string{"shop.a=one", "shop.b=two"}, "shop.a", "shop.b", apart},
+		{standard, []string{"shop.*=s.{collection}"}, "shop.a", "shop.b", apart},
+		{standard, []string{"shop.a=both", "shop.b=both"}, "shop.a", "shop.b", shared},
+		{standard, []string{"shop.*=all"}, "shop.a", "shop.b", shared},
+		{standard, nil, "a_b.c", "a.b_c", collides},
+		{"{db}-{collection}", nil, "a-b.c", "a.b-c", collides},
+		{standard, []string{"shop.b=cdc.shop.a"}, "shop.a", "shop.b", collides},
+	} {
+		n := namesFor(t, c.template, c.overrides...)
+		_, _, errFirst := claim(n, c.a)
+		_, isShared, err := claim(n, c.b)
+		if errFirst != nil || event.IsFatal(err) != (c.want == collides) || isShared != (c.want == shared) {
+			t.Errorf("%+v: shared %v, %v", c, isShared, errors.Join(errFirst, err))
+		} else if err != nil {
+			testenv.Contains(t, err.Error(), c.a, c.b, "topic = ")
+		}
+	}
+}

@@ -1,0 +1,112 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+	"tailrace/sink"
+)
+
+// open fences, and then reads the tail. A sequence is the offset after a
+// position's record.
+func (w *writer) open(ctx context.Context) (sink.Tail, error) {
+	var err error
+	// Small segments, because the one that is being written is never compacted.
+	positions := spec{partitions: 1, config: map[string]string{"cleanup.policy": "compact", "segment.bytes": "16777216"}}
+	if w.positions, err = w.ensure(ctx, w.positionTopic(), positions); err != nil {
+		return sink.Tail{}, err
+	}
+	if !w.positions.compacted || w.positions.retention != forever {
+		return sink.Tail{}, event.Fatalf("the topic %s would delete the position when it is old", w.positions.name).
+			Fixf("set its cleanup.policy to compact")
+	}
+	ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
+	defer cancel()
+	// This ends a predecessor's open transaction, and refuses all its later ones.
+	if _, _, err := w.client.ProducerID(ctx); err != nil {
+		return sink.Tail{}, w.client.Explain("start a producer (a lone broker needs transaction.state.log.replication.factor=1)", err)
+	}
+	tail, err := w.readTail(ctx)
+	w.sequence = tail.Sequence
+	return tail, w.client.Explain("read the topic "+w.positions.name, err)
+}
+
+func (w *writer) offset(ctx context.Context, list func(*kadm.Client, context.Context, ...string) (kadm.ListedOffsets, error)) (int64, error) {
+	offsets, err := list(kadm.NewClient(w.client.Client), ctx, w.positions.name)
+	listed, ok := offsets.Lookup(w.positions.name, 0)
+	if err = cmp.Or(err, offsets.Error()); err == nil && !ok {
+		err = fmt.Errorf("the topic %s has no offsets", w.positions.name)
+	}
+	return listed.Offset, err
+}
+
+// readTail looks at ever more of the topic's end for a committed position. The
+// end is the high watermark: the last stable offset can hide the newest one.
+func (w *writer) readTail(ctx context.Context) (sink.Tail, error) {
+	tail := sink.Tail{Identity: w.positions.id}
+	start, errStart := w.offset(ctx, (*kadm.Client).ListStartOffsets)
+	end, err := w.offset(ctx, (*kadm.Client).ListEndOffsets)
+	if err = cmp.Or(errStart, err); err != nil {
+		return tail, err
+	}
+	for from, span := end, int64(64); from > start; span *= 16 {
+		from = max(start, end-span)
+		last, err := w.lastCommitted(ctx, from, end)
+		if err != nil {
+			return tail, err
+		}
+		if last != nil {
+			tail.Stamp, tail.Sequence = string(last.Value), uint64(last.Offset+1)
+			return tail, nil
+		}
+	}
+	// Someone has deleted the records, if there ever were any.
+	tail.Sequence, tail.Uncertain = uint64(start), start > 0
+	return tail, nil
+}
+
+func (w *writer) lastCommitted(ctx context.Context, from, end int64) (*kgo.Record, error) {
+	reader, err := conn.DialKafka(ctx, w.opts.Cluster,
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{w.positions.name: {0: kgo.NewOffset().At(from)}}),
+		// The markers show how far reading has got through aborted records.
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxWait(50*time.Millisecond))
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	var last *kgo.Record
+	for from < end {
+		fetches := reader.PollFetches(ctx)
+		if err := fetches.Err(); err != nil {
+			return nil, err
+		}
+		for record := range fetches.RecordsAll() {
+			if from = record.Offset + 1; !record.Attrs.IsControl() && string(record.Key) == w.opts.Pipeline {
+				last = record
+			}
+		}
+	}
+	return last, nil
+}
+
+// Check implements sink.Writer.
+func (w *writer) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
+	defer cancel()
+	now, err := locate(ctx, w.client, w.positions.name)
+	var end int64
+	if err == nil {
+		end, err = w.offset(ctx, (*kadm.Client).ListEndOffsets)
+	}
+	if err == nil && (now.id != w.positions.id || uint64(end) < w.sequence) {
+		return fmt.Errorf("the topic %s was replaced or has lost records", w.positions.name)
+	}
+	return w.client.Explain("check the topic "+w.positions.name, err)
+}

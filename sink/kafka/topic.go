@@ -1,0 +1,149 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+)
+
+// topic is what matters about a topic as it is in the broker.
+type topic struct {
+	name, id   string
+	partitions int
+	// maxBytes bounds a batch of records.
+	maxBytes int
+	// retention is how long a record is kept at most, in milliseconds, or forever.
+	retention int64
+	compacted bool
+}
+
+const (
+	forever = -1
+	// largestBatch stays under a broker's default limit on a request.
+	largestBatch = 64 << 20
+)
+
+// spec is how to create a topic.
+type spec struct {
+	partitions int
+	config     map[string]string
+}
+
+// ensure returns a topic, which it creates if it is missing. It never changes one.
+func (w *writer) ensure(ctx context.Context, name string, create spec) (topic, error) {
+	w.mu.Lock()
+	t, known := w.topics[name]
+	w.mu.Unlock()
+	if known {
+		return t, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
+	defer cancel()
+	t, err := w.describe(ctx, name)
+	if errors.Is(err, kerr.UnknownTopicOrPartition) {
+		if err = w.create(ctx, name, create); err == nil {
+			t, err = w.awaitTopic(ctx, name)
+		}
+	}
+	if err != nil {
+		return t, w.client.Explain("find or create the topic "+name, err)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.topics[name] = t
+	return t, nil
+}
+
+// awaitTopic waits for a new topic to reach the brokers.
+func (w *writer) awaitTopic(ctx context.Context, name string) (topic, error) {
+	return backoff.Retry(ctx, func() (topic, error) {
+		t, err := w.describe(ctx, name)
+		if err != nil && !kerr.IsRetriable(err) {
+			err = backoff.Permanent(err)
+		}
+		return t, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(10*time.Millisecond)))
+}
+
+func (w *writer) create(ctx context.Context, name string, create spec) error {
+	const brokerDefault = -1
+	config := map[string]*string{}
+	for key, value := range create.config {
+		config[key] = &value
+	}
+	reply, err := kadm.NewClient(w.client.Client).CreateTopic(ctx,
+		int32(cmp.Or(create.partitions, brokerDefault)), int16(cmp.Or(w.opts.Replicas, brokerDefault)), config, name)
+	refused := event.Fatalf("Kafka refuses to create the topic %s: %s", name, cmp.Or(reply.ErrMessage, "it gives no reason"))
+	switch {
+	case err == nil:
+		w.opts.Log.Info("created the topic", "topic", name)
+	case errors.Is(err, kerr.TopicAlreadyExists):
+		return nil
+	case errors.Is(err, kerr.InvalidTopicException):
+		return refused.Fixf(`give its collection another, with topic = "…" in a [[collection]] of that name`)
+	case errors.Is(err, kerr.InvalidConfig), errors.Is(err, kerr.PolicyViolation), errors.Is(err, kerr.InvalidReplicationFactor):
+		return refused.Fixf("correct partitions, replicas or topic_config under [sink.kafka]")
+	}
+	return err
+}
+
+// locate asks a broker, and not the client's cache.
+func locate(ctx context.Context, client *conn.Kafka, name string) (topic, error) {
+	ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
+	defer cancel()
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
+	reply, err := request.RequestWith(ctx, client)
+	if err != nil {
+		return topic{}, err
+	}
+	if len(reply.Topics) != 1 {
+		return topic{}, kerr.UnknownServerError
+	}
+	found := reply.Topics[0]
+	return topic{name: name, id: hex.EncodeToString(found.TopicID[:]), partitions: len(found.Partitions)}, kerr.ErrorForCode(found.ErrorCode)
+}
+
+func (w *writer) describe(ctx context.Context, name string) (topic, error) {
+	t, err := locate(ctx, w.client, name)
+	if err != nil {
+		return t, err
+	}
+	all, err := kadm.NewClient(w.client.Client).DescribeTopicConfigs(ctx, name)
+	if err != nil {
+		return t, err
+	}
+	described, err := all.On(name, nil)
+	config := map[string]string{}
+	for _, c := range described.Configs {
+		config[c.Key] = c.MaybeValue()
+	}
+	const defaultMaxBytes = 1_000_012
+	limit, _ := strconv.Atoi(config["max.message.bytes"])
+	t.maxBytes = min(cmp.Or(limit, defaultMaxBytes), largestBatch)
+	t.compacted, t.retention = strings.Contains(config["cleanup.policy"], "compact"), forever
+	if millis, err := strconv.ParseInt(config["retention.ms"], 10, 64); err == nil && config["cleanup.policy"] != "compact" {
+		t.retention = millis
+	}
+	return t, cmp.Or(err, described.Err)
+}
+
+// batchLimit keeps the client's batches within each topic's own limit.
+func (w *writer) batchLimit(name string) int32 {
+	const smallest = 512
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return int32(max(w.topics[name].maxBytes, smallest))
+}

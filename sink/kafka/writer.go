@@ -1,0 +1,186 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"sync"
+	"unsafe"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+	"tailrace/internal/wire"
+	"tailrace/sink"
+)
+
+const (
+	// A transaction costs a few round trips whatever its size.
+	maxBatchMessages = 10_000
+	maxBatchBytes    = 8 << 20
+
+	// recordRoom bounds a batch's framing, and all headers but the namespace.
+	recordRoom = 512
+)
+
+// writer is an open sink.
+type writer struct {
+	*Sink
+	client    *conn.Kafka
+	stamp     sink.Stamper
+	positions topic
+	sequence  uint64
+
+	// mu guards what Limit shares with Publish and the client.
+	mu     sync.Mutex
+	topics map[string]topic
+	routes map[event.Namespace]route
+
+	// records and headers are used again for each batch.
+	records []kgo.Record
+	headers []kgo.RecordHeader
+}
+
+// route is the part of a record that its collection decides.
+type route struct {
+	topic     topic
+	namespace []byte
+}
+
+// Limit implements sink.Writer. It creates the topic if that is missing.
+func (w *writer) Limit(ctx context.Context, ns event.Namespace) (sink.Limit, error) {
+	name, shared := wire.Meta(w.opts.Prefix, w.opts.Pipeline), true
+	create := spec{partitions: 1}
+	var err error
+	if ns != sink.Meta {
+		create = spec{partitions: w.opts.Partitions, config: w.opts.TopicConfig}
+		if name, shared, err = w.names.claim(ns); err != nil {
+			return sink.Limit{}, err
+		}
+	}
+	t, err := w.ensure(ctx, name, create)
+	if err != nil {
+		return sink.Limit{}, err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.routes[ns] = route{topic: t, namespace: []byte(wire.NamespaceHeader(ns))}
+	return sink.Limit{
+		Bytes: t.maxBytes - recordRoom - sink.NamespaceRoom(ns), Shared: shared,
+		Large: wire.Ref{Topic: wire.LargeTopic(w.opts.Prefix, w.opts.Pipeline)},
+	}, nil
+}
+
+func (w *writer) route(m *sink.Message) route {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if m.Meta {
+		return route{topic: w.routes[sink.Meta].topic, namespace: []byte(wire.NamespaceHeader(m.Namespace))}
+	}
+	return w.routes[m.Namespace]
+}
+
+// Close implements sink.Writer. The next Open aborts an open transaction.
+func (w *writer) Close() { w.client.Close() }
+
+// Publish implements sink.Writer.
+func (w *writer) Publish(ctx context.Context, units []sink.Unit) (sink.Receipt, error) {
+	units = sink.Leading(units, maxBatchMessages, maxBatchBytes)
+	// Beside records in flight, a position can speak only for what came before them.
+	position := event.Position{Generation: units[0].Position.Generation, Time: units[0].Position.Time}
+	transactional := w.opts.Delivery == sink.ExactlyOnce
+	if transactional {
+		position = units[len(units)-1].Position
+		if err := w.client.BeginTransaction(); err != nil {
+			return sink.Receipt{}, w.client.Explain("begin a transaction", err)
+		}
+	}
+	w.records, w.headers = w.records[:0], w.headers[:0]
+	for m := range sink.Messages(units) {
+		if err := w.add(ctx, m); err != nil {
+			return sink.Receipt{}, err
+		}
+	}
+	w.records = append(w.records, kgo.Record{Topic: w.positions.name, Key: []byte(w.opts.Pipeline), Value: []byte(w.stamp(position))})
+	// Kafka would commit a transaction even if one of its records had failed.
+	if err := w.send(ctx, w.records); err != nil {
+		return sink.Receipt{}, err
+	}
+	if transactional {
+		ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
+		defer cancel()
+		if err := w.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
+			return sink.Receipt{}, w.client.Explain("commit a transaction", err)
+		}
+	}
+	sequence := uint64(w.records[len(w.records)-1].Offset + 1)
+	if sequence <= w.sequence {
+		return sink.Receipt{}, fmt.Errorf("the topic %s has lost records", w.positions.name)
+	}
+	w.sequence = sequence
+	clear(w.records)
+	clear(w.headers)
+	return sink.Receipt{Units: len(units), Sequence: sequence}, nil
+}
+
+// add makes the records of one message.
+func (w *writer) add(ctx context.Context, m *sink.Message) error {
+	r, first := w.route(m), len(w.headers)
+	header := func(key, value string) {
+		// The client only reads it.
+		w.headers = append(w.headers, kgo.RecordHeader{Key: key, Value: unsafe.Slice(unsafe.StringData(value), len(value))})
+	}
+	header(wire.HeaderID, m.ID)
+	header(wire.HeaderOp, string(m.Op))
+	w.headers = append(w.headers, kgo.RecordHeader{Key: wire.HeaderNamespace, Value: r.namespace})
+	header(wire.HeaderContentType, m.ContentType)
+	if m.ContentType == wire.ContentCloudEvents && m.Body != nil {
+		header("content-type", m.ContentType) // the CloudEvents binding spells it so
+	}
+	if m.Large != nil {
+		offset, err := w.storeLarge(ctx, m.Large, r.topic)
+		if err != nil {
+			return err
+		}
+		header(wire.HeaderRef, m.Large.Name)
+		header(wire.HeaderRefOffset, strconv.FormatInt(offset, 10))
+	}
+	record := kgo.Record{Topic: r.topic.name, Partition: byKey, Key: m.Key, Value: m.Body, Headers: w.headers[first:]}
+	if m.Document != 0 {
+		w.records = append(w.records, record)
+		return nil
+	}
+	// What concerns the whole collection goes to every partition that there is now.
+	now, err := locate(ctx, w.client, r.topic.name)
+	for partition := range now.partitions {
+		record.Partition = int32(partition)
+		w.records = append(w.records, record)
+	}
+	return w.client.Explain("look up the topic "+r.topic.name, err)
+}
+
+// send returns once every record is acknowledged, or with the first failure.
+func (w *writer) send(ctx context.Context, records []kgo.Record) error {
+	ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
+	defer cancel()
+	failures := make(chan error, 1)
+	done := func(r *kgo.Record, err error) {
+		if err != nil {
+			select {
+			case failures <- w.client.Explain("publish to the topic "+r.Topic, err):
+			default:
+			}
+		}
+	}
+	for i := range records {
+		w.client.Produce(context.WithoutCancel(ctx), &records[i], done)
+	}
+	err := w.client.Flush(ctx)
+	select {
+	case failure := <-failures:
+		return failure
+	default:
+		return w.client.Explain("publish", err)
+	}
+}
