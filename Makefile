@@ -2,7 +2,6 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # The race detector needs a C compiler. RACE= turns it off.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 DURATION ?= 0
-LINTER ?= golangci-lint
 
 .PHONY: build demo test lint bench fuzz servers clean
 
@@ -22,7 +21,7 @@ test: servers ## every test, on real servers
 lint:
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	go vet ./...
-	$(LINTER) run
+	golangci-lint run
 
 bench: build servers ## BENCH='-rounds 1' passes flags on
 	go run ./bench $(BENCH)

@@ -2,6 +2,7 @@
 #
 #   docker compose up --build --wait
 #   docker compose --profile demo up --build --attach tail
+#   docker compose --profile kafka up --build --wait
 #
 # Nothing here asks for credentials, so every port is published on loopback only.
 name: tailrace
@@ -96,7 +97,54 @@ services:
       tailrace:
         condition: service_healthy
 
+  kafka:
+    profiles: [kafka]
+    image: apache/kafka:4.1.0
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      # A client is told the address of the listener that it came in by.
+      KAFKA_LISTENERS: HOST://:9092,CONTAINERS://:19092,CONTROLLER://:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://localhost:9092,CONTAINERS://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,CONTAINERS:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: CONTAINERS
+      # The defaults need three brokers.
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+    ports:
+      - 127.0.0.1:9092:9092
+    volumes:
+      - kafka-data:/var/lib/kafka/data
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "localhost:9092"]
+      interval: 10s
+      timeout: 20s
+      start_period: 60s
+      retries: 3
+    stop_grace_period: 30s
+
+  # A second pipeline beside the first, with a name and so a checkpoint of its own.
+  tailrace-kafka:
+    profiles: [kafka]
+    build: .
+    environment:
+      TAILRACE_NAME: tailrace-kafka
+      TAILRACE_SOURCE__URI: *mongodb-uri
+      TAILRACE_SINK__KAFKA__BROKERS: kafka:19092
+      TAILRACE_WATCH: ${TAILRACE_WATCH:-shop.*}
+    depends_on:
+      mongodb:
+        condition: service_healthy
+      kafka:
+        condition: service_healthy
+    stop_grace_period: 30s
+
 volumes:
+  kafka-data:
   mongodb-data:
   mongodb-config:
   nats-data:

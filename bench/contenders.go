@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -16,7 +17,7 @@ import (
 const (
 	bareCursor  = "bare cursor"
 	plainBridge = "plain bridge"
-	noRules     = "Tailrace"
+	noRules     = "NATS"
 )
 
 const (
@@ -28,30 +29,44 @@ const (
 // CPU time and memory can be told from the rest.
 type job struct {
 	// Name is new for each run.
-	Name       string
-	MongoURI   string
-	NATSURL    string
-	Collection string
-	Start      time.Time
-	Events     int
+	Name        string
+	MongoURI    string
+	NATSURL     string
+	KafkaBroker string
+	Collection  string
+	Start       time.Time
+	Events      int
 }
 
 type contender struct {
 	name string
-	// publishes is false for the bare cursor, which has no broker.
-	publishes bool
+	// broker is nil for the bare cursor.
+	broker func(context.Context, *rig, *job) (broker, error)
+	// warmUp asks for one round that does not count.
+	warmUp bool
+	// onRequest leaves the row out unless -only names it.
+	onRequest bool
 	command   func(*rig, job) (*exec.Cmd, error)
 }
 
 func contenders() []contender {
-	return []contender{
+	all := []contender{
 		{name: bareCursor, command: baseline},
-		{name: plainBridge, publishes: true, command: baseline},
-		{name: noRules, publishes: true, command: tailrace("")},
-		{name: "Tailrace, at least once", publishes: true, command: tailrace("[sink.nats]\ndelivery = \"at_least_once\"")},
-		{name: "Tailrace, 3 drops and a hash", publishes: true, command: tailrace(fewRules + key)},
-		{name: "Tailrace, 200 × 10 rules", publishes: true, command: tailrace(manyRules() + key)},
+		{name: plainBridge, broker: newNATS, command: baseline},
+		{name: noRules, broker: newNATS, command: tailrace("")},
+		{name: "NATS, at least once", broker: newNATS, command: tailrace("[sink.nats]\ndelivery = \"at_least_once\"")},
+		{name: "NATS, 3 drops and a hash", broker: newNATS, command: tailrace(fewRules + key)},
+		{name: "NATS, 200 × 10 rules", broker: newNATS, command: tailrace(manyRules() + key)},
+		{name: "Kafka", broker: newKafka(true), warmUp: true, command: tailrace("")},
+		{name: "Kafka, at least once", broker: newKafka(false), warmUp: true, command: tailrace("[sink.kafka]\ndelivery = \"at_least_once\"")},
 	}
+	for _, codec := range []string{"none", "snappy", "lz4", "zstd", "gzip"} {
+		all = append(all, contender{
+			name: "compression " + codec, broker: newKafka(true), warmUp: codec == "none", onRequest: true,
+			command: tailrace("[sink.kafka]\ncompression = \"" + codec + "\""),
+		})
+	}
+	return all
 }
 
 const (
@@ -93,8 +108,11 @@ func tailrace(extra string) func(*rig, job) (*exec.Cmd, error) {
 		config := filepath.Join(r.dir, j.Name+".toml")
 		text := fmt.Sprintf("[[collection]]\nname = %q\n%s\n", database+"."+j.Collection, extra)
 		cmd := testenv.Command(r.binary, "run", "--config", config, "--name", j.Name, "--http-listen", "",
-			"--mongo-uri", j.MongoURI, "--nats-url", j.NATSURL, "--start", j.Start.Format(time.RFC3339))
-		cmd.Env = append(os.Environ(), "TAILRACE_SINK__NATS__STREAM="+stream)
+			"--mongo-uri", j.MongoURI, "--start", j.Start.Format(time.RFC3339))
+		cmd.Env = append(os.Environ(), "TAILRACE_SINK__NATS__URL="+j.NATSURL, "TAILRACE_SINK__NATS__STREAM="+stream)
+		if j.KafkaBroker != "" {
+			cmd.Env = append(os.Environ(), "TAILRACE_SINK__KAFKA__BROKERS="+j.KafkaBroker, "TAILRACE_SINK__KAFKA__PREFIX="+j.Name)
+		}
 		return cmd, os.WriteFile(config, []byte(text), 0o600)
 	}
 }

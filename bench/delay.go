@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/errgroup"
 )
@@ -38,13 +37,13 @@ func (r *rig) delay(ctx context.Context, c contender) (delays, error) {
 	consume := func() error {
 		return readCursor(ctx, r.mongo.Client, j, func(bson.Raw) error { arrived(); return nil })
 	}
-	if c.publishes {
+	if c.broker != nil {
 		t, err := r.start(ctx, c, j)
 		if err != nil {
 			return delays{}, err
 		}
-		defer t.close()
-		if consume, err = t.subscribe(ctx, j.Events, arrived); err != nil {
+		defer t.close(ctx)
+		if err := t.await(ctx, func() bool { consume, err = t.broker.subscribe(ctx, j.Events, arrived); return err == nil }); err != nil {
 			return delays{}, err
 		}
 	}
@@ -60,29 +59,6 @@ func (r *rig) delay(ctx context.Context, c contender) (delays, error) {
 	}
 	slices.Sort(millis)
 	return delays{median: millis[len(millis)/2], p99: millis[len(millis)*99/100]}, nil
-}
-
-// subscribe waits for the stream, and returns a function that reads from it.
-func (t *trial) subscribe(ctx context.Context, events int, arrived func()) (func() error, error) {
-	var found jetstream.Stream
-	if err := t.await(ctx, func() bool { found, _ = t.nats.JS.Stream(ctx, stream); return found != nil }); err != nil {
-		return nil, err
-	}
-	consumer, err := found.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{})
-	if err != nil {
-		return nil, err
-	}
-	messages, err := consumer.Messages()
-	return func() error {
-		defer messages.Stop()
-		for range events {
-			if _, err := messages.Next(jetstream.NextContext(ctx)); err != nil {
-				return err
-			}
-			arrived()
-		}
-		return nil
-	}, err
 }
 
 func (r *rig) writeSteadily(ctx context.Context, j job) ([]time.Time, error) {

@@ -39,7 +39,7 @@ func run() error {
 	var s settings
 	flag.IntVar(&s.events, "events", 200_000, "the size of the backlog")
 	flag.IntVar(&s.rounds, "rounds", 5, "the number of rounds, of which the median is shown")
-	flag.DurationVar(&s.delayFor, "delay-for", 4*time.Second, "how long each round measures delay; 0 leaves it out")
+	flag.DurationVar(&s.delayFor, "delay-for", 3*time.Second, "how long each round measures delay; 0 leaves it out")
 	flag.StringVar(&s.binary, "tailrace", "bin/tailrace", "the tailrace binary")
 	flag.StringVar(&s.only, "only", "", "a regular expression for the rows to run beside the bare cursor")
 	flag.Parse()
@@ -58,8 +58,16 @@ func run() error {
 		return err
 	}
 	defer mongo.Close()
-	rows := slices.DeleteFunc(contenders(), func(c contender) bool { return c.name != bareCursor && !only.MatchString(c.name) })
-	return (&rig{settings: s, dir: dir, mongo: mongo}).compare(ctx, rows)
+	rows := slices.DeleteFunc(contenders(), func(c contender) bool {
+		return c.name != bareCursor && (!only.MatchString(c.name) || c.onRequest && s.only == "")
+	})
+	r := &rig{settings: s, dir: dir, mongo: mongo}
+	defer func() {
+		if r.kafka != nil {
+			r.kafka.Close()
+		}
+	}()
+	return r.compare(ctx, rows)
 }
 
 // compare interleaves the contenders, so that a drifting machine is fair to all.
@@ -67,6 +75,9 @@ func (r *rig) compare(ctx context.Context, rows []contender) error {
 	log.Printf("Writing a backlog of %d events.", r.events)
 	backlog, err := r.writeBacklog(ctx)
 	if err != nil {
+		return err
+	}
+	if err := r.warmUp(ctx, rows, backlog); err != nil {
 		return err
 	}
 	results := make([]result, len(rows))
@@ -91,4 +102,15 @@ func (r *rig) compare(ctx context.Context, rows []contender) error {
 		}
 	}
 	return report(os.Stdout, r.settings, backlog, results)
+}
+
+func (r *rig) warmUp(ctx context.Context, rows []contender, b backlog) (err error) {
+	for _, c := range rows {
+		if c.warmUp && err == nil {
+			if _, err = r.drain(ctx, c, b); err == nil && r.delayFor > 0 {
+				_, err = r.delay(ctx, c)
+			}
+		}
+	}
+	return err
 }

@@ -40,7 +40,7 @@ func report(out io.Writer, s settings, b backlog, results []result) error {
 	lines := []string{
 		fmt.Sprintf("\n%d events of %d bytes on %d cores, median of %d rounds; delay at %d writes/s\n",
 			b.Events, b.eventBytes, runtime.NumCPU(), s.rounds, writesPerSecond),
-		"\tevents/s\t× bare\t× plain\t× Tailrace\tCPU µs/event\tbroker µs/event\tpeak MiB\tmedian ms\tp99 ms",
+		"\tevents/s\t× bare\t× plain\t× NATS\tCPU µs/event\tbroker µs/event\tstored bytes\tpeak MiB\tmedian ms\tp99 ms",
 	}
 	for _, r := range results {
 		lines = append(lines, strings.Join([]string{
@@ -51,6 +51,7 @@ func report(out io.Writer, s settings, b backlog, results []result) error {
 			ratio(r.rate(), rateOf(noRules)),
 			cell("%.1f", median(r.drains, func(d drained) float64 { return d.cpuMicros })),
 			cell("%.1f", median(r.drains, func(d drained) float64 { return d.brokerMicros })),
+			cell("%.0f", median(r.drains, func(d drained) float64 { return d.storedBytes })),
 			cell("%.0f", median(r.drains, func(d drained) float64 { return d.peakMiB })),
 			cell("%.2f", median(r.delays, func(d delays) float64 { return d.median })),
 			cell("%.2f", median(r.delays, func(d delays) float64 { return d.p99 })),

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -21,6 +19,8 @@ type rig struct {
 	settings
 	dir   string
 	mongo *testenv.Mongo
+	// kafka is started by the first run that needs it.
+	kafka *testenv.Kafka
 	runs  int
 }
 
@@ -62,10 +62,10 @@ func (r *rig) writeBacklog(ctx context.Context) (backlog, error) {
 	return b, err
 }
 
-// trial is a contender that is running, with a broker of its own.
+// trial is a contender that is running. The bare cursor has no broker.
 type trial struct {
 	process *testenv.Process
-	nats    *testenv.NATS
+	broker  broker
 	started time.Time
 }
 
@@ -73,12 +73,11 @@ func (r *rig) start(ctx context.Context, c contender, j job) (*trial, error) {
 	r.runs++
 	j.Name = fmt.Sprintf("run%d", r.runs)
 	t := &trial{}
-	if c.publishes {
+	if c.broker != nil {
 		var err error
-		if t.nats, err = testenv.StartNATS(ctx, filepath.Join(r.dir, j.Name), testenv.NATSOptions{}); err != nil {
+		if t.broker, err = c.broker(ctx, r, &j); err != nil {
 			return nil, err
 		}
-		j.NATSURL = t.nats.URL
 	}
 	cmd, err := c.command(r, j)
 	if err == nil {
@@ -86,19 +85,18 @@ func (r *rig) start(ctx context.Context, c contender, j job) (*trial, error) {
 		t.process, err = testenv.Start(cmd)
 	}
 	if err != nil {
-		t.close()
+		t.close(ctx)
 		return nil, err
 	}
 	return t, nil
 }
 
-func (t *trial) close() {
+func (t *trial) close(ctx context.Context) {
 	if t.process != nil {
 		t.process.Stop()
 	}
-	if t.nats != nil {
-		t.nats.Close()
-		_ = os.RemoveAll(t.nats.Dir) // the whole folder goes at the end anyway
+	if t.broker != nil {
+		t.broker.close(ctx)
 	}
 }
 
@@ -117,7 +115,7 @@ func (t *trial) await(ctx context.Context, done func() bool) error {
 }
 
 type drained struct {
-	rate, cpuMicros, brokerMicros, peakMiB float64
+	rate, cpuMicros, brokerMicros, storedBytes, peakMiB float64
 }
 
 // drain times a contender from its start until the broker holds the backlog.
@@ -126,10 +124,10 @@ func (r *rig) drain(ctx context.Context, c contender, b backlog) (drained, error
 	if err != nil {
 		return drained{}, err
 	}
-	defer t.close()
+	defer t.close(ctx)
 	if err := t.await(ctx, func() bool {
-		if c.publishes {
-			return t.nats.LastSequence(ctx, stream) >= uint64(b.Events)
+		if t.broker != nil {
+			return t.broker.stored(ctx) >= b.Events
 		}
 		return strings.Contains(t.process.Log(), doneLine)
 	}); err != nil {
@@ -140,9 +138,9 @@ func (r *rig) drain(ctx context.Context, c contender, b backlog) (drained, error
 	peak, err := t.process.PeakMemory()
 	t.process.Stop()
 	d.peakMiB, d.cpuMicros = float64(peak)/(1<<20), float64(t.process.CPU().Microseconds())/events
-	if c.publishes {
-		t.nats.Kill()
-		d.brokerMicros = float64(t.nats.CPU().Microseconds()) / events
+	if t.broker != nil {
+		cpu, bytes := t.broker.usage(ctx)
+		d.brokerMicros, d.storedBytes = float64(cpu.Microseconds())/events, float64(bytes)/events
 	}
 	return d, err
 }

@@ -54,7 +54,7 @@ func eachDelivery(t *testing.T, test func(w *world)) {
 
 func (w *world) wantAllAsPromised() {
 	w.Helper()
-	if w.keys["sink.nats.delivery"] == string(sink.AtLeastOnce) {
+	if w.keys["sink.nats.delivery"]+w.keys["sink.kafka.delivery"] == string(sink.AtLeastOnce) {
 		w.wantAtLeastOnce()
 	} else {
 		w.wantExactly(w.oracle())
@@ -229,8 +229,8 @@ func TestAnyCollectionNameGetsItsOwnSubject(t *testing.T) {
 	}
 	w.wantExactly(w.oracle())
 	for i, m := range w.messages() {
-		if want := "cdc." + w.db.Name() + "." + tokens[i] + ".insert"; m.Subject() != want {
-			t.Errorf("got %s, want %s", m.Subject(), want)
+		if want := "cdc." + w.db.Name() + "." + tokens[i] + ".insert"; m.subject != want {
+			t.Errorf("got %s, want %s", m.subject, want)
 		}
 	}
 }
@@ -249,9 +249,9 @@ func TestLargeMessagesGoByReference(t *testing.T) {
 		w.wantAllAsPromised()
 
 		m := w.messages()[0]
-		stub := w.decode(m.Headers(), m.Data())
+		stub := w.decode(m.header, m.body)
 		if stub.json("fullDocument") != "" || stub.json("documentKey") != `{"_id":1}` || stub.json("tailraceRef") == "" {
-			w.Errorf("the stub is %s", m.Data())
+			w.Errorf("the stub is %s", m.body)
 		}
 		bucket, err := w.nats.JS.Stream(w.Context(), "OBJ_"+stream+"_LARGE")
 		if w.must(err); bucket.CachedInfo().Config.MaxAge <= w.stream().CachedInfo().Config.MaxAge {

@@ -246,7 +246,12 @@ func TestAStopWhileTheBrokerStalls(t *testing.T) {
 }
 
 func TestAStandbyTakesOverFromAPausedLeader(t *testing.T) {
-	w := newWorld(t)
+	t.Parallel()
+	t.Run("NATS", func(t *testing.T) { pauseTheLeader(newWorld(t)) })
+	t.Run("Kafka", func(t *testing.T) { pauseTheLeader(kafkaWorld(t)) })
+}
+
+func pauseTheLeader(w *world) {
 	w.keys["checkpoint.lease_ttl"] = "3s"
 	leader := w.start()
 	standby := w.launch()

@@ -41,8 +41,8 @@ func TestWhereWithAndWithoutPreImages(t *testing.T) {
 				want[i] = strings.Replace(line, " ", " {'_id':", 1) + "}"
 			}
 			w.wantEvents("documentKey _tailrace", want...)
-			if m := w.messages()[2]; !strings.HasSuffix(m.Subject(), ".orders.leave") || w.published()[2].json("updateDescription") != "" {
-				t.Errorf("the leave event is %s %s", m.Subject(), bson.Raw(m.Data()))
+			if m := w.messages()[2]; !strings.HasSuffix(m.subject, ".orders.leave") || w.published()[2].json("updateDescription") != "" {
+				t.Errorf("the leave event is %s %s", m.subject, bson.Raw(m.body))
 			}
 		})
 	}

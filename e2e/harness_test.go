@@ -44,6 +44,8 @@ type world struct {
 	*testing.T
 	mongo *testenv.Mongo
 	nats  *testenv.NATS
+	// kafka, if set, is where the world reads in place of NATS.
+	kafka *testenv.Kafka
 	db    *mongo.Database
 	dir   string
 	// since is a time before the test's first write.
@@ -248,7 +250,14 @@ func (w *world) awaitCheckpoint() {
 	w.awaitRecord("the checkpoint has not moved on", func(r checkpoint.Record) bool { return r.Position.Time >= now })
 }
 
-func (w *world) sequence() uint64 { return w.nats.LastSequence(w.Context(), stream) }
+// sequence counts the messages so far, and is 0 while the broker is away.
+func (w *world) sequence() uint64 {
+	if w.kafka != nil {
+		records, _ := w.records()
+		return uint64(len(records))
+	}
+	return w.nats.LastSequence(w.Context(), stream)
+}
 
 func (w *world) awaitSequence(least uint64) {
 	w.Helper()

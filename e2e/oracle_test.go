@@ -9,7 +9,6 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -105,11 +104,48 @@ func (w *world) oracle() []change {
 	return nil
 }
 
-func (w *world) messages() []jetstream.Msg {
+// message is what either broker holds.
+type message struct {
+	subject string
+	header  nats.Header
+	body    []byte
+}
+
+func (w *world) messages() (all []message) {
 	w.Helper()
+	if w.kafka != nil {
+		records, err := w.records()
+		w.must(err)
+		for _, r := range records {
+			all = append(all, messageOf(r))
+		}
+		return all
+	}
 	messages, err := w.nats.Messages(w.Context(), stream)
 	w.must(err)
-	return messages
+	for _, m := range messages {
+		all = append(all, message{m.Subject(), m.Headers(), m.Data()})
+	}
+	return all
+}
+
+func (w *world) lastMessage() (message, error) {
+	if w.kafka != nil {
+		records, err := w.records()
+		if len(records) == 0 {
+			return message{}, errors.Join(err, errors.New("there are no records"))
+		}
+		return messageOf(records[len(records)-1]), nil
+	}
+	s, err := w.nats.JS.Stream(w.Context(), stream)
+	if err != nil {
+		return message{}, err
+	}
+	last, err := s.GetMsg(w.Context(), s.CachedInfo().State.LastSeq)
+	if err != nil {
+		return message{}, err
+	}
+	return message{last.Subject, last.Header, last.Data}, nil
 }
 
 // published decodes the stream, with large messages in place of their stubs.
@@ -117,11 +153,11 @@ func (w *world) published() []change {
 	w.Helper()
 	var all []change
 	for _, m := range w.messages() {
-		c := w.decode(m.Headers(), m.Data())
+		c := w.decode(m.header, m.body)
 		if ref, ok := c["tailraceRef"]; ok {
-			c = w.decode(m.Headers(), w.fetch(ref.Document()))
+			c = w.decode(m.header, w.fetch(ref.Document()))
 		}
-		if h := m.Headers(); h.Get("Tailrace-Id") != c["_id"].StringValue() || h.Get("Tailrace-Op") != c.op() {
+		if h := m.header; h.Get("Tailrace-Id") != c["_id"].StringValue() || h.Get("Tailrace-Op") != c.op() {
 			w.Fatalf("the headers %v are not those of %s", h, c.line())
 		}
 		all = append(all, c)
@@ -141,10 +177,15 @@ func (w *world) decode(header nats.Header, body []byte) change {
 
 func (w *world) fetch(ref bson.Raw) []byte {
 	w.Helper()
-	objects, err := w.nats.JS.ObjectStore(w.Context(), ref.Lookup("bucket").StringValue())
-	w.must(err)
-	body, err := objects.GetBytes(w.Context(), ref.Lookup("name").StringValue())
-	w.must(err)
+	var body []byte
+	if name := ref.Lookup("name").StringValue(); w.kafka != nil {
+		body = w.chunks(ref.Lookup("topic").StringValue(), name)
+	} else {
+		objects, err := w.nats.JS.ObjectStore(w.Context(), ref.Lookup("bucket").StringValue())
+		w.must(err)
+		body, err = objects.GetBytes(w.Context(), name)
+		w.must(err)
+	}
 	if fmt.Sprintf("%x", sha256.Sum256(body)) != ref.Lookup("sha256").StringValue() || int64(len(body)) != ref.Lookup("bytes").AsInt64() {
 		w.Fatalf("the object is not what %s describes", ref)
 	}
@@ -176,16 +217,12 @@ func (w *world) awaitLast(want change) {
 	w.Helper()
 	seconds, increment := want["clusterTime"].Timestamp()
 	testenv.Eventually(w, func() error {
-		s, err := w.nats.JS.Stream(w.Context(), stream)
+		last, err := w.lastMessage()
 		if err != nil {
 			return err
 		}
-		last, err := s.GetMsg(w.Context(), s.CachedInfo().State.LastSeq)
-		if err != nil {
-			return err
-		}
-		got := w.decode(last.Header, last.Data)
-		if _, keyed := got["documentKey"]; !strings.HasPrefix(last.Header.Get("Tailrace-Id"), fmt.Sprintf("%08x%08x", seconds, increment)) ||
+		got := w.decode(last.header, last.body)
+		if _, keyed := got["documentKey"]; !strings.HasPrefix(last.header.Get("Tailrace-Id"), fmt.Sprintf("%08x%08x", seconds, increment)) ||
 			keyed && got.json("documentKey") != want.json("documentKey") || got.op() != want.op() {
 			return errors.New("the stream ends with " + got.line() + ", want " + want.line())
 		}

@@ -47,7 +47,7 @@ func TestTheCanarySearchSeesAnUnsealedPosition(t *testing.T) {
 	w.start()
 	w.put("users", bson.M{"_id": secret})
 	w.awaitSequence(1)
-	if !canariesIn(fmt.Append(nil, w.messages()[0].Headers()))[secret] {
+	if !canariesIn(fmt.Append(nil, w.messages()[0].header))[secret] {
 		t.Error("the search misses the _id in a header's token, so it proves nothing")
 	}
 }

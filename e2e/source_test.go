@@ -20,7 +20,7 @@ func (w *world) wantSubjects(want ...string) {
 	w.awaitSequence(uint64(len(want)))
 	var got []string
 	for _, m := range w.messages() {
-		got = append(got, strings.TrimPrefix(m.Subject(), "cdc."+w.db.Name()+"."))
+		got = append(got, strings.TrimPrefix(m.subject, "cdc."+w.db.Name()+"."))
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		w.Fatalf("(-want +got):\n%s", diff)
@@ -35,12 +35,12 @@ func TestTheMessageOfAnInsert(t *testing.T) {
 	w.awaitSequence(1)
 	m, original := w.messages()[0], w.oracle()[0]
 	seconds, increment := original["clusterTime"].Timestamp()
-	id, db := m.Headers().Get("Tailrace-Id"), w.db.Name()
+	id, db := m.header.Get("Tailrace-Id"), w.db.Name()
 	want := fmt.Sprintf(`{"_id":"%08x%08x%s","operationType":"insert","clusterTime":%s,"wallTime":%s,"fullDocument":{"_id":7,"total":19.9},`+
 		`"ns":{"db":"%s","coll":"orders"},"documentKey":{"_id":7}}`, seconds, increment, id[16:], original.json("clusterTime"), original.json("wallTime"), db)
-	if h := m.Headers(); string(m.Data()) != want || m.Subject() != "cdc."+db+".orders.insert" ||
+	if h := m.header; string(m.body) != want || m.subject != "cdc."+db+".orders.insert" ||
 		h.Get("Tailrace-Ns") != db+".orders" || h.Get("Tailrace-Op") != "insert" || h.Get("Content-Type") != "application/json" {
-		t.Errorf("got %s %v\n%s\nwant\n%s", m.Subject(), h, m.Data(), want)
+		t.Errorf("got %s %v\n%s\nwant\n%s", m.subject, h, m.body, want)
 	}
 }
 

@@ -80,6 +80,19 @@ func (p *Process) CPU() time.Duration {
 	return p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
 }
 
+// CPUSoFar returns the processor time of a running process, or 0 outside Linux.
+func (p *Process) CPUSoFar() (total time.Duration) {
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(p.cmd.Process.Pid) + "/stat")
+	const userTime, tick = 11, 10 * time.Millisecond // counted from after the name; system time follows
+	if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > userTime+1 {
+		for _, field := range fields[userTime : userTime+2] {
+			ticks, _ := strconv.Atoi(string(field))
+			total += time.Duration(ticks) * tick
+		}
+	}
+	return total
+}
+
 var peakLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
 // PeakMemory returns the most resident memory so far, in bytes. Outside Linux
