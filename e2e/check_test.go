@@ -31,17 +31,19 @@ func TestCheckWarnsOfRulesThatSurprise(t *testing.T) {
   {name = "DB.swallows", match = '{"fullDocument.status": "paid"}'},
   {name = "DB.passes", match = '{"$or": [{"fullDocument.status": "paid"}, {"operationType": "delete"}]}'},
   {name = "DB.meant", match = '{"fullDocument.status": "paid"}', operations = ["insert"]},
+  {name = "DB.copied", where = {a = 1}, operations = ["insert"], full_document = "updateLookup"},
 ]`
-	for _, collection := range []string{"sessions", "tokens", "swallows", "passes", "meant"} {
+	for _, collection := range []string{"sessions", "tokens", "swallows", "passes", "meant", "copied"} {
 		w.put(collection, bson.M{"_id": secret})
 	}
 	w.insert("numbered", 1)
 	got := w.check().Warnings
-	if len(got) != 2 {
+	if len(got) != 3 {
 		t.Fatalf("got %q", got)
 	}
 	testenv.Contains(t, got[0], "the match of DB.swallows swallows every delete")
-	testenv.Contains(t, got[1], "DB.sessions has keys_only and string ids", `hash = ["_id"]`)
+	testenv.Contains(t, got[1], "DB.copied has where beside")
+	testenv.Contains(t, got[2], "DB.sessions has keys_only and string ids", `hash = ["_id"]`)
 
 	w.file = `collection = [{name = "DB.orders", match = '{"a": {"$gtt": 1}}'}]`
 	w.spawn(w.command("check")).exits(1, "error: MongoDB refuses", "$gtt")

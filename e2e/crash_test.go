@@ -16,8 +16,9 @@ import (
 
 // killRepeatedly kills the binary at whatever it is doing, each time after it
 // has published something, and leaves one running.
-func (w *world) killRepeatedly(times int) {
+func (w *world) killRepeatedly() {
 	w.Helper()
+	const times = 8
 	running := w.start()
 	stop := w.mixedWrites()
 	for i := range times {
@@ -37,7 +38,7 @@ func TestKilledUnderLoad(t *testing.T) {
 		t.Run(string(store), func(t *testing.T) {
 			w := newWorld(t)
 			w.useStore(store)
-			w.killRepeatedly(8)
+			w.killRepeatedly()
 			w.wantExactly(w.oracle())
 		})
 	}
@@ -45,13 +46,13 @@ func TestKilledUnderLoad(t *testing.T) {
 		w := newWorld(t)
 		w.createStream(nil)
 		w.keys["sink.nats.format"] = "json_canonical"
-		w.killRepeatedly(8)
+		w.killRepeatedly()
 		w.wantExactly(w.oracle())
 	})
 	t.Run("at least once", func(t *testing.T) {
 		w := newWorld(t)
 		w.keys["sink.nats.delivery"] = string(sink.AtLeastOnce)
-		w.killRepeatedly(8)
+		w.killRepeatedly()
 		w.wantAtLeastOnce()
 	})
 }

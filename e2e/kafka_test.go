@@ -104,7 +104,7 @@ func TestKilledUnderLoadOnKafka(t *testing.T) {
 		t.Run(string(delivery), func(t *testing.T) {
 			w := kafkaWorld(t)
 			w.keys["sink.kafka.delivery"] = string(delivery)
-			w.killRepeatedly(8)
+			w.killRepeatedly()
 			w.wantAllAsPromised()
 		})
 	}
@@ -112,7 +112,7 @@ func TestKilledUnderLoadOnKafka(t *testing.T) {
 		w := newWorld(t)
 		w.addKafka(testenv.SharedKafka(t))
 		w.keys["sink.kafka.format"], w.keys["sink.kafka.compression"] = "json_canonical", "zstd"
-		w.killRepeatedly(8)
+		w.killRepeatedly()
 		all := w.oracle()
 		w.wantInBoth(all, all)
 	})

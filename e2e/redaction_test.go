@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"tailrace/internal/config"
 	"tailrace/internal/testenv"
@@ -166,16 +167,60 @@ func TestLookupsComeInBatchesOfBoundedSize(t *testing.T) {
 	}
 }
 
+// eachLookup runs a test with the cursor's lookups, and with the sidecar's.
+func eachLookup(t *testing.T, entries string, test func(*world)) {
+	t.Helper()
+	t.Parallel()
+	for name, other := range map[string]string{"cursor": "", "sidecar": `, {name = "DB.audit", full_document = "required"}`} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.keys["source.full_document"], w.file = "updateLookup", "collection = ["+entries+other+"]"
+			test(w)
+		})
+	}
+}
+
 func TestALookupNeverReadsAnotherCollectionOfTheSameName(t *testing.T) {
-	w := newWorld(t)
-	w.file = `collection = [{name = "DB.audit", full_document = "required"}, {name = "DB.orders", full_document = "updateLookup"}]`
-	w.put("orders", bson.M{"_id": 1})
-	w.put("private", bson.M{"_id": 1, "ssn": secret})
-	w.start().stop()
-	w.update("orders", 1, w.parse(`{'$inc': {'n': 1}}`))
-	w.rename("private", "orders")
-	w.start()
-	w.wantEvents("fullDocument", "update null", "rename")
+	eachLookup(t, `{name = "DB.orders"}, {name = "DB.private", drop = ["ssn"]}`, func(w *world) {
+		w.put("orders", bson.M{"_id": 1})
+		w.put("private", bson.M{"_id": 1, "ssn": secret})
+		w.start().stop()
+		w.update("orders", 1, w.parse(`{'$inc': {'n': 1}}`))
+		w.rename("private", "orders")
+		w.launch().exits(1, "weaker")
+		if got := w.published(); len(got) != 1 || got[0].json("fullDocument") != "null" {
+			w.Errorf("got %v with %s", lines(got), got[0].json("fullDocument"))
+		}
+	})
+}
+
+func TestALookupIgnoresTheCollectionsCollation(t *testing.T) {
+	eachLookup(t, `{name = "DB.users", where = {region = "eu"}, keep = ["name", "region"]}`, func(w *world) {
+		w.must(w.db.CreateCollection(w.Context(), "users", options.CreateCollection().SetCollation(&options.Collation{Locale: "en", Strength: 2})))
+		w.put("users", w.parse(`{'_id': 'a', 'region': 'eu', 'NAME': 'SECRET'}`))
+		w.put("users", w.parse(`{'_id': 'b', 'region': 'eu'}`))
+		wire := w.tap()
+		w.start()
+		w.update("users", "a", w.parse(`{'$set': {'name': 1}}`))
+		w.update("users", "b", w.parse(`{'$set': {'region': 'EU'}}`))
+		w.wantEvents("fullDocument", "update {'_id':'a','region':'eu','name':1}", "leave")
+		w.wantHidden("what MongoDB sent", wire.Recorded(), secret)
+	})
+}
+
+func TestALookupAfterARenameDoesNotTakeDocumentsForDeleted(t *testing.T) {
+	eachLookup(t, `{name = "DB.*", where = {region = ["eu", "uk"]}}`, func(w *world) {
+		for id := range 3 {
+			w.put("old", bson.M{"_id": id, "region": "eu"})
+		}
+		w.start().stop()
+		for id, change := range []string{`{'n': 1}`, `{'region': 'uk'}`, `{'region': 'us'}`} {
+			w.update("old", id, w.parse(`{'$set': `+change+`}`))
+		}
+		w.rename("old", "new")
+		w.start()
+		w.wantEvents("documentKey _tailrace", "update {'_id':0}", "update {'_id':1}", "leave {'_id':2}", "rename", "rename")
+	})
 }
 
 func TestAddingAndRotatingTheKeyLosesNothing(t *testing.T) {

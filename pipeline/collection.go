@@ -64,7 +64,7 @@ func (d *dispatcher) route(ctx context.Context, c *collection, lane int) (encode
 func (d *dispatcher) prepare(in *incoming) (change event.Change, wanted bool, err error) {
 	home := in.home
 	change = event.Change{Position: in.position, Op: in.op, Namespace: home.Namespace, Document: in.document(), Fields: in.fields}
-	if in.needsLookup() && home.looksUpItself {
+	if in.needsLookup() && home.After == event.ImageLookup {
 		change.Fields = withDocument(change.Fields, in.found)
 	}
 	if home.Where != "" && in.documentKey != nil {
@@ -92,6 +92,9 @@ func unredactable(change event.Change, err error) error {
 	cause := event.Fatalf("the change %s in %s cannot be redacted, and is not published: %v", change.ID, change.Namespace, err)
 	if errors.Is(err, redact.ErrKeyExposed) {
 		return cause.Fixf("set redaction.key, which seals positions, or let the rules keep _id and the shard key")
+	}
+	if errors.Is(err, redact.ErrIdentityLost) {
+		return cause.Fixf("hash that path, or name its first field in place of *")
 	}
 	return cause.Fixf("upgrade Tailrace to a version that knows this MongoDB")
 }

@@ -20,7 +20,7 @@ const (
 )
 
 // needsLookup reports whether the sidecar must read an update's document: to
-// publish it, or for where to judge when an exact image is missing.
+// publish it, or for where to judge when the cursor brought none.
 func (in *incoming) needsLookup() bool {
 	if in.op != event.Update || !in.home.Watched {
 		return false
@@ -28,7 +28,7 @@ func (in *incoming) needsLookup() bool {
 	if in.home.looksUpItself {
 		return true
 	}
-	return in.home.Where != "" && in.home.After != event.ImageLookup && in.judgement.Lookup(event.JudgedAfter).Type != bsoncore.TypeBoolean
+	return in.home.Where != "" && in.judgement.Lookup(event.JudgedAfter).Type != bsoncore.TypeBoolean
 }
 
 // emptyWindow looks up and queues the waiting events, in order.
@@ -122,7 +122,7 @@ func (d *dispatcher) lookUp(ctx context.Context, lookups map[*collection]*event.
 // withDocument returns fields with what was found as fullDocument, or with null.
 func withDocument(fields []byte, found *event.Found) []byte {
 	fields = rawbson.Without(fields, "fullDocument")
-	if found == nil {
+	if found == nil || found.Document == nil {
 		return bsoncore.AppendNullElement(fields, "fullDocument")
 	}
 	return bsoncore.AppendDocumentElement(fields, "fullDocument", found.Document)

@@ -19,6 +19,7 @@ const (
 	codeOnView             = 166
 	codeHistoryLost        = 286
 	codeObjectTooLarge     = 10334
+	codeUnknownOption      = 40415
 	codeNoReplication      = 40573
 	codeFieldTooLarge      = 7182500
 )

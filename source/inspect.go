@@ -34,11 +34,11 @@ func (s *Source) Inspect(ctx context.Context) (event.Cluster, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	cluster, err := inspect(ctx, client)
+	cluster, err := s.inspect(ctx, client)
 	return cluster, conn.MongoError(err)
 }
 
-func inspect(ctx context.Context, client *mongo.Client) (event.Cluster, error) {
+func (s *Source) inspect(ctx context.Context, client *mongo.Client) (event.Cluster, error) {
 	build, err := command[struct {
 		Version string `bson:"version"`
 		Numbers []int  `bson:"versionArray"`
@@ -50,6 +50,7 @@ func inspect(ctx context.Context, client *mongo.Client) (event.Cluster, error) {
 	if err == nil && !splitsEvents(build.Numbers) {
 		return event.Cluster{}, conn.MongoTooOld("version " + build.Version)
 	}
+	s.looksUpByName.Store(slices.Compare(build.Numbers, []int{7, 1}) >= 0)
 	hello, err := command[helloReply](ctx, client, bson.D{{Key: "hello", Value: 1}})
 	switch {
 	case err != nil:

@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
+	"tailrace/internal/rules"
 	"tailrace/source/stages"
 )
 
@@ -26,6 +28,37 @@ const (
 // Lookup reads documents as updateLookup would, redacted as the stream's are.
 // It may run beside Read.
 func (s *Source) Lookup(ctx context.Context, lookup event.Lookup) ([]event.Found, error) {
+	c := s.opts.Rules.For(lookup.Namespace)
+	found, err := s.find(ctx, lookup, c)
+	if renamed := newName(err); renamed != "" && c.Where != "" {
+		// These documents still exist, so where must not take them for deleted. It
+		// gets their verdicts, but no content, as their new name has its own rules.
+		lookup.Namespace.Collection, c.Redaction = renamed, rules.Redaction{KeysOnly: true}
+		found, err = s.find(ctx, lookup, c)
+		for i := range found {
+			found[i].Document = nil
+		}
+		if conn.MongoDenied(err) {
+			return nil, nil
+		}
+	}
+	if code := conn.MongoCode(err); code == codeAnotherCollection || code == codeNamespaceNotFound {
+		return nil, nil
+	}
+	return found, s.explain(ctx, err)
+}
+
+// newName returns the name that an error gives for a collection's UUID, if any.
+func newName(err error) string {
+	var mismatch mongo.CommandError
+	if !errors.As(err, &mismatch) || mismatch.Code != codeAnotherCollection {
+		return ""
+	}
+	name, _ := mismatch.Raw.Lookup("actualCollection").StringValueOK()
+	return name
+}
+
+func (s *Source) find(ctx context.Context, lookup event.Lookup, c rules.Collection) ([]event.Found, error) {
 	client, err := s.mongo.Client()
 	if err != nil {
 		return nil, err
@@ -37,7 +70,7 @@ func (s *Source) Lookup(ctx context.Context, lookup event.Lookup) ([]event.Found
 	//nolint:staticcheck // the driver has no other way to set collectionUUID
 	opts := options.Aggregate().SetBatchSize(int32(len(lookup.Keys) + 1)).
 		SetCustom(bson.M{"collectionUUID": bson.Binary{Subtype: bson.TypeBinaryUUID, Data: lookup.Collection}})
-	pipeline := []bson.D{{{Key: "$match", Value: byKeys(lookup.Keys)}}, stages.Documents(s.opts.Rules.For(lookup.Namespace))}
+	pipeline := []bson.D{{{Key: "$match", Value: byKeys(lookup.Keys)}}, stages.Documents(c)}
 	collection := client.Database(lookup.Namespace.DB).Collection(lookup.Namespace.Collection,
 		options.Collection().SetReadConcern(readconcern.Majority()).SetReadPreference(readpref.Primary()))
 
@@ -56,10 +89,7 @@ func (s *Source) Lookup(ctx context.Context, lookup event.Lookup) ([]event.Found
 			return nil
 		})
 	})
-	if code := conn.MongoCode(err); code == codeAnotherCollection || code == codeNamespaceNotFound {
-		return nil, nil
-	}
-	return found, s.explain(ctx, err)
+	return found, err
 }
 
 func foundIn(result bson.Raw) event.Found {

@@ -3,6 +3,7 @@
 package source
 
 import (
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -26,6 +27,8 @@ type Source struct {
 	mongo    *conn.Mongo
 	opts     Options
 	pipeline []bson.D
+	// looksUpByName is what Inspect found of the server's version.
+	looksUpByName atomic.Bool
 	// patience is how long the cursor may stay silent.
 	patience time.Duration
 }

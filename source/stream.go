@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"tailrace/internal/conn"
 	"tailrace/internal/event"
 	"tailrace/source/stages"
 )
@@ -69,15 +70,25 @@ func (s *Source) watch(ctx context.Context, opts *options.ChangeStreamOptionsBui
 	// A deadline would become the cursor's maxTimeMS.
 	defer time.AfterFunc(leastPatience, func() { cancel(errSilent) }).Stop()
 
-	var cs *mongo.ChangeStream
-	switch scope, pipeline := s.opts.Rules.Scope(), s.pipeline; {
-	case scope.Collection != "":
-		cs, err = client.Database(scope.DB).Collection(scope.Collection).Watch(ctx, pipeline, opts)
-	case scope.DB != "":
-		cs, err = client.Database(scope.DB).Watch(ctx, pipeline, opts)
-	default:
-		cs, err = client.Watch(ctx, pipeline, opts)
+	open := client.Watch
+	if scope := s.opts.Rules.Scope(); scope.Collection != "" {
+		open = client.Database(scope.DB).Collection(scope.Collection).Watch
+	} else if scope.DB != "" {
+		open = client.Database(scope.DB).Watch
 	}
+	if s.opts.Rules.Cursor.After == event.ImageLookup && len(s.opts.Rules.Redacting) > 0 {
+		// From 8.0 on, a lookup goes by name unless told otherwise. After a rename
+		// it would read another collection's document under this one's rules.
+		cs, err := open(ctx, s.pipeline, opts, options.ChangeStream().SetCustomPipeline(bson.M{"matchCollectionUUIDForUpdateLookup": true}))
+		if conn.MongoCode(err) != codeUnknownOption {
+			return cs, s.explainOpening(ctx, err)
+		}
+		if s.looksUpByName.Load() {
+			return nil, event.Fatalf("after a rename, this MongoDB's updateLookup could read a document under another collection's rules").
+				Fixf(`upgrade it to the latest patch release, or set full_document to "whenAvailable" or "off"`)
+		}
+	}
+	cs, err := open(ctx, s.pipeline, opts)
 	return cs, s.explainOpening(ctx, err)
 }
 

@@ -86,7 +86,8 @@ type Lookup struct {
 // Found is a document that was looked up, with MongoDB's share of redaction done.
 type Found struct {
 	// ID is the BSON value bytes of its _id.
-	ID       []byte
+	ID []byte
+	// Document is nil if the collection has been renamed since.
 	Document []byte
 	// Selected says that it satisfies the collection's where.
 	Selected bool

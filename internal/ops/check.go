@@ -69,6 +69,9 @@ func (c Check) Run(ctx context.Context) Report {
 	}
 	for _, kind := range c.Rules.Kinds {
 		r.failed(c.checkDeletes(ctx, &r, kind))
+		if kind.Where != "" && (kind.Match != "" || kind.Operations != rules.NewOpSet(event.DocumentOps())) {
+			r.warn("%s has where beside match or operations, which come first and can swallow a leave, so a copy may keep documents that have left", kind.Namespace)
+		}
 	}
 	existing, err := c.Source.Collections(ctx)
 	r.failed(err)

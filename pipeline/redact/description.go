@@ -62,7 +62,7 @@ func (r *Redactor) entry(d *description, member string, element bsoncore.Element
 		r.fail(ErrMalformed)
 		return
 	}
-	switch s, visible := r.follow(key); {
+	switch s, visible := r.follow(key, member != removedFields); {
 	case s.Action == rules.Drop:
 	case member == disambiguatedPaths:
 		if len(visible) == len(key) {
@@ -83,13 +83,15 @@ func (r *Redactor) entry(d *description, member string, element bsoncore.Element
 }
 
 // follow returns the state at the end of a dotted key, and the start of the key
-// that may be shown. Names within a masked or hashed value are part of it.
-func (r *Redactor) follow(key []byte) (s *rules.State, visible []byte) {
-	const longestPosition = 7 // a longer number is a name, as no array is that long
+// that may be shown. Names within a masked or hashed value are part of it,
+// but positions in a hashed array are not. The key does not say which a number
+// is, so only a short one counts as a position, and only where one can occur.
+func (r *Redactor) follow(key []byte, positions bool) (s *rules.State, visible []byte) {
+	const longestPosition = 3
 	s, visible = r.root, key
 	end := -1
 	for part := range bytes.SplitSeq(key, []byte(".")) {
-		position := rules.IsNumeric(part) && len(part) <= longestPosition
+		position := positions && rules.IsNumeric(part) && len(part) <= longestPosition
 		if len(visible) == len(key) && (s.Action == rules.Mask || s.Action == rules.Hash && !position) {
 			visible = key[:end]
 		}

@@ -20,6 +20,8 @@ var (
 	// ErrKeyExposed says that the rules change the documentKey, and there is no
 	// key to seal the positions that repeat it.
 	ErrKeyExposed = errors.New("the rules hide part of the document's key, which its position would reveal")
+	// ErrIdentityLost says that a path with a wildcard reaches into _id.
+	ErrIdentityLost = errors.New("a rule drops or masks part of its _id, which would leave consumers unable to tell documents apart")
 )
 
 // Redactor applies one collection's rules. It belongs to one goroutine.
@@ -50,6 +52,9 @@ func (r *Redactor) Event(dst, fields []byte) ([]byte, error) {
 				dst = r.whole(dst, name, value)
 			}
 		case "documentKey":
+			if _, id, _ := rawbson.Cut(r.fieldsOf(value, bsoncore.TypeEmbeddedDocument), string(rules.IDPath)); r.erases(id, r.root.Step([]byte(rules.IDPath)), 0) {
+				r.fail(ErrIdentityLost)
+			}
 			start := len(dst)
 			if dst = r.whole(dst, name, value); r.mac == nil && !bytes.Equal(dst[start:], element) {
 				r.fail(ErrKeyExposed)
@@ -109,4 +114,17 @@ func (r *Redactor) whole(dst, name []byte, v bsoncore.Value) []byte {
 	}
 	dst, _ = r.value(dst, name, v, r.root, false)
 	return dst
+}
+
+// erases reports whether any part of v would be dropped or masked.
+func (r *Redactor) erases(v bsoncore.Value, s *rules.State, depth int) bool {
+	if s.Action >= rules.Mask || s.Settled() || depth > maxDepth || v.Type != bsoncore.TypeEmbeddedDocument && v.Type != bsoncore.TypeArray {
+		return s.Action >= rules.Mask
+	}
+	for element := range r.elements(r.fieldsOf(v, v.Type)) {
+		if r.erases(element.Value(), s.Field(element.KeyBytes()), depth+1) {
+			return true
+		}
+	}
+	return false
 }

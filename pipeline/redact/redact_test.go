@@ -61,7 +61,7 @@ func randomEvent(random *redacttest.Random) bson.D {
 	return bson.D{
 		{Key: "operationType", Value: "update"},
 		{Key: "fullDocument", Value: random.Document(4)},
-		{Key: "documentKey", Value: bson.D{{Key: "a.b", Value: random.Canary()}, {Key: "_id", Value: random.Value(1)}}},
+		{Key: "documentKey", Value: bson.D{{Key: "a.b", Value: random.Canary()}, {Key: "_id", Value: random.Canary()}}},
 		{Key: "updateDescription", Value: bson.D{
 			{Key: "updatedFields", Value: bson.D{{Key: random.Key(), Value: random.Value(2)}, {Key: random.Key(), Value: random.Value(2)}}},
 			{Key: "removedFields", Value: bson.A{random.Key()}},
@@ -121,9 +121,9 @@ func TestExamples(t *testing.T) {
 			want:  update(``, ``, ``),
 		},
 		"names within a hidden value are hidden": {
-			rules: redacttest.Rules{Mask: set{"m"}, Hash: set{"h", "list"}},
-			in:    update(`"m.alice":1,"m.bob":2,"list.2":"x","h.5550100123":1`, `"list.0.carol"`, `{"field":"list","newSize":3}`),
-			want:  update(`"m":"***","list.2":`+x+`,"h":"***","list.0":"***"`, ``, `{"field":"list","newSize":3}`),
+			rules: redacttest.Rules{Mask: set{"m"}, Hash: set{"h", "list", "gone"}},
+			in:    update(`"m.alice":1,"m.bob":2,"list.2":"x","list.0.carol":1,"h.4938":1`, `"gone.7"`, `{"field":"list","newSize":3}`),
+			want:  update(`"m":"***","list.2":`+x+`,"list.0":"***","h":"***","gone":"***"`, ``, `{"field":"list","newSize":3}`),
 		},
 		"keep, when a parent becomes a plain value": {
 			rules: redacttest.Rules{Keeps: [][]string{{"p.name", "items.sku"}}},
@@ -163,11 +163,12 @@ func TestTheDocumentedHashes(t *testing.T) {
 }
 
 func TestWhatCannotBeRedactedIsRefused(t *testing.T) {
-	r := redact.New(rules.NewRedaction([]rules.Path{"tenant", "a.b"}, nil, nil, nil, false), nil)
+	r := redact.New(rules.NewRedaction([]rules.Path{"tenant", "a.b", "*.email"}, nil, nil, nil, false), nil)
 	cut := parse(t, `{"fullDocument":{"a":{"x":"long enough","b":1}}}`)
 	cut[bytes.Index(cut, []byte("long"))-4] = 0x7f
 	for want, events := range map[error][]bson.Raw{
-		redact.ErrKeyExposed: {parse(t, `{"documentKey":{"tenant":"t","_id":1}}`)},
+		redact.ErrKeyExposed:   {parse(t, `{"documentKey":{"tenant":"t","_id":1}}`)},
+		redact.ErrIdentityLost: {parse(t, `{"documentKey":{"_id":{"email":"a"}}}`)},
 		redact.ErrMalformed: {
 			cut, parse(t, `{"fullDocument":"text"}`), parse(t, `{"updateDescription":[]}`),
 			parse(t, `{"updateDescription":{"removedFields":[1]}}`), parse(t, `{"updateDescription":{"truncatedArrays":[{}]}}`),

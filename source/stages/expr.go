@@ -46,6 +46,11 @@ func regexMatch(input expr, pattern string) bson.D {
 	return doc("$regexMatch", bson.D{field("input", input), field("regex", bson.Regex{Pattern: pattern})})
 }
 
+// sameText compares bytes. In a query, $eq alone follows the collection's collation.
+func sameText(a, b expr) bson.D {
+	return op("$and", op("$eq", a, b), op("$eq", op("$strLenBytes", a), op("$strLenBytes", b)), op("$eq", op("$indexOfBytes", a, b), 0))
+}
+
 // present keeps the {k, v} pairs that still have a value, as an object.
 func present(pairs expr) bson.D {
 	return op("$arrayToObject", doc("$filter", bson.D{field("input", pairs), field("cond", op("$ne", op("$type", "$$this.v"), "missing"))}))

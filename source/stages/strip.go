@@ -136,7 +136,7 @@ func (s *stripper) everyField(state *rules.State, v string, depth int) expr {
 	key, value := pair+".k", pair+".v"
 	var branches []branch
 	for _, known := range state.Names() {
-		branches = append(branches, branch{op("$eq", key, literal(known)), s.value(state.Step([]byte(known)), value, depth+1)})
+		branches = append(branches, branch{sameText(key, literal(known)), s.value(state.Step([]byte(known)), value, depth+1)})
 	}
 	if state.Partial || state.Other().Action != rules.Drop {
 		branches = append(branches, branch{regexMatch(key, passesThrough(state)), value})

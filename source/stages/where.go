@@ -31,7 +31,7 @@ func judge(setting rules.Setting[rules.Where]) []bson.D {
 	const prefix = event.JudgementField + "."
 	after, before, touched := prefix+event.JudgedAfter, prefix+event.JudgedBefore, prefix+event.JudgedTouched
 	return []bson.D{
-		doc("$set", doc(event.JudgementField, judgement)),
+		doc("$set", doc(event.JudgementField, cond("$documentKey", judgement, remove))),
 		doc("$match", op("$nor",
 			bson.D{field(after, false), field("operationType", event.Insert)},
 			bson.D{field(before, false), field(after, false)},
@@ -52,9 +52,16 @@ func selects(where rules.Where, document string) expr {
 			values = reduce(values, bson.A{}, op("$concatArrays", "$$value", cond(isArray("$$this"), "$$this", bson.A{"$$this"})))
 		}
 		allowed := literal(bson.RawValue{Type: bson.TypeArray, Value: c.Values})
-		all = append(all, op("$anyElementTrue", mapOver(values, "one", op("$in", "$$one", allowed))))
+		all = append(all, op("$anyElementTrue", mapOver(values, "one", op("$and", op("$in", "$$one", allowed), sameBytes("$$one", allowed)))))
 	}
 	return op("$and", all...)
+}
+
+// sameBytes is true unless value is a string that only a collation finds among
+// the allowed ones.
+func sameBytes(value string, allowed expr) expr {
+	equal := cond(isType("$$text", "string"), sameText("$$text", value), false)
+	return cond(isType(value, "string"), op("$anyElementTrue", mapOver(allowed, "text", equal)), true)
 }
 
 // touches is true for an update at, above or below any of where's paths.

@@ -145,9 +145,9 @@ func (r Rules) Event(event bson.D) bson.D {
 }
 
 // hiddenAt returns the masked or hashed value that a key points into, if any.
-func (r Rules) hiddenAt(field []string) (string, bool) {
+func (r Rules) hiddenAt(field []string, removal bool) (string, bool) {
 	for n := 1; n < len(field); n++ {
-		if covered(r.Mask, field[:n]) || covered(r.Hash, field[:n]) && !number.MatchString(field[n]) {
+		if covered(r.Mask, field[:n]) || covered(r.Hash, field[:n]) && (removal || !number.MatchString(field[n])) {
 			return strings.Join(field[:n], "."), true
 		}
 	}
@@ -158,11 +158,11 @@ func (r Rules) description(original bson.D) bson.D {
 	updated, removed, truncated := bson.D{}, bson.A{}, bson.A{}
 	opaque := map[string]bool{}
 	// shown handles a key that is dropped or points into a hidden value.
-	shown := func(key string, whole bool) bool {
+	shown := func(key, member string) bool {
 		field := strings.Split(key, ".")
 		gone, _ := r.Removes(field)
-		at, hidden := r.hiddenAt(field)
-		if !hidden && whole {
+		at, hidden := r.hiddenAt(field, member == "removedFields")
+		if !hidden && member == "truncatedArrays" {
 			at, hidden = key, covered(r.Mask, field)
 		}
 		if !gone && hidden && !opaque[at] {
@@ -171,7 +171,7 @@ func (r Rules) description(original bson.D) bson.D {
 		return !gone && !hidden
 	}
 	for _, e := range member[bson.D](original, "updatedFields") {
-		if !shown(e.Key, false) {
+		if !shown(e.Key, "updatedFields") {
 			continue
 		}
 		field := strings.Split(e.Key, ".")
@@ -183,12 +183,12 @@ func (r Rules) description(original bson.D) bson.D {
 		}
 	}
 	for _, key := range member[bson.A](original, "removedFields") {
-		if text, _ := key.(string); shown(text, false) {
+		if text, _ := key.(string); shown(text, "removedFields") {
 			removed = append(removed, key)
 		}
 	}
 	for _, entry := range member[bson.A](original, "truncatedArrays") {
-		if doc, _ := entry.(bson.D); shown(member[string](doc, "field"), true) {
+		if doc, _ := entry.(bson.D); shown(member[string](doc, "field"), "truncatedArrays") {
 			truncated = append(truncated, entry)
 		}
 	}
