@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -34,7 +35,7 @@ func (k Kafka) Read(ctx context.Context, opts Options, handle func(Message) erro
 	for _, template := range k.Templates {
 		patterns = append(patterns, template.Regexp(k.Prefix))
 	}
-	r := &kafkaReader{Kafka: k, opts: opts, handle: handle, topics: regexp.MustCompile(strings.Join(patterns, "|")), next: map[partition]int64{}}
+	r := &kafkaReader{Kafka: k, opts: opts, handle: handle, topics: regexp.MustCompile(strings.Join(patterns, "|")), next: map[partition]int64{}, ids: map[string]kadm.TopicID{}}
 	return persist(ctx, opts, r.read)
 }
 
@@ -52,6 +53,7 @@ type kafkaReader struct {
 	// appear after the first look are read from their start.
 	next   map[partition]int64
 	looked bool
+	ids    map[string]kadm.TopicID
 }
 
 func committed(more ...kgo.Opt) []kgo.Opt {
@@ -96,6 +98,13 @@ func (r *kafkaReader) discover(ctx context.Context, client *conn.Kafka, ends map
 	defer cancel()
 	admin := kadm.NewClient(client.Client)
 	all, err := admin.ListTopics(ctx)
+	for name, before := range r.ids {
+		if now, listed := all[name]; listed && now.Err == nil && now.ID != before {
+			maps.DeleteFunc(r.next, func(p partition, _ int64) bool { return p.topic == name })
+			delete(r.ids, name)
+			return fmt.Errorf("%s was made anew", name)
+		}
+	}
 	fresh := slices.DeleteFunc(all.Names(), func(name string) bool {
 		_, reading := ends[partition{name, int32(len(all[name].Partitions) - 1)}]
 		return reading || !r.topics.MatchString(name) || strings.HasPrefix(name, wire.Meta(r.Prefix, "")) && name != wire.Meta(r.Prefix, r.Pipeline)
@@ -114,9 +123,10 @@ func (r *kafkaReader) discover(ctx context.Context, client *conn.Kafka, ends map
 		if _, reading := ends[p]; reading {
 			return
 		}
-		if next, seen := r.next[p]; !r.looked && !r.opts.FromStart {
+		r.ids[p.topic] = all[p.topic].ID
+		if _, seen := r.next[p]; !r.looked && !r.opts.FromStart {
 			r.next[p] = end.Offset
-		} else if !seen || next > end.Offset { // the topic is new, or was made anew
+		} else if !seen {
 			r.next[p] = first[p.topic][p.number].Offset
 		}
 		ends[p] = end.Offset

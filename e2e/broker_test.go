@@ -338,7 +338,7 @@ func TestALostStreamThatCannotBeRefilledLeavesTheCheckpoint(t *testing.T) {
 	w.awaitCheckpoint()
 	before := w.record().Position
 	w.must(w.nats.JS.DeleteStream(t.Context(), stream))
-	if running.exits(1, "history is lost", stream+" has lost its messages"); w.record().Position.Compare(before) < 0 {
+	if running.exits(1, "history is lost", stream+" lacks the changes since"); w.record().Position.Compare(before) < 0 {
 		t.Error("the checkpoint went back")
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	cloudevents "github.com/cloudevents/sdk-go/v2/event"
@@ -14,6 +15,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"tailrace/internal/testenv"
+	"tailrace/internal/wire"
 	"tailrace/pipeline/redact/redacttest"
 	"tailrace/sink"
 )
@@ -137,7 +139,7 @@ func TestKafkaIsKilledUnderLoad(t *testing.T) {
 	w.wantInBoth(all, all)
 }
 
-func TestASinkThatIsAddedStartsAtTheCheckpoint(t *testing.T) {
+func TestASinkIsAddedLeftOutAndPutBack(t *testing.T) {
 	w := newWorld(t)
 	running := w.start()
 	w.insert("orders", 5)
@@ -145,7 +147,19 @@ func TestASinkThatIsAddedStartsAtTheCheckpoint(t *testing.T) {
 	running.stop()
 	w.insert("orders", 7)
 	w.addKafka(testenv.SharedKafka(t))
-	w.start().awaitLog(`"the sink is new, and starts at the checkpoint","sink":"kafka"`)
+	running = w.start()
+	running.awaitLog(`"the sink is new, and starts at the checkpoint","sink":"kafka"`)
+	w.wantExactly(w.oracle()[5:])
+	running.stop()
+
+	w.with("sink.kafka.", keys{"brokers": ""}, func() {
+		running = w.start()
+		running.awaitLog("no longer configured")
+		w.insert("orders", 3)
+		w.awaitCheckpoint()
+		running.stop()
+	})
+	w.start().awaitLog("left out of an earlier run")
 	all := w.oracle()
 	w.wantInBoth(all[5:], all)
 }
@@ -176,6 +190,35 @@ func TestAKafkaThatLostEverythingIsFilledAgain(t *testing.T) {
 	w.must(err)
 	running.awaitLog("lost acknowledged messages")
 	w.wantExactly(w.oracle())
+}
+
+func TestALostPositionTopicRepeatsNothing(t *testing.T) {
+	w := kafkaWorld(t)
+	running := w.start()
+	w.insert("orders", 3)
+	w.awaitSequence(3)
+	running.stop()
+	_, err := w.kafka.Admin.DeleteTopic(t.Context(), wire.PositionTopic(w.db.Name(), w.db.Name()))
+	w.must(err)
+	w.launch().exits(1, "has lost the position", w.db.Name()+".all still has messages")
+	w.wantExactly(w.oracle())
+}
+
+func TestARecreatedTopicIsReportedAndTailedFromItsStart(t *testing.T) {
+	w := kafkaWorld(t)
+	running := w.start()
+	w.put("orders", bson.M{"_id": "old"})
+	tail := w.spawn(w.command("tail", "--from-start"))
+	tail.awaitLog(`"old"`)
+	tail.Signal(syscall.SIGSTOP)
+	_, err := w.kafka.Admin.DeleteTopic(t.Context(), w.db.Name()+".all")
+	w.must(err)
+	w.put("orders", bson.M{"_id": "first of the new"})
+	w.insert("orders", 30)
+	running.awaitLog("the topic was deleted")
+	w.awaitSequence(31)
+	tail.Signal(syscall.SIGCONT)
+	tail.awaitLog("first of the new")
 }
 
 func TestKeysPartitionsTombstonesAndDrops(t *testing.T) {

@@ -67,7 +67,12 @@ func (o outline) document() uint64 {
 	if o.documentKey == nil {
 		return 0
 	}
-	return maphash.Bytes(documentSeed, o.ns) ^ maphash.Bytes(documentSeed, o.documentKey.Lookup("_id").Data) | 1
+	id := o.documentKey.Lookup("_id")
+	// A replace can change a number's type and leave it the same document.
+	if n, ok := id.AsInt64OK(); ok {
+		return maphash.Bytes(documentSeed, o.ns) ^ maphash.Comparable(documentSeed, n) | 1
+	}
+	return maphash.Bytes(documentSeed, o.ns) ^ maphash.Bytes(documentSeed, id.Data) | 1
 }
 
 // identifier makes event ids: the cluster time, then a digest of the token.

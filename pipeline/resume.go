@@ -44,8 +44,8 @@ func (p *Pipeline) open(ctx context.Context, cluster event.Cluster) (_ *session,
 
 		var n notice
 		l.start, n = resume(record, output.Name, tail, stamp.Position, p.opts.Start.IsZero())
-		if n == noticeBehind {
-			if err := p.checkRewind(ctx, output, l.start.Position); err != nil {
+		if n == noticeBehind || n == noticeReturned {
+			if err := p.checkRewind(ctx, output, tail, l.start.Position); err != nil {
 				return nil, err
 			}
 		}
@@ -67,28 +67,43 @@ func (p *Pipeline) open(ctx context.Context, cluster event.Cluster) (_ *session,
 	}); err != nil {
 		return nil, err
 	}
-	if outdated && len(record.Sinks) > 0 {
-		p.opts.Log.Warn("the checkpoint is older than the broker's last message, so it was restored; " +
-			"if MongoDB's data was restored too, consumers have seen changes that are now undone")
-	}
-	for i, n := range notices {
-		if l := s.lanes[i]; n != "" {
-			p.opts.Log.Warn(string(n), "sink", l.output.Name, "position", l.start.Position.String())
-		}
-	}
+	s.announce(record, notices, outdated)
 	s.from = s.checkpointed()
 	return s, nil
 }
 
-// checkRewind keeps a good checkpoint from being replaced by one that cannot work.
-func (p *Pipeline) checkRewind(ctx context.Context, output Output, to event.Position) error {
+// announce logs what has changed since the record was as before.
+func (s *session) announce(before checkpoint.Record, notices []notice, outdated bool) {
+	log := s.opts.Log
+	if outdated && len(before.Sinks) > 0 {
+		log.Warn("the checkpoint is older than the broker's last message, so it was restored; " +
+			"if MongoDB's data was restored too, consumers have seen changes that are now undone")
+	}
+	for i, l := range s.lanes {
+		if delete(before.Sinks, l.output.Name); notices[i] != "" {
+			log.Warn(string(notices[i]), "sink", l.output.Name, "position", l.start.Position.String())
+		}
+	}
+	for name, gone := range before.Sinks {
+		log.Warn("the sink is no longer configured, and the checkpoint no longer waits for it", "sink", name, "position", gone.Position.String())
+	}
+}
+
+// checkRewind keeps a good checkpoint from being replaced by one that cannot
+// work, or that would repeat what a broker still has.
+func (p *Pipeline) checkRewind(ctx context.Context, output Output, tail sink.Tail, to event.Position) error {
+	const goOn = "remove the checkpoint (%s) and set source.start to %s"
+	keeper := p.opts.Keeper
+	if tail.Remains != "" {
+		return event.Fatalf("%s has lost the position, but %s still has messages, which publishing again would repeat", output.Sink.Address(), tail.Remains).
+			Fixf("delete the collections' topics too, to have them filled again; or to keep them, "+goOn, keeper.Where(), keeper.Record().Position)
+	}
 	err := p.probe(ctx, to.Time)
 	if !errors.Is(err, event.ErrHistoryLost) {
 		return err
 	}
-	return event.Fatalf("history is lost: %s has lost its messages since %s, and MongoDB's oplog no longer holds them all", output.Sink.Address(), to).
-		Fixf("restore the broker; or to go on without them, remove the checkpoint (%s) and set source.start to %s",
-			p.opts.Keeper.Where(), p.opts.Keeper.Record().Position)
+	return event.Fatalf("history is lost: %s lacks the changes since %s, and MongoDB's oplog no longer holds them all", output.Sink.Address(), to).
+		Fixf("restore the broker; or to go on without them, "+goOn, keeper.Where(), keeper.Record().Position)
 }
 
 // readStamp returns the tail's stamp, or a zero one if it has none.
@@ -119,6 +134,7 @@ type notice string
 const (
 	noticeAdopted   notice = "there is no checkpoint, but the broker has this pipeline's messages; resuming after the last one"
 	noticeAdded     notice = "the sink is new, and starts at the checkpoint"
+	noticeReturned  notice = "the sink was left out of an earlier run; resuming after its last message"
 	noticeBehind    notice = "the broker has lost acknowledged messages; publishing them again"
 	noticeMayRepeat notice = "the broker's newest messages were purged or expired before the checkpoint passed them; some messages may repeat"
 )
@@ -135,6 +151,8 @@ func resume(record checkpoint.Record, name string, tail sink.Tail, stamped event
 			state.Position, n = stamped, noticeAdopted
 		}
 		state.Origin = state.Position
+	case !known && stamped.Time != 0:
+		state.Position, state.Origin, n = stamped, stamped, noticeReturned
 	case !known:
 		state.Position, state.Origin, n = record.Position, record.Position, noticeAdded
 	case tail.Rewound || tail.Sequence < state.Sequence || tail.Identity != state.Identity && !tail.Continued && state.Sequence > 0:

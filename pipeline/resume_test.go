@@ -30,6 +30,7 @@ func TestWhereASinkResumes(t *testing.T) {
 		{name: "checkpoint lost, later start given", record: fresh, sink: "nats", stamped: 30, startIsSet: true, want: 50},
 		{name: "checkpoint lost, earlier start given", record: fresh, sink: "nats", stamped: 70, startIsSet: true, want: 70},
 		{name: "sink added", record: known, sink: "new", want: 50, notice: noticeAdded},
+		{name: "sink back after a run without it", record: known, sink: "new", stamped: 30, want: 30, notice: noticeReturned},
 		{name: "old tail on a quiet stream", record: known, sink: "nats", tail: sink.Tail{Identity: "a", Sequence: 100}, stamped: 20, want: 50},
 		{name: "killed before the checkpoint", record: known, sink: "nats", tail: sink.Tail{Identity: "a", Sequence: 130}, stamped: 70, want: 70},
 		{name: "purged", record: known, sink: "nats", tail: sink.Tail{Identity: "a", Sequence: 100, Uncertain: true}, want: 50},

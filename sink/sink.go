@@ -50,6 +50,9 @@ type Tail struct {
 	Uncertain bool
 	// Rewound says that the destination itself shows a loss of messages.
 	Rewound bool
+	// Remains names a part of the destination that has messages, although there
+	// is no position at all.
+	Remains string
 }
 
 // Writer is an open sink. After any error it can only be closed.

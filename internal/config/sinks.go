@@ -182,13 +182,13 @@ func (l *loader) checkKafka(kafka Kafka) {
 		l.fail("sink.kafka.tls", "%v", err)
 	}
 	sasl := kafka.SASL
-	_, errToken := os.Stat(sasl.TokenFile)
+	_, errToken := os.ReadFile(sasl.TokenFile)
 	switch {
 	case sasl == conn.SASL{} || l.failed["sink.kafka.sasl.password"]:
 	case sasl.Mechanism == "":
 		l.fail("sink.kafka.sasl.mechanism", "is required, as other keys of [sink.kafka.sasl] are set")
 	case sasl.Mechanism == conn.OAuthBearer && (errToken != nil || sasl.User != "" || sasl.Password != ""):
-		l.fail("sink.kafka.sasl", "%s takes a token_file that exists, and no user or password", sasl.Mechanism)
+		l.fail("sink.kafka.sasl", "%s takes a token_file that can be read, and no user or password", sasl.Mechanism)
 	case sasl.Mechanism != conn.OAuthBearer && (sasl.User == "" || sasl.Password == "" || sasl.TokenFile != ""):
 		l.fail("sink.kafka.sasl", "%s takes a user and a password, and no token_file", sasl.Mechanism)
 	}

@@ -142,10 +142,12 @@ func (k *Kafka) Explain(doing string, err error) error {
 			Fixf(`allow it Write and Describe on the transactional id that is the pipeline's name, or set sink.kafka.delivery = "at_least_once"`)
 	case errors.Is(err, kerr.ClusterAuthorizationFailed):
 		return event.Fatalf("cannot %s: the Kafka user lacks an ACL", doing).Fixf("allow it Write on the pipeline's topics, or IdempotentWrite on the cluster")
+	case errors.Is(err, kerr.ProducerFenced), errors.Is(err, kerr.InvalidProducerEpoch):
+		return fmt.Errorf("cannot %s: Kafka has fenced this producer, as it does after a takeover, or when another pipeline has the same name", doing)
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("cannot %s: Kafka did not answer in time", doing)
 	case errors.As(err, &closed), errors.Is(err, io.EOF):
-		return fmt.Errorf("cannot %s: Kafka closed the connection, as it does when it stops, or when it wants TLS or SASL", doing)
+		return fmt.Errorf("cannot %s: Kafka closed the connection, as it does when it stops, or when it expects other TLS or SASL settings", doing)
 	}
 	return fmt.Errorf("cannot %s: Kafka: %w", doing, err)
 }

@@ -39,6 +39,8 @@ type Options struct {
 	Log                  *slog.Logger
 }
 
+const transactionTimeout = 3 * conn.KafkaTimeout
+
 // Compression names a codec.
 type Compression string
 
@@ -54,10 +56,14 @@ type Sink struct {
 	names *names
 	// planned says that the existing collections have their topics' names.
 	planned bool
+	// ids has each topic's id as this process last saw it.
+	ids map[string]string
 }
 
 // New returns a Sink without touching the network.
-func New(opts Options) *Sink { return &Sink{opts: opts, names: newNames(opts)} }
+func New(opts Options) *Sink {
+	return &Sink{opts: opts, names: newNames(opts), ids: map[string]string{}}
+}
 
 func (s *Sink) positionTopic() string { return wire.PositionTopic(s.opts.Prefix, s.opts.Pipeline) }
 
@@ -122,7 +128,7 @@ func (w *writer) producerOptions() []kgo.Opt {
 		kgo.RecordPartitioner(partitioner()),
 	}
 	if w.opts.Delivery == sink.ExactlyOnce {
-		opts = append(opts, kgo.TransactionalID(w.opts.Pipeline), kgo.TransactionTimeout(3*conn.KafkaTimeout),
+		opts = append(opts, kgo.TransactionalID(w.opts.Pipeline), kgo.TransactionTimeout(transactionTimeout),
 			kgo.ConcurrentTransactionsBackoff(2*time.Millisecond))
 	}
 	return opts

@@ -20,6 +20,7 @@ type names struct {
 // owner is who has a topic. Namespaces may share one only through one template
 // that leaves out the names in which they differ.
 type owner struct {
+	topic    string
 	template wire.Template
 	used     event.Namespace
 	first    event.Namespace
@@ -38,7 +39,7 @@ func (n *names) claim(ns event.Namespace) (topic string, shared bool, err error)
 	if len(topic) > wire.MaxTopic || topic == n.meta || strings.HasPrefix(topic, n.meta+".") {
 		return "", false, event.Fatalf("the topic of %s would be %s, which is too long or is one of Tailrace's own", ns, topic).Fixf(overrideFix, ns)
 	}
-	claimant := owner{template: template, first: ns}
+	claimant := owner{topic: topic, template: template, first: ns}
 	if template.Has(wire.DBPlaceholder) {
 		claimant.used.DB = ns.DB
 	}
@@ -53,6 +54,15 @@ func (n *names) claim(ns event.Namespace) (topic string, shared bool, err error)
 			Fixf(overrideFix, ns)
 	}
 	return topic, n.shared(template), nil
+}
+
+// topics returns those that have been claimed.
+func (n *names) topics() []string {
+	all := make([]string, 0, len(n.owners))
+	for _, o := range n.owners {
+		all = append(all, o.topic)
+	}
+	return all
 }
 
 const overrideFix = `give %s another topic, with topic = "…" in a [[collection]] of that name`

@@ -3,10 +3,12 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"tailrace/internal/conn"
@@ -31,11 +33,36 @@ func (w *writer) open(ctx context.Context) (sink.Tail, error) {
 	defer cancel()
 	// This ends a predecessor's open transaction, and refuses all its later ones.
 	if _, _, err := w.client.ProducerID(ctx); err != nil {
+		if errors.Is(err, kerr.InvalidTransactionTimeout) {
+			return sink.Tail{}, event.Fatalf("Kafka does not allow transactions of %s", transactionTimeout).
+				Fixf("raise the broker's transaction.max.timeout.ms")
+		}
 		return sink.Tail{}, w.client.Explain("start a producer (a lone broker needs transaction.state.log.replication.factor=1)", err)
 	}
 	tail, err := w.readTail(ctx)
-	w.sequence = tail.Sequence
+	if w.sequence = tail.Sequence; err == nil && tail.Sequence == 0 {
+		tail.Remains, err = w.anyFilledTopic(ctx)
+	}
 	return tail, w.client.Explain("read the topic "+w.positions.name, err)
+}
+
+// anyFilledTopic returns a collection's topic that has records, or "".
+func (w *writer) anyFilledTopic(ctx context.Context) (name string, err error) {
+	topics := w.names.topics()
+	if len(topics) == 0 {
+		return "", nil
+	}
+	ends, err := kadm.NewClient(w.client.Client).ListEndOffsets(ctx, topics...)
+	ends.Each(func(end kadm.ListedOffset) {
+		if end.Offset > 0 {
+			name = "the topic " + end.Topic
+		}
+	})
+	// Most topics may be missing, and any other fault shows when they are used.
+	if name != "" || ctx.Err() == nil {
+		err = nil
+	}
+	return name, err
 }
 
 func (w *writer) offset(ctx context.Context, list func(*kadm.Client, context.Context, ...string) (kadm.ListedOffsets, error)) (int64, error) {

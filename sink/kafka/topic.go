@@ -62,7 +62,10 @@ func (w *writer) ensure(ctx context.Context, name string, create spec) (topic, e
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.topics[name] = t
+	if before := w.ids[name]; before != "" && before != t.id && name != w.positionTopic() {
+		w.opts.Log.Warn("the topic was deleted; what it held is published again only if the position's topic was deleted too", "topic", name)
+	}
+	w.topics[name], w.ids[name] = t, t.id
 	return t, nil
 }
 
