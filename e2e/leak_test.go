@@ -22,7 +22,7 @@ import (
 	"tailrace/pipeline/redact/redacttest"
 )
 
-var leakSeeds = flag.Int("leak-seeds", 3, "how many seeds TestNoSecretLeaks runs")
+var leakSeeds = flag.Int("leak-seeds", 4, "how many seeds TestNoSecretLeaks runs")
 
 var (
 	hexRun    = regexp.MustCompile(`[0-9a-fA-F]{20,}`)
@@ -129,7 +129,7 @@ func TestNoSecretLeaks(t *testing.T) {
 			w.keys["source.full_document"], w.keys["source.full_document_before_change"] = "whenAvailable", "whenAvailable"
 			w.keys["redaction.key"] = redacttest.Key
 			wire := w.tap()
-			rulesOf := w.randomEntries(random, seed%3 == 2)
+			rulesOf := w.randomEntries(random, seed%4)
 			running := w.start()
 			for i := range len(rulesOf) {
 				w.randomHistory(random, fmt.Sprintf("c%d", i))
@@ -152,9 +152,9 @@ func TestNoSecretLeaks(t *testing.T) {
 	}
 }
 
-// randomEntries configures collections, and returns the rules of each. With
-// uniform, the same entries cover all of them, which compiles to other stages.
-func (w *world) randomEntries(random *redacttest.Random, uniform bool) map[string]redacttest.Rules {
+// randomEntries configures collections, and returns the rules of each. In the
+// shapes 2 and 3 the same entries cover all of them, and each compiles to other stages.
+func (w *world) randomEntries(random *redacttest.Random, shape int) map[string]redacttest.Rules {
 	const collections = 24
 	w.file = ""
 	rulesOf := map[string]redacttest.Rules{}
@@ -168,9 +168,13 @@ func (w *world) randomEntries(random *redacttest.Random, uniform bool) map[strin
 	}
 	// A hashed _id puts a secret in every token.
 	add("c*", redacttest.Rules{Hash: []string{"_id"}})
-	if uniform {
-		add("c*", redacttest.Rules{Drop: []string{"a.b", "b.c.a"}})
-		add("c*", random.Rules())
+	if shape >= 2 {
+		add("c*", redacttest.Rules{Drop: []string{"a.b", "b.c.a", "a.b.c", "c.0"}})
+		other := random.Rules()
+		if other.Drop = append(other.Drop, "c.*.b"); shape == 3 {
+			other.Drop, other.Keeps = slices.DeleteFunc(other.Drop, func(p string) bool { return strings.Contains(p, "*") }), nil
+		}
+		add("c*", other)
 		return rulesOf
 	}
 	add("c1*", random.Rules())

@@ -2,6 +2,7 @@ package stages
 
 import (
 	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -30,10 +31,48 @@ func redactEvents(set *rules.Set) []bson.D {
 	if keysOnly != nil {
 		stages = append(stages, onlyKeys(op("$or", keysOnly...)))
 	}
-	if stripping != nil {
-		stages = append(stages, stripEvents(set, stripping))
+	if stripping == nil {
+		return stages
 	}
-	return stages
+	if paths, ok := plainDrops(stripping); ok && everywhere(set, stripping) {
+		return append(stages, unsetEvents(paths)...)
+	}
+	return append(stages, stripEvents(set, stripping))
+}
+
+// plainDrops returns the entries' paths if $unset can take them all: without
+// those that lie within another, which it refuses.
+func plainDrops(entries []rules.Entry) (paths []rules.Path, ok bool) {
+	for _, e := range entries {
+		if len(e.Redaction.Keeps) > 0 {
+			return nil, false
+		}
+		paths = append(paths, e.Redaction.Paths(rules.Drop)...)
+	}
+	paths = slices.Compact(slices.Sorted(slices.Values(paths)))
+	outermost := slices.DeleteFunc(slices.Clone(paths), func(p rules.Path) bool {
+		return slices.ContainsFunc(paths, func(outer rules.Path) bool { return strings.HasPrefix(string(p), string(outer)+".") })
+	})
+	return outermost, !slices.ContainsFunc(paths, func(p rules.Path) bool { return strings.ContainsAny(string(p), "*$") })
+}
+
+// unsetEvents is stripEvents for the common case, in which MongoDB's own
+// projection does the documents at half the cost of an expression.
+func unsetEvents(paths []rules.Path) []bson.D {
+	var fields []string
+	for _, path := range paths {
+		fields = append(fields, "fullDocument."+string(path), "fullDocumentBeforeChange."+string(path))
+	}
+	apply := let("doc", dress(), strip(rules.NewRedaction(paths, nil, nil, nil, false), "$$doc"))
+	updated := present(mapOver("$$pairs", "pair", bson.D{field("k", "$$pair.k"), field("v", undress(apply))}))
+	return []bson.D{
+		doc("$unset", fields),
+		doc("$set", doc("updateDescription", let("pairs", updatedPairs(), cond("$$pairs", withUpdated(updated), "$updateDescription")))),
+	}
+}
+
+func withUpdated(fields expr) bson.D {
+	return op("$mergeObjects", "$updateDescription", doc("updatedFields", fields))
 }
 
 func onlyKeys(applies expr) bson.D {
@@ -61,8 +100,7 @@ func stripEvents(set *rules.Set, entries []rules.Entry) bson.D {
 		field("v", undress(op("$arrayElemAt", "$$done", op("$add", "$$i", len(images))))),
 	})
 	updated := present(mapOver(op("$range", 0, op("$size", "$$pairs")), "i", pair))
-	results = append(results, field("updateDescription",
-		cond("$$pairs", op("$mergeObjects", "$updateDescription", doc("updatedFields", updated)), remove)))
+	results = append(results, field("updateDescription", cond("$$pairs", withUpdated(updated), remove)))
 
 	inputs := cond("$$pairs", op("$concatArrays", images, mapOver("$$pairs", "pair", dress())), images)
 	rewrite := func(apply expr) bson.D {

@@ -14,7 +14,7 @@ import (
 // which would hide from them the very fields that they test.
 func Stream(set *rules.Set) []bson.D {
 	return slices.Concat(
-		[]bson.D{doc("$match", eventFilter(set))},
+		selectEvents(set),
 		unwantedImages(set),
 		literalMatch(set.Match),
 		judge(set.Where),
