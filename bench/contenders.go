@@ -57,9 +57,14 @@ func contenders() []contender {
 		{name: "NATS, at least once", broker: newNATS, command: tailrace("[sink.nats]\ndelivery = \"at_least_once\"")},
 		{name: "NATS, 3 drops and a hash", broker: newNATS, command: tailrace(fewRules + key)},
 		{name: "NATS, 200 × 10 rules", broker: newNATS, command: tailrace(manyRules() + key)},
+	}
+	if !testenv.HasJava() {
+		return all
+	}
+	all = append(all, []contender{
 		{name: "Kafka", broker: newKafka(true), warmUp: true, command: tailrace("")},
 		{name: "Kafka, at least once", broker: newKafka(false), warmUp: true, command: tailrace("[sink.kafka]\ndelivery = \"at_least_once\"")},
-	}
+	}...)
 	for _, codec := range []string{"none", "snappy", "lz4", "zstd", "gzip"} {
 		all = append(all, contender{
 			name: "compression " + codec, broker: newKafka(true), warmUp: codec == "none", onRequest: true,

@@ -69,6 +69,13 @@ var natsProgram = sync.OnceValues(func() (string, error) {
 // ErrNoJava says that Kafka cannot be installed or run.
 var ErrNoJava = errors.New("Java 17 and Maven are not both on PATH") //nolint:staticcheck // a proper noun
 
+// HasJava reports whether Kafka can be installed and run.
+func HasJava() bool {
+	_, errJava := exec.LookPath("java")
+	_, errMaven := exec.LookPath("mvn")
+	return errJava == nil && errMaven == nil
+}
+
 // InCI reports whether a test that lacks something must fail, and not skip.
 func InCI() bool { return os.Getenv("CI") != "" }
 
@@ -79,10 +86,8 @@ var kafkaPOM []byte
 
 // kafkaJars returns the folder of Apache Kafka, which Maven fetches once.
 var kafkaJars = sync.OnceValues(func() (string, error) {
-	for _, program := range []string{"java", "mvn"} {
-		if _, err := exec.LookPath(program); err != nil {
-			return "", ErrNoJava
-		}
+	if !HasJava() {
+		return "", ErrNoJava
 	}
 	return install("kafka-"+kafkaVersion, func(dir string) error {
 		pom := filepath.Join(dir, "pom.xml")
@@ -101,7 +106,7 @@ func Install() error {
 		return err
 	}
 	if _, err := kafkaJars(); errors.Is(err, ErrNoJava) && !InCI() {
-		fmt.Fprintf(os.Stderr, "%v, so the tests on a real Kafka will be skipped.\n", err)
+		fmt.Fprintf(os.Stderr, "%v, so whatever needs a real Kafka will be left out.\n", err)
 	} else if err != nil {
 		return err
 	}
