@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -101,6 +102,13 @@ func TestKafkaWithTLSAndLogins(t *testing.T) {
 		for _, result := range results {
 			w.must(result.Err)
 		}
+		testenv.Eventually(t, func() error {
+			described, err := k.Admin.DescribeACLs(t.Context(), acls)
+			if slices.ContainsFunc(described, func(d kadm.DescribeACLsResult) bool { return len(d.Described) == 0 }) {
+				return errors.New("the broker does not have the ACLs yet")
+			}
+			return err
+		})
 	}
 	w.refused(kafka, stranger, "lacks an ACL on the topic", ".position")
 	allow(kadm.NewACLs().Topics(w.db.Name()+".").ResourcePatternType(kadm.ACLPatternPrefixed).Operations(kadm.OpDescribeConfigs, kadm.OpCreate, kadm.OpWrite, kadm.OpRead))
