@@ -66,6 +66,16 @@ func TestAnUpdateOfOnlyDroppedFieldsIsStillPublished(t *testing.T) {
 		`update {'updatedFields':{'seen':2},'removedFields':[],'truncatedArrays':[]}`)
 }
 
+func TestADroppedPositionDoesNotWeakenKeep(t *testing.T) {
+	w := newWorld(t)
+	w.file = `collection = [{name = "DB.users", keep = ["cards.brand"], drop = ["cards.0"]}]`
+	wire := w.tap()
+	w.start()
+	w.put("users", w.parse(`{'_id': 1, 'cards': [{'brand': 'a'}, {'brand': 'b', 'number': 'SECRET'}]}`))
+	w.wantEvents("fullDocument", `insert {'_id':1,'cards':[null,{'brand':'b'}]}`)
+	w.wantHidden("what MongoDB sent", wire.Recorded(), secret)
+}
+
 func TestKeysThatRepeatInAnUpdateAreKept(t *testing.T) {
 	w := newWorld(t)
 	w.file = `collection = [{name = "DB.users", drop = ["ssn"]}]`

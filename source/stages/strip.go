@@ -27,7 +27,10 @@ const (
 func strip(redaction rules.Redaction, document string) expr {
 	removal := rules.Redaction{Keeps: redaction.Keeps}
 	for _, path := range redaction.Paths(rules.Drop) {
-		removal.Rules = append(removal.Rules, rules.Rule{Action: rules.Drop, Path: path})
+		// Under keep, a number among a state's names lets a whole array through.
+		if len(removal.Keeps) == 0 || !slices.ContainsFunc(path.Segments(), rules.IsNumeric) {
+			removal.Rules = append(removal.Rules, rules.Rule{Action: rules.Drop, Path: path})
+		}
 	}
 	if removal.Empty() {
 		return document
