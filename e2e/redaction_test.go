@@ -66,13 +66,15 @@ func TestAnUpdateOfOnlyDroppedFieldsIsStillPublished(t *testing.T) {
 		`update {'updatedFields':{'seen':2},'removedFields':[],'truncatedArrays':[]}`)
 }
 
-func TestADroppedPositionDoesNotWeakenKeep(t *testing.T) {
+func TestARuleWithAPositionDoesNotWeakenAnotherInMongoDB(t *testing.T) {
 	w := newWorld(t)
-	w.file = `collection = [{name = "DB.users", keep = ["cards.brand"], drop = ["cards.0"]}]`
+	w.file = `collection = [{name = "DB.a", keep = ["cards.brand"], drop = ["cards.0"]}, {name = "DB.b", keep = ["cards.1"], drop = ["cards.number"]}]`
 	wire := w.tap()
 	w.start()
-	w.put("users", w.parse(`{'_id': 1, 'cards': [{'brand': 'a'}, {'brand': 'b', 'number': 'SECRET'}]}`))
-	w.wantEvents("fullDocument", `insert {'_id':1,'cards':[null,{'brand':'b'}]}`)
+	for _, collection := range []string{"a", "b"} {
+		w.put(collection, w.parse(`{'_id': 1, 'cards': [{'brand': 'a'}, {'brand': 'b', 'number': 'SECRET'}]}`))
+	}
+	w.wantEvents("fullDocument", `insert {'_id':1,'cards':[null,{'brand':'b'}]}`, `insert {'_id':1,'cards':[{},{'brand':'b'}]}`)
 	w.wantHidden("what MongoDB sent", wire.Recorded(), secret)
 }
 

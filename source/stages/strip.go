@@ -24,18 +24,23 @@ const (
 )
 
 // strip returns the document, which is a variable, without what drop and keep hide.
+// The drops and each keep list take a pass of their own, so that what one must
+// leave to the sidecar does not hold back another.
 func strip(redaction rules.Redaction, document string) expr {
-	removal := rules.Redaction{Keeps: redaction.Keeps}
-	for _, path := range redaction.Paths(rules.Drop) {
-		// Under keep, a number among a state's names lets a whole array through.
-		if len(removal.Keeps) == 0 || !slices.ContainsFunc(path.Segments(), rules.IsNumeric) {
-			removal.Rules = append(removal.Rules, rules.Rule{Action: rules.Drop, Path: path})
+	passes := []rules.Redaction{rules.NewRedaction(redaction.Paths(rules.Drop), nil, nil, nil, false)}
+	for _, keep := range redaction.Keeps {
+		passes = append(passes, rules.NewRedaction(nil, nil, nil, keep, false))
+	}
+	s, result := &stripper{}, expr(document)
+	for i, pass := range slices.DeleteFunc(passes, rules.Redaction.Empty) {
+		if i == 0 {
+			result = s.object(pass.Start(), document, 0)
+			continue
 		}
+		name, earlier := s.variable()
+		result = let(name, result, s.object(pass.Start(), earlier, 0))
 	}
-	if removal.Empty() {
-		return document
-	}
-	return (&stripper{}).object(removal.Start(), document, 0)
+	return result
 }
 
 type stripper struct{ variables int }
