@@ -225,7 +225,7 @@ func TestARecreatedTopicIsReportedAndTailedFromItsStart(t *testing.T) {
 	tail := w.spawn(w.command("tail", "--from-start"))
 	tail.awaitLog(`"old"`)
 	tail.Signal(syscall.SIGSTOP)
-	w.deleteTopics(w.db.Name()+".all")
+	w.deleteTopics(w.db.Name() + ".all")
 	w.put("orders", bson.M{"_id": "first of the new"})
 	w.insert("orders", 30)
 	running.awaitLog("the topic was deleted")

@@ -271,3 +271,21 @@ func TestLostHistoryStopsWithAWayOn(t *testing.T) {
 	w.rollOplog()
 	w.launch().exits(1, "history is lost", "source.start", w.keys["checkpoint.path"])
 }
+
+func TestAFieldOver16MBStopsWithAWayOn(t *testing.T) {
+	w := newWorld(t)
+	// Each changed child repeats its parent's long name in updatedFields.
+	parent, before, after := strings.Repeat("p", 2000), bson.D{}, bson.D{}
+	for i := range 10_000 {
+		before, after = append(before, bson.E{Key: fmt.Sprint("c", i), Value: 0}), append(after, bson.E{Key: fmt.Sprint("c", i), Value: 1})
+	}
+	pad := bson.E{Key: "pad", Value: megabytes(1, " ")}
+	w.put("orders", bson.D{{Key: "_id", Value: 1}, {Key: parent, Value: append(before, pad)}})
+	running := w.start()
+	w.update("orders", 1, bson.A{bson.M{"$replaceWith": bson.M{"$literal": bson.D{{Key: "_id", Value: 1}, {Key: parent, Value: append(after, pad)}}}}})
+	w.insert("orders", 1)
+	running.exits(1, "a field over 16 MB", `"update" left out`)
+	w.file = `collection = [{name = "DB.*", operations = ["insert"]}]`
+	w.start()
+	w.wantSubjects("orders.insert")
+}
