@@ -82,6 +82,22 @@ func TestATransactionWithAFailedRecordIsNotCommitted(t *testing.T) {
 	d.Want(t, 9)
 }
 
+// Its position would otherwise vouch for the records that the broker has lost.
+func TestATransactionThatLandsInAShortenedLogIsNotCommitted(t *testing.T) {
+	_, d := fake(t)
+	testenv.Must(t, sinktest.Resume(t.Context(), d.Sink(sink.ExactlyOnce), 2))
+	opened, _, err := sinktest.Open(t.Context(), d.Sink(sink.ExactlyOnce))
+	testenv.Must(t, err)
+	w, _ := opened.(*writer)
+	w.sequence = 100 // as if it had stored up to the unit 6
+	if err := sinktest.Publish(t.Context(), w, sinktest.Units(7, 8)); err == nil || event.IsFatal(err) {
+		t.Fatalf("got %v", err)
+	}
+	w.Close()
+	testenv.Must(t, sinktest.Resume(t.Context(), d.Sink(sink.ExactlyOnce), 3))
+	d.Want(t, 3)
+}
+
 func TestTheTailIsFoundBehindManyAbortedTransactions(t *testing.T) {
 	cluster, d := fake(t)
 	testenv.Must(t, sinktest.Resume(t.Context(), d.Sink(sink.ExactlyOnce), 2))

@@ -107,16 +107,17 @@ func (w *writer) Publish(ctx context.Context, units []sink.Unit) (sink.Receipt, 
 	if err := w.send(ctx, w.records); err != nil {
 		return sink.Receipt{}, err
 	}
+	// Before the commit, or the position would vouch for the lost records.
+	sequence := uint64(w.records[len(w.records)-1].Offset + 1)
+	if sequence <= w.sequence {
+		return sink.Receipt{}, fmt.Errorf("the topic %s has lost records", w.positions.name)
+	}
 	if transactional {
 		ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
 		defer cancel()
 		if err := w.client.EndTransaction(ctx, kgo.TryCommit); err != nil {
 			return sink.Receipt{}, w.client.Explain("commit a transaction", err)
 		}
-	}
-	sequence := uint64(w.records[len(w.records)-1].Offset + 1)
-	if sequence <= w.sequence {
-		return sink.Receipt{}, fmt.Errorf("the topic %s has lost records", w.positions.name)
 	}
 	w.sequence = sequence
 	clear(w.records)
