@@ -36,6 +36,12 @@ func Leading(units []Unit, maxMessages, maxBytes int) []Unit {
 	return units
 }
 
+// Before returns a position that precedes all of units. It is the most that a
+// message can vouch for while they are in flight beside it.
+func Before(units []Unit) event.Position {
+	return event.Position{Generation: units[0].Position.Generation, Time: units[0].Position.Time}
+}
+
 // NamespaceRoom bounds the namespace's header in a message for ns.
 func NamespaceRoom(ns event.Namespace) int {
 	const escaped, longest = len("%XX"), 255

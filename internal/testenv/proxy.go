@@ -22,8 +22,7 @@ type Proxy struct {
 	// held, or negative for any number.
 	allowance int
 	held      chan struct{}
-	recording bool
-	// tapes has what each connection received while recording.
+	// tapes has what each connection received, and is nil until Record.
 	tapes map[*link][]byte
 }
 
@@ -72,7 +71,7 @@ func (p *Proxy) HoldAfter(n int) <-chan struct{} {
 func (p *Proxy) Record() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.recording, p.tapes = true, map[*link][]byte{}
+	p.tapes = map[*link][]byte{}
 }
 
 // Recorded returns what the server sent, one connection after another.
@@ -134,7 +133,7 @@ func (p *Proxy) serve(ctx context.Context, client net.Conn) {
 func (p *Proxy) passes(l *link, data []byte) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.recording {
+	if p.tapes != nil {
 		p.tapes[l] = append(p.tapes[l], data...)
 	}
 	if l.received += len(data); p.allowance < 0 || l.received <= p.allowance {

@@ -87,8 +87,7 @@ func (w *writer) Close() { w.client.Close() }
 // Publish implements sink.Writer.
 func (w *writer) Publish(ctx context.Context, units []sink.Unit) (sink.Receipt, error) {
 	units = sink.Leading(units, maxBatchMessages, maxBatchBytes)
-	// Beside records in flight, a position can speak only for what came before them.
-	position := event.Position{Generation: units[0].Position.Generation, Time: units[0].Position.Time}
+	position := sink.Before(units)
 	transactional := w.opts.Delivery == sink.ExactlyOnce
 	if transactional {
 		position = units[len(units)-1].Position

@@ -6,7 +6,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"tailrace/internal/event"
 	"tailrace/sink"
 )
 
@@ -31,7 +30,8 @@ func (w *asyncWriter) Publish(ctx context.Context, units []sink.Unit) (sink.Rece
 	for m := range sink.Messages(units) {
 		out := &nats.Msg{Header: nats.Header{}}
 		if w.fill(out, m); len(acks) == 0 {
-			w.vouch(out.Header, units[0].Position)
+			w.setPosition(out.Header, sink.Before(units))
+			out.Header.Set(headerFollows, followsValue(w.identity, w.sequence))
 		}
 		ack, err := w.nats.JS.PublishMsgAsync(out, jetstream.WithRetryAttempts(0))
 		if err != nil {
@@ -63,13 +63,6 @@ func (w *asyncWriter) wave(units []sink.Unit) []sink.Unit {
 		w.documents[document] = struct{}{}
 	}
 	return units
-}
-
-// vouch stores a position that lies before the wave, as no message can speak
-// for those in flight beside it.
-func (w *asyncWriter) vouch(h nats.Header, first event.Position) {
-	w.setPosition(h, event.Position{Generation: first.Generation, Time: first.Time})
-	h.Set(headerFollows, followsValue(w.identity, w.sequence))
 }
 
 func (w *asyncWriter) await(ctx context.Context, acks []jetstream.PubAckFuture) error {
