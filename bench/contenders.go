@@ -113,7 +113,10 @@ func tailrace(extra string) func(*rig, job) (*exec.Cmd, error) {
 		config := filepath.Join(r.dir, j.Name+".toml")
 		text := fmt.Sprintf("[[collection]]\nname = %q\n%s\n", database+"."+j.Collection, extra)
 		cmd := testenv.Command(r.binary, "run", "--config", config, "--name", j.Name, "--http-listen", "",
-			"--mongo-uri", j.MongoURI, "--start", j.Start.Format(time.RFC3339))
+			"--mongo-uri", j.MongoURI)
+		if !j.Start.IsZero() {
+			cmd.Args = append(cmd.Args, "--start", j.Start.Format(time.RFC3339))
+		}
 		cmd.Env = append(os.Environ(), "TAILRACE_SINK__NATS__URL="+j.NATSURL, "TAILRACE_SINK__NATS__STREAM="+stream)
 		if j.KafkaBroker != "" {
 			cmd.Env = append(os.Environ(), "TAILRACE_SINK__KAFKA__BROKERS="+j.KafkaBroker, "TAILRACE_SINK__KAFKA__PREFIX="+j.Name)

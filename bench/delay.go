@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -57,8 +56,7 @@ func (r *rig) delay(ctx context.Context, c contender) (delays, error) {
 	for i := warmUp; i < j.Events; i++ {
 		millis = append(millis, received[i].Sub(sent[i]).Seconds()*1000)
 	}
-	slices.Sort(millis)
-	return delays{median: millis[len(millis)/2], p99: millis[len(millis)*99/100]}, nil
+	return delays{median: percentile(millis, 50), p99: percentile(millis, 99)}, nil
 }
 
 func (r *rig) writeSteadily(ctx context.Context, j job) ([]time.Time, error) {

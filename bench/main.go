@@ -18,9 +18,9 @@ import (
 )
 
 type settings struct {
-	events, rounds int
-	delayFor       time.Duration
-	binary, only   string
+	events, rounds, documents int
+	delayFor                  time.Duration
+	binary, only              string
 }
 
 func main() {
@@ -38,10 +38,11 @@ func run() error {
 	}
 	var s settings
 	flag.IntVar(&s.events, "events", 200_000, "the size of the backlog")
+	flag.IntVar(&s.documents, "documents", 1_000_000, "the size of the collection that is copied")
 	flag.IntVar(&s.rounds, "rounds", 5, "the number of rounds, of which the median is shown")
 	flag.DurationVar(&s.delayFor, "delay-for", 3*time.Second, "how long each round measures delay; 0 leaves it out")
 	flag.StringVar(&s.binary, "tailrace", "bin/tailrace", "the tailrace binary")
-	flag.StringVar(&s.only, "only", "", "a regular expression for the rows to run beside the bare cursor")
+	flag.StringVar(&s.only, "only", "", `a regular expression for the rows to run beside the bare cursor, and for "snapshot"`)
 	flag.Parse()
 	only, err := regexp.Compile(s.only)
 	if err != nil {
@@ -67,13 +68,21 @@ func run() error {
 			r.kafka.Close()
 		}
 	}()
-	return r.compare(ctx, rows)
+	if len(rows) > 1 {
+		if err := r.compare(ctx, rows); err != nil {
+			return err
+		}
+	}
+	if only.MatchString("snapshot") {
+		return r.compareSnapshot(ctx)
+	}
+	return nil
 }
 
 // compare interleaves the contenders, so that a drifting machine is fair to all.
 func (r *rig) compare(ctx context.Context, rows []contender) error {
 	log.Printf("Writing a backlog of %d events.", r.events)
-	backlog, err := r.writeBacklog(ctx)
+	backlog, err := r.writeBacklog(ctx, "orders", r.events)
 	if err != nil {
 		return err
 	}

@@ -77,3 +77,12 @@ func ratio(value, base float64) string {
 	}
 	return cell("%.2f", value/base)
 }
+
+// percentile sorts the values.
+func percentile(values []float64, percent int) float64 {
+	if len(values) == 0 {
+		return 0
+	}
+	slices.Sort(values)
+	return values[min(len(values)*percent/100, len(values)-1)]
+}

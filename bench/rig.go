@@ -39,12 +39,12 @@ type backlog struct {
 	eventBytes int
 }
 
-func (r *rig) writeBacklog(ctx context.Context) (backlog, error) {
-	b := backlog{job: job{MongoURI: r.mongo.URI, Collection: "orders", Start: time.Now(), Events: r.events}}
+func (r *rig) writeBacklog(ctx context.Context, collection string, events int) (backlog, error) {
+	b := backlog{job: job{MongoURI: r.mongo.URI, Collection: collection, Start: time.Now(), Events: events}}
 	random := rand.New(rand.NewPCG(1, 2))
 	const perInsert = 1000
-	for written := 0; written < r.events; written += perInsert {
-		orders := make([]shop.Order, min(perInsert, r.events-written))
+	for written := 0; written < events; written += perInsert {
+		orders := make([]shop.Order, min(perInsert, events-written))
 		for i := range orders {
 			orders[i] = order(random, int64(written+i))
 		}
@@ -58,7 +58,7 @@ func (r *rig) writeBacklog(ctx context.Context) (backlog, error) {
 	}
 	total := 0
 	err := readCursor(ctx, r.mongo.Client, b.job, func(change bson.Raw) error { total += len(change); return nil })
-	b.eventBytes = total / r.events
+	b.eventBytes = total / events
 	return b, err
 }
 

@@ -8,8 +8,9 @@ import (
 	"hash/crc32"
 )
 
-// formatVersion must rise with any change to Record's stored form.
-const formatVersion = 1
+// formatVersion must rise with any change to Record's stored form. Format 1
+// lacks every field from Publishing on.
+const formatVersion = 2
 
 // envelope is the stored form. The checksum covers the record's compact JSON,
 // as one changed digit would otherwise skip events silently.
@@ -57,6 +58,9 @@ func decode(data []byte) (Record, error) {
 	decoder.DisallowUnknownFields()
 	if decoder.Decode(&r) != nil || len(r.Salt) == 0 || r.Position.Time == 0 {
 		return Record{}, ErrDamaged
+	}
+	if stored.Format == 1 {
+		r.Publishing = r.Writes
 	}
 	return r, nil
 }

@@ -13,12 +13,15 @@ var ErrLeaseLost = errors.New("another instance holds the lease")
 // Acquire renews the lease in the record that Load last read, or takes it if
 // it is free or has run out. It reports false while another instance holds it.
 func (k *Keeper) Acquire(ctx context.Context) (bool, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.publishing.Store(0)
 	var err error
-	switch lease := k.record.Lease; {
+	switch lease := k.Record().Lease; {
 	case lease.Holder == k.self.Holder:
-		err = k.Update(ctx, func(*Record) {})
+		err = k.update(ctx, func(*Record) error { return nil })
 	case k.abandoned(lease):
-		err = k.take(ctx, k.record.clone())
+		err = k.take(ctx, k.Record().clone())
 	default:
 		return false, nil
 	}
@@ -32,7 +35,15 @@ func (k *Keeper) take(ctx context.Context, record Record) error {
 	term := record.Lease.Term + 1
 	record.Lease = k.self
 	record.Lease.Term = term
-	return k.save(ctx, record)
+	return k.saveAsLeader(ctx, record)
+}
+
+func (k *Keeper) stillLeads() error {
+	if k.Record().Lease.Holder != k.self.Holder {
+		k.expires.Store(nil)
+		return ErrLeaseLost
+	}
+	return nil
 }
 
 func (k *Keeper) abandoned(lease Lease) bool {
@@ -42,7 +53,7 @@ func (k *Keeper) abandoned(lease Lease) bool {
 	// A restart need not wait out its predecessor's lease. Two containers can
 	// share a host name and process ids, so the guess is made only once: a wrong
 	// one costs a handover, which is safe at any time.
-	if first := k.watchedSince.IsZero() && k.Writes() == 0; first && k.predecessor(lease) {
+	if first := k.watchedSince.IsZero() && !k.wrote; first && k.predecessor(lease) {
 		return true
 	}
 	if lease != k.watched {

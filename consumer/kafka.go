@@ -16,7 +16,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"tailrace/internal/conn"
-	"tailrace/internal/event"
 	"tailrace/internal/wire"
 )
 
@@ -160,7 +159,7 @@ func (r *kafkaReader) deliver(ctx context.Context, record *kgo.Record) error {
 		return ""
 	}
 	m := messageOf(header, record.Value)
-	copied := (m.Op == event.Drop || m.Op == event.Rename) && record.Partition > 0
+	copied := m.Op.WholeCollection() && record.Partition > 0
 	if m.ID == "" || record.Value == nil || copied || !r.opts.Filter.match(m.Namespace, m.Op) {
 		return nil
 	}

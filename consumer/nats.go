@@ -18,8 +18,6 @@ import (
 type NATS struct {
 	Server         conn.NATSOptions
 	Stream, Prefix string
-	// Meta says that drops and renames are on the pipeline's own subject.
-	Meta bool
 }
 
 // Read calls handle for each message in order, until ctx ends or handle fails.
@@ -70,8 +68,9 @@ func (r *natsReader) consume(ctx context.Context, nc *conn.NATS, stream jetstrea
 	}
 	r.created, r.next = info.Created, min(r.next, info.State.LastSeq+1)
 	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: r.next, FilterSubject: r.subjects(),
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: r.next,
+		FilterSubjects: []string{r.subjects(), wire.Meta(r.Prefix, "*")},
+		AckPolicy:      jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
 	})
 	if err != nil {
 		return err
@@ -105,9 +104,6 @@ func (r *natsReader) consume(ctx context.Context, nc *conn.NATS, stream jetstrea
 
 // subjects narrows the subscription as far as one subject can.
 func (r *natsReader) subjects() string {
-	if r.Meta {
-		return r.Prefix + ".>"
-	}
 	filter := r.opts.Filter
 	token := func(glob func(rules.Pattern) rules.Glob) string {
 		if len(filter.Namespaces) != 1 || !glob(filter.Namespaces[0]).Literal() {

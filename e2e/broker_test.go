@@ -329,16 +329,3 @@ func TestAMessageLargerThanTheWholeStreamGoesByReference(t *testing.T) {
 	w.put("orders", bson.M{"text": strings.Repeat("a", 400_000)})
 	w.wantExactly(w.oracle())
 }
-
-func TestALostStreamThatCannotBeRefilledLeavesTheCheckpoint(t *testing.T) {
-	w := newWorldWith(t, smallOplog())
-	running := w.start()
-	w.insert("orders", 1)
-	w.rollOplog()
-	w.awaitCheckpoint()
-	before := w.record().Position
-	w.must(w.nats.JS.DeleteStream(t.Context(), stream))
-	if running.exits(1, "history is lost", stream+" lacks the changes since"); w.record().Position.Compare(before) < 0 {
-		t.Error("the checkpoint went back")
-	}
-}

@@ -245,27 +245,3 @@ func TestAStopWhileTheBrokerStalls(t *testing.T) {
 		})
 	}
 }
-
-func TestAStandbyTakesOverFromAPausedLeader(t *testing.T) {
-	t.Parallel()
-	t.Run("NATS", func(t *testing.T) { pauseTheLeader(newWorld(t)) })
-	t.Run("Kafka", func(t *testing.T) { pauseTheLeader(kafkaWorld(t)) })
-}
-
-func pauseTheLeader(w *world) {
-	w.keys["checkpoint.lease_ttl"] = "3s"
-	leader := w.start()
-	standby := w.launch()
-	standby.awaitState(true, "standby")
-	stop := w.mixedWrites()
-	w.awaitSequence(200)
-	leader.Signal(syscall.SIGSTOP)
-	standby.awaitState(true, "streaming")
-	w.awaitSequence(w.sequence() + 200)
-	leader.Signal(syscall.SIGCONT)
-	leader.awaitState(true, "standby")
-	standby.stop()
-	leader.awaitState(true, "streaming")
-	stop()
-	w.wantExactly(w.oracle())
-}

@@ -105,6 +105,24 @@ func (w *world) watch(collections ...string) {
 	}
 }
 
+// copy watches the collections, with snapshot = true.
+func (w *world) copy(collections ...string) {
+	w.watch(collections...)
+	w.file = strings.ReplaceAll(w.file, "]]\n", "]]\nsnapshot = true\n")
+}
+
+func (w *world) ns(collection string) string { return w.db.Name() + "." + collection }
+
+// run runs a command that must succeed, and returns its standard output.
+func (w *world) run(args ...string) string {
+	w.Helper()
+	var out strings.Builder
+	cmd := w.command(args...)
+	cmd.Stdout = &out
+	w.spawn(cmd).exits(0)
+	return out.String()
+}
+
 func (w *world) useStore(store config.Store) {
 	if w.keys["checkpoint.store"] = string(store); store == config.StoreFile {
 		w.keys["checkpoint.path"] = filepath.Join(w.dir, "checkpoint.json")
@@ -143,7 +161,7 @@ func (w *world) spawn(cmd *exec.Cmd) *instance {
 		if strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic: ") {
 			w.Error("the binary crashed")
 		}
-		if w.Failed() {
+		if w.Failed() && log != "" {
 			w.Logf("%v wrote:\n%s", cmd.Args[1:], log[max(0, len(log)-5000):])
 		}
 	})
@@ -220,17 +238,23 @@ func (i *instance) stop() {
 	i.exits(0)
 }
 
-// record reads the checkpoint from the mongodb store.
-func (w *world) record() checkpoint.Record {
+// keeper has loaded the checkpoint from the mongodb store.
+func (w *world) keeper() (keeper *checkpoint.Keeper, done func()) {
 	w.Helper()
 	client := conn.NewMongo(conn.Secret(w.mongo.URI))
-	defer client.Close()
 	keys, err := seal.NewKeyring(w.keys["redaction.key"])
 	w.must(err)
-	keeper := checkpoint.NewKeeper(mongodb.New(client, "_tailrace", w.keys["name"]), checkpoint.Options{Name: w.keys["name"], Keys: keys})
+	keeper = checkpoint.NewKeeper(mongodb.New(client, "_tailrace", w.keys["name"]), checkpoint.Options{Name: w.keys["name"], Keys: keys})
 	_, err = keeper.Load(w.Context())
 	w.must(err)
-	return keeper.Record()
+	return keeper, client.Close
+}
+
+func (w *world) record() checkpoint.Record {
+	w.Helper()
+	keeper, done := w.keeper()
+	defer done()
+	return *keeper.Record()
 }
 
 func (w *world) awaitRecord(what string, done func(checkpoint.Record) bool) {

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"tailrace/checkpoint"
 	"tailrace/internal/testenv"
 	"tailrace/internal/wire"
 	"tailrace/pipeline/redact/redacttest"
@@ -228,8 +229,9 @@ func TestARecreatedTopicIsReportedAndTailedFromItsStart(t *testing.T) {
 	w.deleteTopics(w.db.Name() + ".all")
 	w.put("orders", bson.M{"_id": "first of the new"})
 	w.insert("orders", 30)
-	running.awaitLog("the topic was deleted")
-	w.awaitSequence(31)
+	running.awaitLog("sink_lost")
+	w.wantGap(checkpoint.SinkLost, true, "orders")
+	w.awaitSequence(32)
 	tail.Signal(syscall.SIGCONT)
 	tail.awaitLog("first of the new")
 }

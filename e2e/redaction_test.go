@@ -231,7 +231,7 @@ func TestALookupAfterARenameDoesNotTakeDocumentsForDeleted(t *testing.T) {
 		}
 		w.rename("old", "new")
 		w.start()
-		w.wantEvents("documentKey _tailrace", "update {'_id':0}", "update {'_id':1}", "leave {'_id':2}", "rename", "rename")
+		w.wantEvents("documentKey _tailrace", "update {'_id':0}", "update {'_id':1}", "leave {'_id':2}", "rename", "rename", "gap")
 	})
 }
 
@@ -280,7 +280,7 @@ func TestARenameToWeakerRulesStopsUntilTheyAreAdded(t *testing.T) {
 	}
 	w.file = strings.Replace(w.file, "DB.users", "DB.people", 1)
 	w.start()
-	w.wantEvents("fullDocument", "insert {'_id':1}", "rename", "rename", "insert {'_id':2}")
+	w.wantEvents("fullDocument", "insert {'_id':1}", "rename", "rename", "gap", "insert {'_id':2}")
 }
 
 func TestARenameAcrossDatabasesPublishesNoCopies(t *testing.T) {
@@ -292,12 +292,12 @@ func TestARenameAcrossDatabasesPublishesNoCopies(t *testing.T) {
 	running := w.start()
 	w.must(w.mongo.Admin(t.Context(), bson.D{{Key: "renameCollection", Value: other.Name() + ".users"}, {Key: "to", Value: w.db.Name() + ".people"}}))
 	running.awaitLog("moved here from another database")
-	w.wantEvents("fullDocument", "rename", "drop")
+	w.wantEvents("fullDocument", "rename", "gap", "drop")
 }
 
 func TestARuleOnAShardKeyNeedsTheKey(t *testing.T) {
 	t.Parallel()
-	w := worldOn(t, testenv.NewSharded(t))
+	w := worldOn(t, testenv.NewSharded(t, 1))
 	w.must(w.mongo.Admin(t.Context(), bson.D{{Key: "shardCollection", Value: w.db.Name() + ".users"}, {Key: "key", Value: bson.M{"home.tenant": 1}}}))
 	w.file = `collection = [{name = "DB.users", mask = ["home.tenant"], full_document = "updateLookup"}, {name = "DB.audit", full_document = "required"}]`
 	running := w.start()

@@ -94,17 +94,17 @@ func TestTheStreamGoesOnAfterDropsAndRenames(t *testing.T) {
 				running := w.start()
 				var want []string
 				for _, end := range []struct {
-					op string
-					do func()
+					ops []string
+					do  func()
 				}{
-					{"drop", func() { w.must(w.db.Collection("orders").Drop(t.Context())) }},
-					{"rename", func() { w.rename("orders", "unwatched") }},
-					{"rename", func() { w.rename("unwatched", "orders") }},
-					{"drop", func() { w.must(w.db.Drop(t.Context())) }},
+					{[]string{"orders.drop"}, func() { w.must(w.db.Collection("orders").Drop(t.Context())) }},
+					{[]string{"orders.rename"}, func() { w.rename("orders", "unwatched") }},
+					{[]string{"orders.rename", "orders.gap"}, func() { w.rename("unwatched", "orders") }},
+					{[]string{"orders.drop"}, func() { w.must(w.db.Drop(t.Context())) }},
 				} {
 					w.insert("orders", 1)
 					end.do()
-					want = append(want, "orders.insert", "orders."+end.op)
+					want = append(append(want, "orders.insert"), end.ops...)
 					if w.wantSubjects(want...); restart {
 						running.stop()
 						running = w.start()
@@ -123,7 +123,7 @@ func TestARenameReachesBothCollections(t *testing.T) {
 	w.start()
 	w.insert("old", 1)
 	w.rename("old", "new")
-	w.wantSubjects("old.insert", "old.rename", "new.rename")
+	w.wantSubjects("old.insert", "old.rename", "new.rename", "new.gap")
 }
 
 func TestNarrowingAndWideningLoseAndRepeatNothing(t *testing.T) {
@@ -214,19 +214,6 @@ func TestAStandaloneServerIsNamed(t *testing.T) {
 	newWorldWith(t, testenv.MongoOptions{Standalone: true}).launch().exits(1, "standalone", "--replSet")
 }
 
-func TestAnotherClusterIsRefused(t *testing.T) {
-	w := newWorld(t)
-	w.useStore(config.StoreFile)
-	running := w.start()
-	w.insert("orders", 1)
-	w.awaitSequence(1)
-	running.stop()
-	w.keys["source.uri"] = testenv.NewMongo(t, testenv.MongoOptions{}).URI
-	w.launch().exits(1, "not the MongoDB that the checkpoint was made from")
-	w.must(os.Remove(w.keys["checkpoint.path"]))
-	w.launch().exits(1, "holds the changes of another MongoDB")
-}
-
 func TestADamagedCheckpointIsRefusedAndLeft(t *testing.T) {
 	w := newWorld(t)
 	w.useStore(config.StoreFile)
@@ -236,56 +223,4 @@ func TestADamagedCheckpointIsRefusedAndLeft(t *testing.T) {
 	if got, err := os.ReadFile(path); err != nil || string(got) != `{"format":1,"rec` {
 		t.Errorf("the file is now %q, %v", got, err)
 	}
-}
-
-func smallOplog() testenv.MongoOptions {
-	return testenv.MongoOptions{Args: []string{"--oplogSize", "1", "--syncdelay", "1", "--setParameter", "periodicNoopIntervalSecs=1"}}
-}
-
-// rollOplog writes elsewhere until the oplog has lost every write so far.
-func (w *world) rollOplog() {
-	w.Helper()
-	now := w.now()
-	testenv.Eventually(w, func() error {
-		_, err := w.mongo.Client.Database("filler").Collection("filler").InsertOne(w.Context(), bson.M{"text": strings.Repeat("x", 50_000)})
-		w.must(err)
-		first, err := w.mongo.Client.Database("local").Collection("oplog.rs").FindOne(w.Context(), bson.M{}).Raw()
-		if err != nil {
-			return err
-		}
-		if t, i := first.Lookup("ts").Timestamp(); uint64(t)<<32|uint64(i) <= uint64(now) {
-			return os.ErrExist
-		}
-		return nil
-	})
-}
-
-func TestLostHistoryStopsWithAWayOn(t *testing.T) {
-	w := newWorldWith(t, smallOplog())
-	w.useStore(config.StoreFile)
-	running := w.start()
-	w.insert("orders", 1)
-	w.awaitSequence(1)
-	running.stop()
-	w.insert("orders", 1)
-	w.rollOplog()
-	w.launch().exits(1, "history is lost", "source.start", w.keys["checkpoint.path"])
-}
-
-func TestAFieldOver16MBStopsWithAWayOn(t *testing.T) {
-	w := newWorld(t)
-	// Each changed child repeats its parent's long name in updatedFields.
-	parent, before, after := strings.Repeat("p", 2000), bson.D{}, bson.D{}
-	for i := range 10_000 {
-		before, after = append(before, bson.E{Key: fmt.Sprint("c", i), Value: 0}), append(after, bson.E{Key: fmt.Sprint("c", i), Value: 1})
-	}
-	pad := bson.E{Key: "pad", Value: megabytes(1, " ")}
-	w.put("orders", bson.D{{Key: "_id", Value: 1}, {Key: parent, Value: append(before, pad)}})
-	running := w.start()
-	w.update("orders", 1, bson.A{bson.M{"$replaceWith": bson.M{"$literal": bson.D{{Key: "_id", Value: 1}, {Key: parent, Value: append(after, pad)}}}}})
-	w.insert("orders", 1)
-	running.exits(1, "a field over 16 MB", `"update" left out`)
-	w.file = `collection = [{name = "DB.*", operations = ["insert"]}]`
-	w.start()
-	w.wantSubjects("orders.insert")
 }

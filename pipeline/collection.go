@@ -9,6 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"tailrace/checkpoint"
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
 	"tailrace/pipeline/encode"
@@ -18,12 +19,15 @@ import (
 // collection is what is worked out once for each namespace.
 type collection struct {
 	rules.Collection
+	// ns is the name as events have it.
+	ns bsoncore.Document
 	// redactor is nil if there are no rules.
 	redactor      *redact.Redactor
 	looksUpItself bool
 	// routes has an entry for each lane that has had a message to the collection.
 	routes []*encode.Route
-	warned time.Time
+	// announced is when a gap was last announced, for each reason.
+	announced map[checkpoint.Reason]time.Time
 }
 
 func (d *dispatcher) collection(ns bsoncore.Document) *collection {
@@ -37,7 +41,7 @@ func (d *dispatcher) collection(ns bsoncore.Document) *collection {
 	var name event.Namespace
 	name.DB, _ = ns.Lookup("db").StringValueOK()
 	name.Collection, _ = ns.Lookup("coll").StringValueOK()
-	c := &collection{Collection: d.opts.Rules.For(name)}
+	c := &collection{Collection: d.opts.Rules.For(name), ns: slices.Clone(ns), announced: map[checkpoint.Reason]time.Time{}}
 	c.looksUpItself = d.opts.Rules.LooksUpItself(c.Collection)
 	if !c.Redaction.Empty() {
 		c.redactor = redact.New(c.Redaction, d.opts.Keys.NewMAC())
@@ -45,6 +49,10 @@ func (d *dispatcher) collection(ns bsoncore.Document) *collection {
 	c.routes = make([]*encode.Route, len(d.lanes))
 	d.collections[string(ns)] = c
 	return c
+}
+
+func (d *dispatcher) named(ns event.Namespace) *collection {
+	return d.collection(bsoncore.NewDocumentBuilder().AppendString("db", ns.DB).AppendString("coll", ns.Collection).Build())
 }
 
 // route asks the sink only when there is something to send, as it may create a topic.
@@ -63,7 +71,7 @@ func (d *dispatcher) route(ctx context.Context, c *collection, lane int) (encode
 // one. Its fields are good until the next call.
 func (d *dispatcher) prepare(in *incoming) (change event.Change, wanted bool, err error) {
 	home := in.home
-	change = event.Change{Position: in.position, Op: in.op, Namespace: home.Namespace, Document: in.document(), Fields: in.fields}
+	change = event.Change{Position: in.position, Op: in.op, Namespace: home.Namespace, Document: in.document, Fields: in.fields}
 	if in.needsLookup() && home.After == event.ImageLookup {
 		change.Fields = withDocument(change.Fields, in.found)
 	}
@@ -73,19 +81,31 @@ func (d *dispatcher) prepare(in *incoming) (change event.Change, wanted bool, er
 		}
 	}
 	change.ID = d.ids.id(in.position.Time, in.position.Token)
-	if home.redactor != nil {
-		const largestScratch = 1 << 20
-		if change.Fields, err = home.redactor.Event(d.redacted[:0], change.Fields); err != nil {
-			return change, false, unredactable(change, err)
-		} else if cap(change.Fields) <= largestScratch {
-			d.redacted = change.Fields
-		}
+	if err := d.redact(home, &change); err != nil {
+		return change, false, err
 	}
 	if change.Op != event.Leave && !home.Redaction.KeysOnly && in.lacksImage(home.After, home.Before) {
 		change.Fields = bsoncore.AppendBooleanElement(slices.Clip(change.Fields), "imageMissing", true)
-		d.warnOfMissingImage(home, change.ID)
+		d.noteGap(checkpoint.ImageMissing, home, &change)
+	}
+	if in.tooLarge {
+		d.noteGap(checkpoint.EventTooLarge, home, &change)
 	}
 	return change, true, nil
+}
+
+func (d *dispatcher) redact(home *collection, change *event.Change) (err error) {
+	const largestScratch = 1 << 20
+	if home.redactor == nil {
+		return nil
+	}
+	if change.Fields, err = home.redactor.Event(d.redacted[:0], change.Fields); err != nil {
+		return unredactable(*change, err)
+	}
+	if cap(change.Fields) <= largestScratch {
+		d.redacted = change.Fields
+	}
+	return nil
 }
 
 func unredactable(change event.Change, err error) error {
@@ -111,12 +131,4 @@ func (d *dispatcher) checkRename(from, to *collection) error {
 	}
 	return event.Fatalf("%s was renamed to %s, whose rules are weaker, so nothing from the rename on is published", from.Namespace, to.Namespace).
 		Fixf("add to a [[collection]] named %q: %s; or stop watching it", to.Namespace, strings.Join(lacking, "; "))
-}
-
-func (d *dispatcher) warnOfMissingImage(c *collection, id string) {
-	if time.Since(c.warned) > time.Minute {
-		c.warned = time.Now()
-		d.opts.Log.Warn("a required image is missing, so the event is published with imageMissing: true; "+
-			"enable changeStreamPreAndPostImages on the collection with collMod", "collection", c.Namespace.String(), "event", id)
-	}
 }

@@ -2,33 +2,59 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"time"
 
 	"tailrace/checkpoint"
+	"tailrace/internal/event"
 )
 
 // idleInterval is the longest time between checkpoints. An idle position waits
 // for it, because in MongoDB each checkpoint moves the idle position again.
 const idleInterval = 5 * time.Second
 
-// commitRegularly stores progress and renews the lease until ctx ends.
+// pollInterval is how soon a command is noticed.
+const pollInterval = 500 * time.Millisecond
+
+var errReset = errors.New("the position is to be reset")
+
+// commitRegularly stores progress, renews the lease and looks out for commands,
+// until ctx ends.
 func (s *session) commitRegularly(ctx context.Context) error {
 	keeper := s.opts.Keeper
 	renewal := min(keeper.Record().Lease.TTL/3, max(idleInterval, s.opts.Interval))
-	for last := time.Now(); ; {
-		if !sleep(ctx, min(s.opts.Interval, renewal-time.Since(last))) {
+	for committed, read := time.Now(), time.Now(); ; {
+		if !sleep(ctx, min(s.opts.Interval, renewal-time.Since(committed), pollInterval-time.Since(read))) {
 			return nil
 		}
-		published := !maps.EqualFunc(s.acknowledged(), keeper.Record().Sinks, func(a, b checkpoint.Sink) bool { return a.Sequence == b.Sequence })
-		if !published && time.Since(last) < renewal {
-			continue
+		var err error
+		if since := time.Since(committed); since >= renewal || since >= s.opts.Interval && s.advanced() {
+			committed, read = time.Now(), time.Now()
+			err = s.commit(ctx, nil)
+		} else if time.Since(read) >= pollInterval {
+			read = time.Now()
+			err = keeper.Poll(ctx)
 		}
-		last = time.Now()
-		if err := s.commit(ctx); err != nil && ctx.Err() == nil {
+		switch record := keeper.Record(); {
+		case err != nil && ctx.Err() == nil:
 			return err
+		case record.Reset != 0:
+			return errReset
+		case record.NextSnapshot() != nil:
+			signal(s.amended)
 		}
 	}
+}
+
+// advanced reports whether more than an idle position is waiting to be stored.
+func (s *session) advanced() bool {
+	record := s.opts.Keeper.Record()
+	if job, progress := record.NextSnapshot(), s.progress.Load(); job != nil && progress != nil &&
+		job.Current.Serial == progress.Serial && job.Current.Tally != progress.Tally {
+		return true
+	}
+	return !maps.EqualFunc(s.acknowledged(), record.Sinks, func(a, b checkpoint.Sink) bool { return a.Sequence == b.Sequence })
 }
 
 // commitLast stores what was acknowledged before the session ended. If it
@@ -39,14 +65,28 @@ func (s *session) commitLast(stop context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(stop), commitTimeout)
 	defer cancel()
-	if err := s.commit(ctx); err != nil && stop.Err() != nil {
+	if err := s.commit(ctx, nil); err != nil && stop.Err() != nil {
 		s.opts.Log.Warn("could not store the last checkpoint; nothing is lost", "cause", err)
 	}
 }
 
-func (s *session) commit(ctx context.Context) error {
-	sinks := s.acknowledged()
-	return s.opts.Keeper.Update(ctx, func(r *checkpoint.Record) { r.SetSinks(sinks) })
+// commit stores what the sinks have acknowledged, and makes a change, unless that is nil.
+func (s *session) commit(ctx context.Context, change func(*checkpoint.Record)) error {
+	return s.opts.Keeper.Commit(ctx, func(r *checkpoint.Record) {
+		// The progress is read first, so that it is not ahead of the positions.
+		if progress := s.progress.Load(); progress != nil {
+			for i := range r.Snapshots {
+				if current := &r.Snapshots[i].Current; current.Serial == progress.Serial {
+					current.Cursor, current.Tally = progress.Cursor, progress.Tally
+				}
+			}
+		}
+		r.SetSinks(s.acknowledged())
+		r.Witness.Time = max(r.Witness.Time, event.Time(s.witness.Load()))
+		if change != nil {
+			change(r)
+		}
+	})
 }
 
 func (s *session) acknowledged() map[string]checkpoint.Sink {

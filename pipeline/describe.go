@@ -19,6 +19,7 @@ type outline struct {
 	op                  event.Op
 	ns, to, documentKey bsoncore.Document
 	hasAfter, hasBefore bool
+	tooLarge            bool
 	// judgement is set if the collection has a where.
 	judgement bsoncore.Document
 }
@@ -44,6 +45,8 @@ func outlineOf(fields []byte) outline {
 			o.documentKey, _ = element.Value().DocumentOK()
 		case event.JudgementField:
 			o.judgement, _ = element.Value().DocumentOK()
+		case event.TooLargeField:
+			o.tooLarge = true
 		case "fullDocument":
 			o.hasAfter = bsoncore.Type(element[0]) == bsoncore.TypeEmbeddedDocument
 		case "fullDocumentBeforeChange":
@@ -62,17 +65,17 @@ func (o outline) lacksImage(after, before event.ImageMode) bool {
 
 var documentSeed = maphash.MakeSeed()
 
-// document returns the value of event.Change.Document.
-func (o outline) document() uint64 {
-	if o.documentKey == nil {
+// documentHash returns the value of event.Change.Document.
+func documentHash(ns, key bsoncore.Document) uint64 {
+	if key == nil {
 		return 0
 	}
-	id := o.documentKey.Lookup("_id")
+	id := key.Lookup("_id")
 	// A replace can change a number's type and leave it the same document.
 	if n, ok := id.AsInt64OK(); ok {
-		return maphash.Bytes(documentSeed, o.ns) ^ maphash.Comparable(documentSeed, n) | 1
+		return maphash.Bytes(documentSeed, ns) ^ maphash.Comparable(documentSeed, n) | 1
 	}
-	return maphash.Bytes(documentSeed, o.ns) ^ maphash.Bytes(documentSeed, id.Data) | 1
+	return maphash.Bytes(documentSeed, ns) ^ maphash.Bytes(documentSeed, id.Data) | 1
 }
 
 // identifier makes event ids: the cluster time, then a digest of the token.

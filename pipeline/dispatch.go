@@ -3,7 +3,9 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"slices"
 
+	"tailrace/checkpoint"
 	"tailrace/internal/event"
 	"tailrace/pipeline/encode"
 )
@@ -23,24 +25,38 @@ type dispatcher struct {
 	redacted   []byte
 	// filling holds each lane's chunk that is not yet on its queue.
 	filling []*encode.Chunk
+
+	moment moment
+	// floor is the latest position that a lane started at or was given a row or marker at.
+	floor  event.Position
+	copier copier
+	// noted is the gaps that are not stored yet, and urgent says that one of them
+	// is to be announced right after its event.
+	noted  []checkpoint.Gap
+	urgent bool
 }
 
 // incoming is a whole event that some lane lacks.
 type incoming struct {
 	outline
 	position event.Position
+	document uint64
 	fields   []byte
 	home     *collection
 	// found is the answer to a lookup, if there was one and it found something.
 	found *event.Found
 }
 
-func newDispatcher(s *session) *dispatcher {
-	return &dispatcher{
+func newDispatcher(reading context.Context, s *session) *dispatcher {
+	d := &dispatcher{
 		session: s, ids: newIdentifier(s.salt), windowSize: firstWindow,
 		meta:        &collection{routes: make([]*encode.Route, len(s.lanes))},
 		collections: map[string]*collection{}, filling: make([]*encode.Chunk, len(s.lanes)),
+		moment: moment{Position: event.Position{Generation: s.from.Generation, Time: s.from.Time}},
+		floor:  slices.MaxFunc(s.lanes, byStart).start.Position,
 	}
+	d.copier = copier{dispatcher: d, reading: reading}
+	return d
 }
 
 // batch queues a batch's events. If one fails, those before it are still queued.
@@ -51,28 +67,64 @@ func (d *dispatcher) batch(ctx context.Context, batch event.Batch) error {
 			break
 		}
 	}
-	err = cmp.Or(d.emptyWindow(ctx), err)
-	for i := range d.lanes {
-		err = cmp.Or(err, d.flush(ctx, i))
+	if err = cmp.Or(d.emptyWindow(ctx), err); err != nil {
+		return cmp.Or(err, d.flushAll(ctx))
 	}
-	if err != nil {
+	return d.passTo(ctx, batch.Reached)
+}
+
+// passTo says that every event before a time is on its way. Having no token,
+// that position lies before an event that is still partial.
+func (d *dispatcher) passTo(ctx context.Context, at event.Time) error {
+	position := event.Position{Generation: d.from.Generation, Time: at}
+	d.moment.advance(position)
+	return d.reach(ctx, position)
+}
+
+func (d *dispatcher) reach(ctx context.Context, position event.Position) error {
+	if err := d.flushAll(ctx); err != nil {
 		return err
 	}
-	// Having no token, this position lies before an event that is still partial.
 	for _, l := range d.lanes {
-		l.queue.reach(event.Position{Generation: d.from.Generation, Time: batch.Reached})
+		l.queue.reach(position)
 	}
 	return nil
 }
 
-func (d *dispatcher) take(ctx context.Context, raw []byte) error {
-	w, complete, err := d.assembler.add(raw)
-	position := event.Position{Generation: d.from.Generation, Time: w.time, Token: w.token}
-	if !complete || d.from.Covers(position) {
+// giveWay lets a snapshot take a step just before the first event of a time. A
+// collection that is never quiet has no other place for one.
+func (d *dispatcher) giveWay(ctx context.Context, at event.Time) error {
+	if err := d.emptyWindow(ctx); err != nil {
 		return err
 	}
-	in := incoming{outline: outlineOf(w.fields), position: position, fields: w.fields}
-	in.home = d.collection(in.ns)
+	if err := d.passTo(ctx, at); err != nil {
+		return err
+	}
+	_, err := d.copier.step(ctx)
+	d.copier.blocked = false
+	return err
+}
+
+func (d *dispatcher) take(ctx context.Context, raw []byte) error {
+	w, complete, err := d.assembler.add(raw)
+	if !complete {
+		return err
+	}
+	if d.copier.blocked && w.time > d.moment.Time {
+		if err := d.giveWay(ctx, w.time); err != nil {
+			return err
+		}
+	}
+	in := incoming{outline: outlineOf(w.fields), position: event.Position{Generation: d.from.Generation, Time: w.time, Token: w.token}, fields: w.fields}
+	in.home, in.document = d.collection(in.ns), documentHash(in.ns, in.documentKey)
+	d.witness.Store(uint64(w.time))
+	d.moment.advance(in.position)
+	if d.moment.touch(in.home.Namespace, in.document); in.op == event.Rename {
+		d.moment.touch(d.collection(in.to).Namespace, 0)
+	}
+	if d.from.Covers(in.position) {
+		return nil
+	}
 	if len(d.window) == 0 && !in.needsLookup() {
 		return d.event(ctx, &in)
 	}
@@ -94,6 +146,7 @@ func (d *dispatcher) event(ctx context.Context, in *incoming) error {
 				return err
 			}
 			concerned = append(concerned, to)
+			d.noteGap(checkpoint.CollectionReplaced, to, &event.Change{Position: in.position})
 		}
 	}
 	if len(concerned) == 0 {
@@ -110,6 +163,9 @@ func (d *dispatcher) event(ctx context.Context, in *incoming) error {
 		if err := d.append(ctx, i, &change, concerned); err != nil {
 			return err
 		}
+	}
+	if d.urgent {
+		return d.announceGaps(ctx)
 	}
 	return nil
 }
@@ -138,10 +194,21 @@ func (d *dispatcher) append(ctx context.Context, lane int, change *event.Change,
 	return encoding.Append(d.filling[lane], change, routes...)
 }
 
+func (d *dispatcher) flushAll(ctx context.Context) error {
+	err := d.storeGaps(ctx)
+	for i := range d.lanes {
+		err = cmp.Or(err, d.flush(ctx, i))
+	}
+	return err
+}
+
 func (d *dispatcher) flush(ctx context.Context, lane int) error {
 	chunk := d.filling[lane]
 	if chunk == nil || len(chunk.Units) == 0 {
 		return nil
+	}
+	if err := d.storeGaps(ctx); err != nil {
+		return err
 	}
 	d.filling[lane] = nil
 	return d.lanes[lane].queue.push(ctx, chunk)

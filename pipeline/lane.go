@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"tailrace/checkpoint"
+	"tailrace/internal/event"
 	"tailrace/sink"
 )
 
@@ -22,6 +23,12 @@ type lane struct {
 	queue  *queue
 	// start is where the sink stood when the session began.
 	start checkpoint.Sink
+	// tail, stamp and notice are what was found there.
+	tail   sink.Tail
+	stamp  event.Stamp
+	notice notice
+	// broken says that the start does not follow on what the broker holds.
+	broken bool
 }
 
 // publish empties the queue into the sink until the queue is closed.

@@ -3,7 +3,6 @@ package pipeline
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -15,7 +14,7 @@ import (
 const standbyPoll = 400 * time.Millisecond
 
 // lead returns once this instance holds the lease on a record that belongs to
-// its source and sinks.
+// its sinks.
 func (p *Pipeline) lead(ctx context.Context) (event.Cluster, error) {
 	for {
 		cluster, err := p.opts.Source.Inspect(ctx)
@@ -59,11 +58,7 @@ func (p *Pipeline) admit(ctx context.Context, cluster event.Cluster) error {
 		return err
 	}
 	if exists {
-		record := keeper.Record()
-		if err := p.checkSource(record, cluster); err != nil {
-			return err
-		}
-		return p.checkSinks(ctx, record)
+		return p.checkSinks(ctx, keeper.Record())
 	}
 	start, err := p.startingTime(ctx, cluster)
 	if err != nil {
@@ -77,37 +72,9 @@ func (p *Pipeline) admit(ctx context.Context, cluster event.Cluster) error {
 	return err
 }
 
-// clockSlack allows for routers whose clocks differ a little.
-const clockSlack = 10 * time.Second
-
-func inFuture(t event.Time, cluster event.Cluster) bool {
-	return t > cluster.Latest && t.Wall().After(cluster.Clock.Add(clockSlack))
-}
-
-// checkSource refuses a position that MongoDB would accept in silence, and
-// then skip writes because of.
-func (p *Pipeline) checkSource(record checkpoint.Record, cluster event.Cluster) error {
-	var cause string
-	switch was := record.Source; {
-	case differ(was.ID, cluster.ID):
-		cause = fmt.Sprintf("its cluster id is %s, not %s", cluster.ID, was.ID)
-	case differ(was.Set, cluster.Set) && (was.ID == "" || cluster.ID == ""):
-		cause = fmt.Sprintf("its replica set is %s, not %s", cluster.Set, was.Set)
-	case inFuture(record.Position.Time, cluster):
-		cause = fmt.Sprintf("the position %s lies in its future", record.Position)
-	default:
-		return nil
-	}
-	return event.Fatalf("this is not the MongoDB that the checkpoint was made from: %s", cause).
-		Fixf("correct source.uri, or start afresh by removing the checkpoint (%s) and using a new stream", p.opts.Keeper.Where())
-}
-
-// differ compares two facts of which either may be unknown.
-func differ(a, b string) bool { return a != "" && b != "" && a != b }
-
 // checkSinks keeps an instance with other brokers, such as one on a laptop,
 // from moving the checkpoint past events that the real brokers never got.
-func (p *Pipeline) checkSinks(ctx context.Context, record checkpoint.Record) error {
+func (p *Pipeline) checkSinks(ctx context.Context, record *checkpoint.Record) error {
 	sameAddress := func(o Output) bool { return record.Sinks[o.Name].Address == o.Sink.Address() }
 	if len(record.Sinks) == 0 || slices.ContainsFunc(p.opts.Outputs, sameAddress) {
 		return nil
@@ -139,35 +106,18 @@ func (p *Pipeline) startingTime(ctx context.Context, cluster event.Cluster) (eve
 		}
 		// "Now" was when the process started, before a server could be reached.
 		then := min(event.TimeAt(cluster.Clock.Add(-time.Since(p.started))), now)
-		err := p.probe(ctx, then)
-		if errors.Is(err, event.ErrHistoryLost) {
-			return now, nil
+		if held, err := p.opts.Source.Holds(ctx, then); held || err != nil {
+			return then, err
 		}
-		return then, err
+		return now, nil
 	}
 	start := event.TimeAt(p.opts.Start)
-	if inFuture(start, cluster) {
+	if cluster.InFuture(start) {
 		return 0, event.Fatalf("source.start (%s) lies in MongoDB's future", start).Fixf(`set it to "now" or a past time`)
 	}
-	err := p.probe(ctx, start)
-	if errors.Is(err, event.ErrHistoryLost) {
-		return 0, event.Fatalf("history is lost: MongoDB's oplog does not reach back to source.start (%s)", start).
-			Fixf(`set it to "now" or a later time`)
+	if held, err := p.opts.Source.Holds(ctx, start); held || err != nil {
+		return start, err
 	}
-	return start, err
-}
-
-// probe reads once from a time, so that one which cannot work is never stored.
-func (p *Pipeline) probe(ctx context.Context, from event.Time) error {
-	enough, batches := errors.New("enough"), 0
-	err := p.opts.Source.Read(ctx, from, func(event.Batch) error {
-		if batches++; batches > 1 {
-			return enough
-		}
-		return nil
-	})
-	if errors.Is(err, enough) {
-		return nil
-	}
-	return err
+	return 0, event.Fatalf("history is lost: MongoDB's oplog does not reach back to source.start (%s)", start).
+		Fixf(`set it to "now" or a later time`)
 }

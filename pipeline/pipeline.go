@@ -9,10 +9,13 @@
 //  4. A sink is given nothing that it already holds.
 //  5. Events that wait for a sink take a bounded number of bytes.
 //  6. No event reaches a sink without its collection's rules applied.
+//  7. A gap is stored before anything past it is published.
+//  8. A row is its document as of the row's own position.
 package pipeline
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -34,6 +37,16 @@ type Source interface {
 	Read(ctx context.Context, from event.Time, deliver func(event.Batch) error) error
 	// Lookup returns those of the documents that exist. It runs beside Read.
 	Lookup(ctx context.Context, lookup event.Lookup) ([]event.Found, error)
+	// Page reads part of a collection as it was at a time. It runs beside Read.
+	Page(ctx context.Context, request event.PageRequest) (event.Page, error)
+	Count(ctx context.Context, ns event.Namespace, filter []byte) (int64, error)
+	// Subjects returns the collections that patterns stand for, in order.
+	Subjects(ctx context.Context, patterns []rules.Pattern) ([]event.Namespace, error)
+	// Holds reports whether a stream can start at a time, and Oldest returns the
+	// earliest time from that one on at which it can.
+	Holds(ctx context.Context, from event.Time) (bool, error)
+	Oldest(ctx context.Context, from event.Time) (event.Time, error)
+	HasEventAt(ctx context.Context, at event.Time) (bool, error)
 	// Doubts says which configured names are likely to be mistakes.
 	Doubts(ctx context.Context) ([]string, error)
 }
@@ -52,10 +65,16 @@ type Options struct {
 	Rules   *rules.Set
 	Outputs []Output
 	Keeper  *checkpoint.Keeper
+	// CheckpointInSource says that a restore of the source restores the record too.
+	CheckpointInSource bool
 	// Keys hashes values and seals positions.
 	Keys seal.Keyring
 	// Start is where to begin when there is no checkpoint. Zero is now.
 	Start time.Time
+	// StopAtLoss makes it fatal to skip changes that nobody asked to skip.
+	StopAtLoss bool
+	// SnapshotRate limits the documents that a snapshot reads in a second, unless it is zero.
+	SnapshotRate int
 	// Buffer bounds, in bytes, the messages that wait for acknowledgement. One
 	// larger event passes alone.
 	Buffer int
@@ -79,11 +98,17 @@ type Pipeline struct {
 	waited  bool
 	// doubted says that the configured names have been checked.
 	doubted bool
+	// streamed is the identity of the MongoDB that this process last read.
+	streamed string
+	// losses counts the times in a row that MongoDB has refused the position.
+	losses int
+	// lostParts has, for each sink, the collections whose loss is not stored yet.
+	lostParts map[string][]event.Namespace
 }
 
 // New returns a pipeline that has touched nothing yet.
 func New(opts Options) *Pipeline {
-	return &Pipeline{opts: opts, report: reporter{log: opts.Log}}
+	return &Pipeline{opts: opts, report: reporter{log: opts.Log}, lostParts: map[string][]event.Namespace{}}
 }
 
 // Ready reports whether the stream is open or this instance is a healthy
@@ -103,7 +128,7 @@ func (p *Pipeline) Run(ctx context.Context) error {
 		if event.IsFatal(err) {
 			return err
 		}
-		if ctx.Err() == nil {
+		if ctx.Err() == nil && !errors.Is(err, errReset) {
 			p.waited = true
 			p.report.fault(err)
 			sleep(ctx, delay.NextBackOff())
@@ -128,8 +153,15 @@ func (p *Pipeline) attempt(ctx context.Context, progressed func()) error {
 	}
 	defer s.close()
 	err = s.run(ctx)
-	if s.moved() {
+	lost := errors.Is(err, event.ErrHistoryLost)
+	if s.checkpointed().Time > s.from.Time {
+		p.losses = 0
 		progressed()
+	}
+	if lost {
+		p.losses++
+	} else {
+		p.losses = min(p.losses, 1)
 	}
 	return err
 }

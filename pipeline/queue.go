@@ -16,8 +16,9 @@ import (
 type queue struct {
 	capacity int
 	room     *semaphore.Weighted
-	// filled is signalled after each push, and on close.
-	filled chan struct{}
+	// filled is signalled after each push, and on close, and acked after each
+	// acknowledgement.
+	filled, acked chan struct{}
 
 	mu     sync.Mutex
 	units  []sink.Unit
@@ -32,10 +33,10 @@ type queue struct {
 	sequence uint64
 }
 
-func newQueue(capacity int, position event.Position, sequence uint64) *queue {
+func newQueue(capacity int, position event.Position, sequence uint64, acked chan struct{}) *queue {
 	return &queue{
 		capacity: capacity, room: semaphore.NewWeighted(int64(capacity)), filled: make(chan struct{}, 1),
-		position: position, sequence: sequence,
+		acked: acked, position: position, sequence: sequence,
 	}
 }
 
@@ -51,7 +52,7 @@ func (q *queue) push(ctx context.Context, chunk *encode.Chunk) error {
 	defer q.mu.Unlock()
 	q.units = append(q.units, chunk.Units...)
 	q.chunks = append(q.chunks, chunk)
-	q.signal()
+	signal(q.filled)
 	return nil
 }
 
@@ -66,12 +67,12 @@ func (q *queue) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
-	q.signal()
+	signal(q.filled)
 }
 
-func (q *queue) signal() {
+func signal(c chan struct{}) {
 	select {
-	case q.filled <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -96,6 +97,12 @@ func (q *queue) acknowledge(receipt sink.Receipt) {
 		chunk.Release()
 		q.chunks[0] = nil
 	}
+	signal(q.acked)
+}
+
+func (q *queue) empty() bool {
+	units, _ := q.waiting()
+	return len(units) == 0
 }
 
 // acknowledged returns the position up to which the sink has everything, and

@@ -28,7 +28,7 @@ func chunkOf(t *testing.T, size int, times ...event.Time) *encode.Chunk {
 
 // Invariant 1.
 func TestThePositionWaitsBehindUnacknowledgedUnits(t *testing.T) {
-	q := newQueue(1<<20, at(1), 0)
+	q := newQueue(1<<20, at(1), 0, nil)
 	want := func(time event.Time) {
 		t.Helper()
 		if got, _ := q.acknowledged(); got != at(time) {
@@ -50,7 +50,7 @@ func TestThePositionWaitsBehindUnacknowledgedUnits(t *testing.T) {
 // Invariant 5.
 func TestAFullQueueWaitsAndALargerChunkPassesAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := newQueue(1<<20, at(1), 0)
+		q := newQueue(1<<20, at(1), 0, nil)
 		go func() {
 			for i, size := range []int{1, 3 << 20, 1} {
 				_ = q.push(context.Background(), chunkOf(t, size, event.Time(i+2)))

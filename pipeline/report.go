@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"regexp"
 	"sync"
@@ -81,15 +82,31 @@ func (r *reporter) fault(err error) {
 	defer r.mu.Unlock()
 	r.ready, r.summary = false, "waiting: "+err.Error()
 	r.attempts++
+	level := slog.LevelDebug
+	if r.isNews(err) {
+		level, r.quiet = slog.LevelWarn, false
+	}
+	r.log.Log(context.Background(), level, "waiting to try again", "cause", err, "attempt", r.attempts)
+}
+
+func (r *reporter) snapshotWaits(id string, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.isNews(err) {
+		r.log.Warn("the snapshot is waiting", "snapshot", id, "cause", err)
+	}
+}
+
+// isNews reports whether no fault of this kind was logged lately.
+func (r *reporter) isNews(err error) bool {
+	const maxKinds = 100
 	kind := numbers.ReplaceAllString(err.Error(), "")
 	if time.Since(r.faults[kind]) < repeatInterval {
-		r.log.Debug("waiting to try again", "cause", err, "attempt", r.attempts)
-		return
+		return false
 	}
-	const maxKinds = 100
 	if r.faults == nil || len(r.faults) > maxKinds {
 		r.faults = map[string]time.Time{}
 	}
-	r.faults[kind], r.quiet = time.Now(), false
-	r.log.Warn("waiting to try again", "cause", err, "attempt", r.attempts)
+	r.faults[kind] = time.Now()
+	return true
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,6 +22,15 @@ type session struct {
 	lanes   []*lane
 	// from is the earliest of the lanes' starting positions.
 	from event.Position
+	term uint64
+
+	// acked is signalled by each acknowledgement, and amended when a command has
+	// changed the record.
+	acked, amended chan struct{}
+	// witness is the time of the last event read, and progress that of a snapshot.
+	// Both are for the next commit.
+	witness  atomic.Uint64
+	progress atomic.Pointer[checkpoint.Copy]
 }
 
 // run is the main loop. Reading, encoding and publishing overlap, and the
@@ -58,68 +68,12 @@ func (s *session) run(stop context.Context) error {
 	return gravest(commitErr, publishErr, feedErr)
 }
 
-// feed reads and encodes until a stop or a fault, then closes the lanes' queues.
-func (s *session) feed(ctx, stop context.Context) error {
-	defer func() {
-		for _, l := range s.lanes {
-			l.queue.close()
-		}
-	}()
-	reading, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(stop, cancel)()
-
-	batches := make(chan event.Batch)
-	var readErr error
-	go func() {
-		defer close(batches)
-		readErr = s.opts.Source.Read(reading, s.from.Time, func(batch event.Batch) error {
-			select {
-			case batches <- batch:
-				return nil
-			case <-reading.Done():
-				return reading.Err()
-			}
-		})
-	}()
-
-	var err error
-	dispatch, opened := newDispatcher(s), false
-	for batch := range batches {
-		if !opened {
-			opened = true
-			s.report.streaming(s.from, s.cluster, s.opts.Rules.Scope())
-		}
-		if err == nil {
-			if err = dispatch.batch(ctx, batch); err != nil {
-				cancel()
-			}
-		}
-	}
-	if errors.Is(readErr, event.ErrHistoryLost) {
-		readErr = s.historyLost()
-	}
-	return cmp.Or(err, readErr)
-}
-
-func (s *session) historyLost() error {
-	reach := ""
-	if s.cluster.Oldest != 0 {
-		reach = ", and it starts at " + s.cluster.Oldest.String()
-	}
-	return event.Fatalf("history is lost: changes since %s are needed, but MongoDB's oplog no longer holds them%s", s.checkpointed(), reach).
-		Fixf("to go on without them, remove the checkpoint (%s), set source.start to a recent time, and copy the data "+
-			"to consumers again; a larger oplog (replSetResizeOplog) prevents this", s.opts.Keeper.Where())
-}
-
 // checkpointed returns the position that every lane has had acknowledged.
 func (s *session) checkpointed() event.Position {
 	var record checkpoint.Record
 	record.SetSinks(s.acknowledged())
 	return record.Position
 }
-
-func (s *session) moved() bool { return s.checkpointed().Compare(s.from) > 0 }
 
 func (s *session) close() {
 	for _, l := range s.lanes {

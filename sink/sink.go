@@ -53,6 +53,9 @@ type Tail struct {
 	// Remains names a part of the destination that has messages, although there
 	// is no position at all.
 	Remains string
+	// Lost is the collections whose own part of the destination was deleted since
+	// the last Open. Each is reported once.
+	Lost []event.Namespace
 }
 
 // Writer is an open sink. After any error it can only be closed.

@@ -64,6 +64,24 @@ func (s *Source) Collections(ctx context.Context) ([]event.Namespace, error) {
 	return found.matching(func(ns event.Namespace) bool { return found[ns] == ordinaryCollection && s.opts.Rules.For(ns).Watched }), err
 }
 
+// Subjects returns the collections that a snapshot or a gap of some patterns can
+// concern, in order: those that exist, and those that are named in full, which
+// may have been dropped.
+func (s *Source) Subjects(ctx context.Context, patterns []rules.Pattern) ([]event.Namespace, error) {
+	found, err := s.list(ctx, patterns)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range patterns {
+		if ns := event.ParseNamespace(p.String()); p.Literal() && found[ns] == "" {
+			found[ns] = ordinaryCollection
+		}
+	}
+	return found.matching(func(ns event.Namespace) bool {
+		return found[ns] == ordinaryCollection && slices.ContainsFunc(patterns, func(p rules.Pattern) bool { return p.Match(ns) })
+	}), nil
+}
+
 // Doubts says which literal names are likely to be mistakes, as a rule for a
 // misspelt collection protects nothing.
 func (s *Source) Doubts(ctx context.Context) ([]string, error) {

@@ -17,6 +17,7 @@ const (
 	codeInvalidNamespace   = 73
 	codeCappedPositionLost = 136
 	codeOnView             = 166
+	codeTransactionCut     = 217
 	codeHistoryLost        = 286
 	codeObjectTooLarge     = 10334
 	codeUnknownOption      = 40415
@@ -41,7 +42,7 @@ func (s *Source) explain(ctx context.Context, err error) error {
 		return denied(scope)
 	}
 	switch code := conn.MongoCode(err); code {
-	case codeHistoryLost, codeCappedPositionLost:
+	case codeHistoryLost, codeCappedPositionLost, codeTransactionCut:
 		return event.ErrHistoryLost
 	case codeOnView:
 		return event.Fatalf("%s is a view or a time-series collection, which MongoDB cannot watch", scope).
@@ -51,14 +52,19 @@ func (s *Source) explain(ctx context.Context, err error) error {
 	case codeNoReplication:
 		return errStandalone
 	case codeFieldTooLarge, codeObjectTooLarge:
-		return event.Fatalf("the next change has a field over 16 MB, which MongoDB cannot send (error %d)", code).
-			Fixf(`run with "update" left out of that collection's operations until the position has passed it`)
+		return event.Fatalf("MongoDB cannot send the next change, even without its documents (error %d)", code).
+			Fixf("skip it with tailrace reset --to TIME, and repair the gap with tailrace snapshot")
 	}
 	if badExpression(err) {
 		return event.Fatalf("MongoDB cannot evaluate the filters and rules on an event: %v", conn.MongoError(err)).
 			Fixf("if a collection has a match with $expr, guard it against missing fields and other types; tailrace check --explain shows the stages")
 	}
 	return conn.MongoError(err)
+}
+
+func fieldTooLarge(err error) bool {
+	code := conn.MongoCode(err)
+	return code == codeFieldTooLarge || code == codeObjectTooLarge
 }
 
 // explainOpening may pass the server's message on, which before the first event

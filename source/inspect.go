@@ -63,7 +63,7 @@ func (s *Source) inspect(ctx context.Context, client *mongo.Client) (event.Clust
 		return event.Cluster{}, errors.New("the server is still starting")
 	}
 	cluster := event.Cluster{Set: hello.SetName, Version: build.Version, Latest: clusterTime(hello.OperationTime), Clock: hello.LocalTime}
-	if hello.mongos() {
+	if s.sharded.Store(hello.mongos()); hello.mongos() {
 		cluster.ID, err = shardedID(ctx, client)
 		return cluster, unlessRefused(err)
 	}
@@ -132,3 +132,8 @@ func command[Reply any](ctx context.Context, client *mongo.Client, cmd bson.D) (
 }
 
 func clusterTime(ts bson.Timestamp) event.Time { return event.NewTime(ts.T, ts.I) }
+
+func timestamp(t event.Time) bson.Timestamp {
+	seconds, increment := t.Split()
+	return bson.Timestamp{T: seconds, I: increment}
+}

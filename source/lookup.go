@@ -76,8 +76,7 @@ func (s *Source) find(ctx context.Context, lookup event.Lookup, c rules.Collecti
 
 	var found []event.Found
 	err = client.UseSession(ctx, func(ctx context.Context) error {
-		seconds, increment := lookup.NotBefore.Split()
-		if err := mongo.SessionFromContext(ctx).AdvanceOperationTime(&bson.Timestamp{T: seconds, I: increment}); err != nil {
+		if err := mongo.SessionFromContext(ctx).AdvanceOperationTime(new(timestamp(lookup.NotBefore))); err != nil {
 			return err
 		}
 		size := 0
@@ -132,6 +131,10 @@ func each(ctx context.Context, from aggregator, pipeline []bson.D, opts *options
 	if err != nil {
 		return err
 	}
+	return drain(ctx, cursor, visit)
+}
+
+func drain(ctx context.Context, cursor *mongo.Cursor, visit func(bson.Raw) error) error {
 	defer cursor.Close(ctx)
 	for cursor.Next(ctx) {
 		if err := visit(cursor.Current); err != nil {

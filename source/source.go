@@ -1,5 +1,5 @@
 // Package source holds everything that reads MongoDB: what the server is, its
-// change stream, and the documents that are looked up or sampled.
+// change stream, and the documents that are looked up, copied or sampled.
 package source
 
 import (
@@ -20,6 +20,8 @@ type Options struct {
 	// takes only a count, so after a run of small events one reply can still
 	// reach its own limit of 16 MiB.
 	BatchBytes int
+	// ReadPreference is where snapshots are read.
+	ReadPreference string
 }
 
 // Source reads one MongoDB deployment. Only one Read may run at a time.
@@ -27,8 +29,10 @@ type Source struct {
 	mongo    *conn.Mongo
 	opts     Options
 	pipeline []bson.D
-	// looksUpByName is what Inspect found of the server's version.
-	looksUpByName atomic.Bool
+	// guarded says that pipeline leaves out fields over 16 MB, as one was met.
+	guarded bool
+	// These are what Inspect found.
+	looksUpByName, sharded atomic.Bool
 	// patience is how long the cursor may stay silent.
 	patience time.Duration
 }

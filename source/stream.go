@@ -35,8 +35,7 @@ const (
 // token whose event the filter now hides or splits differently. The caller
 // skips the events of that time which it has already seen.
 func (s *Source) Read(ctx context.Context, from event.Time, deliver func(event.Batch) error) error {
-	seconds, increment := from.Split()
-	start := s.streamOptions().SetStartAtOperationTime(&bson.Timestamp{T: seconds, I: increment})
+	start := s.streamOptions().SetStartAtOperationTime(new(timestamp(from)))
 	for {
 		invalidated, err := s.follow(ctx, start, deliver)
 		if err != nil {
@@ -60,8 +59,22 @@ func (s *Source) streamOptions() *options.ChangeStreamOptionsBuilder {
 	return opts
 }
 
-func (s *Source) watch(ctx context.Context, opts *options.ChangeStreamOptionsBuilder) (*mongo.ChangeStream, error) {
+// opener returns the Watch method of the stream's scope.
+func (s *Source) opener() (func(context.Context, any, ...options.Lister[options.ChangeStreamOptions]) (*mongo.ChangeStream, error), error) {
 	client, err := s.mongo.Client()
+	switch scope := s.opts.Rules.Scope(); {
+	case err != nil:
+		return nil, err
+	case scope.Collection != "":
+		return client.Database(scope.DB).Collection(scope.Collection).Watch, nil
+	case scope.DB != "":
+		return client.Database(scope.DB).Watch, nil
+	}
+	return client.Watch, nil
+}
+
+func (s *Source) watch(ctx context.Context, opts *options.ChangeStreamOptionsBuilder) (*mongo.ChangeStream, error) {
+	open, err := s.opener()
 	if err != nil {
 		return nil, err
 	}
@@ -70,12 +83,6 @@ func (s *Source) watch(ctx context.Context, opts *options.ChangeStreamOptionsBui
 	// A deadline would become the cursor's maxTimeMS.
 	defer time.AfterFunc(leastPatience, func() { cancel(errSilent) }).Stop()
 
-	open := client.Watch
-	if scope := s.opts.Rules.Scope(); scope.Collection != "" {
-		open = client.Database(scope.DB).Collection(scope.Collection).Watch
-	} else if scope.DB != "" {
-		open = client.Database(scope.DB).Watch
-	}
 	if s.opts.Rules.Cursor.After == event.ImageLookup && len(s.opts.Rules.Redacting) > 0 {
 		// From 8.0 on, a lookup goes by name unless told otherwise. After a rename
 		// it would read another collection's document under this one's rules.
@@ -98,11 +105,7 @@ func (s *Source) follow(ctx context.Context, opts *options.ChangeStreamOptionsBu
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 300*time.Millisecond)
-		defer cancel()
-		_ = cs.Close(ctx) // the server reaps an abandoned cursor
-	}()
+	defer closeStream(ctx, cs)
 	cs.SetBatchSize(firstBatchSize)
 	for id := cs.ID(); ; {
 		batch, err := s.next(ctx, cs)
@@ -119,6 +122,12 @@ func (s *Source) follow(ctx context.Context, opts *options.ChangeStreamOptionsBu
 			return invalidated, err
 		}
 	}
+}
+
+func closeStream(ctx context.Context, cs *mongo.ChangeStream) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 300*time.Millisecond)
+	defer cancel()
+	_ = cs.Close(ctx) // the server reaps an abandoned cursor
 }
 
 // next returns the cursor's next reply, and sizes the one after it.
@@ -139,6 +148,10 @@ func (s *Source) next(ctx context.Context, cs *mongo.ChangeStream) (event.Batch,
 			break
 		}
 	}
+	if fieldTooLarge(cs.Err()) && !s.guarded {
+		s.guarded, s.pipeline = true, stages.GuardedStream(s.opts.Rules)
+		return event.Batch{}, errors.New("a change has a field over 16 MB; reading it again without that field")
+	}
 	if err := s.explain(ctx, cs.Err()); err != nil {
 		if errors.Is(err, errSilent) {
 			s.patience *= 2
@@ -149,15 +162,23 @@ func (s *Source) next(ctx context.Context, cs *mongo.ChangeStream) (event.Batch,
 		s.patience = leastPatience
 		cs.SetBatchSize(int32(min(max(s.opts.BatchBytes/(size/len(batch.Events)), 1), maxBatchSize)))
 	}
-	// Only the time is taken: the token may be that of an event which the
-	// filter hid, and would hold that document's key.
-	if data, ok := cs.ResumeToken().Lookup("_data").StringValueOK(); ok {
-		var err error
-		if batch.Reached, _, err = event.ParseToken([]byte(data), false); err != nil {
-			return event.Batch{}, fmt.Errorf("reading the stream's progress: %w", err)
-		}
+	var err error
+	batch.Reached, err = timeOf(cs.ResumeToken())
+	return batch, err
+}
+
+// timeOf takes only the time of a token, which may be that of an
+// event which the filter hid, and would hold that document's key.
+func timeOf(token bson.Raw) (event.Time, error) {
+	data, ok := token.Lookup("_data").StringValueOK()
+	if !ok {
+		return 0, nil
 	}
-	return batch, nil
+	at, _, err := event.ParseToken([]byte(data), false)
+	if err != nil {
+		return 0, fmt.Errorf("reading the stream's progress: %w", err)
+	}
+	return at, nil
 }
 
 // takeInvalidate removes the invalidate event that ends a batch, and returns

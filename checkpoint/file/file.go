@@ -8,8 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
 	"syscall"
+	"time"
 
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
@@ -22,28 +22,32 @@ import (
 type Store struct {
 	path string
 	lock *flock.Flock
-	mu   sync.Mutex
 }
 
-// Open locks the checkpoint at path until Close. If path is a folder, the file
-// in it is named after the pipeline.
-func Open(path, name string) (*Store, error) {
+// Visit returns the store at path for a command, which runs beside an instance.
+// If path is a folder, the file in it is named after the pipeline.
+func Visit(path, name string) *Store {
 	if info, err := os.Stat(path); err == nil && info.IsDir() || os.IsPathSeparator(path[len(path)-1]) {
 		path = filepath.Join(path, name+".json")
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	return &Store{path: path, lock: flock.New(path + ".lock")}
+}
+
+// Open is Visit for an instance, and keeps any other out until Close.
+func Open(path, name string) (*Store, error) {
+	s := Visit(path, name)
+	if err := os.MkdirAll(filepath.Dir(s.path), 0o700); err != nil {
 		return nil, unusable(err)
 	}
-	lock := flock.New(path + ".lock")
-	locked, err := lock.TryLock()
+	locked, err := s.lock.TryLock()
 	if err != nil {
 		return nil, unusable(err)
 	}
 	if !locked {
-		return nil, event.Fatalf("another Tailrace is using the checkpoint file %s", path).
+		return nil, event.Fatalf("another Tailrace is using the checkpoint file %s", s.path).
 			Fixf(`stop it, or set checkpoint.store to "mongodb" or "nats" to run a standby`)
 	}
-	return &Store{path: path, lock: lock}, nil
+	return s, nil
 }
 
 // Close releases the lock.
@@ -65,8 +69,12 @@ func (s *Store) Load(context.Context) ([]byte, checkpoint.Revision, error) {
 
 // Save implements checkpoint.Store.
 func (s *Store) Save(ctx context.Context, value []byte, expected checkpoint.Revision) (checkpoint.Revision, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	// Each write locks the folder, which needs no file that a command might own.
+	writing := flock.New(filepath.Dir(s.path), flock.SetFlag(os.O_RDONLY))
+	if _, err := writing.TryLockContext(ctx, time.Millisecond); err != nil {
+		return 0, classify(err)
+	}
+	defer writing.Unlock() //nolint:errcheck // closing the folder ends the lock
 	_, current, err := s.Load(ctx)
 	if err != nil {
 		return 0, err
@@ -82,7 +90,21 @@ func (s *Store) Save(ctx context.Context, value []byte, expected checkpoint.Revi
 
 func (s *Store) write(value []byte) error {
 	folder := filepath.Dir(s.path)
-	if err := renameio.WriteFile(s.path, value, 0o600, renameio.WithTempDir(folder)); err != nil {
+	pending, err := renameio.NewPendingFile(s.path, renameio.WithTempDir(folder), renameio.WithPermissions(0o600), renameio.WithExistingPermissions())
+	if err != nil {
+		return err
+	}
+	defer pending.Cleanup() //nolint:errcheck // it has work only after a failure
+	if _, err := pending.Write(value); err != nil {
+		return err
+	}
+	// A command that root runs must not take the file from the instance.
+	if info, err := os.Stat(s.path); err == nil && os.Geteuid() == 0 {
+		if owner, ok := info.Sys().(*syscall.Stat_t); ok {
+			_ = pending.Chown(int(owner.Uid), int(owner.Gid)) // some file systems have no owners
+		}
+	}
+	if err := pending.CloseAtomicallyReplace(); err != nil {
 		return err
 	}
 	// The rename itself must survive a power cut.

@@ -118,7 +118,7 @@ func badRecordIsLeft(t *testing.T, store checkpoint.Store, _ func() checkpoint.S
 		"{}":                       "damaged",
 		string(good[:len(good)/2]): "damaged",
 		string(bytes.Replace(good, []byte("0000000000000005"), []byte("0000000000000009"), 1)): "checksum",
-		string(bytes.Replace(good, []byte(`"format":1`), []byte(`"format":99`), 1)):            "newer Tailrace",
+		string(bytes.Replace(good, []byte(`"format":2`), []byte(`"format":99`), 1)):            "newer Tailrace",
 	} {
 		revision = save(t, store, bad, revision)
 		_, err := keeper(store).Load(t.Context())

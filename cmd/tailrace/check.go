@@ -1,9 +1,7 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
-	"io"
 
 	"github.com/spf13/cobra"
 
@@ -14,7 +12,7 @@ import (
 )
 
 func checkCommand() *cobra.Command {
-	var explain, asJSON bool
+	var explain bool
 	var sample uint16
 	cmd := &cobra.Command{
 		Use:     "check",
@@ -28,26 +26,20 @@ func checkCommand() *cobra.Command {
 			}
 			mongo := conn.NewMongo(cfg.Source.URI)
 			defer mongo.Close()
-			report := ops.Check{
+			found := ops.Check{
 				Source: source.New(mongo, source.Options{Rules: cfg.Rules}), Rules: cfg.Rules, Keys: cfg.Keys, Explain: explain, Sample: int(sample),
 			}.Run(cmd.Context())
-			report.Warnings = append(report.Warnings, cfg.Warnings...)
-			if asJSON {
-				encoder := json.NewEncoder(cmd.OutOrStdout())
-				encoder.SetEscapeHTML(false)
-				err = encoder.Encode(report)
-			} else {
-				_, err = io.WriteString(cmd.OutOrStdout(), report.Text())
-			}
-			if len(report.Errors) > 0 {
-				return failureError{error: errors.New(report.Errors[0]), reported: true}
+			found.Warnings = append(found.Warnings, cfg.Warnings...)
+			err = report(cmd, found)
+			if len(found.Errors) > 0 {
+				return failureError{error: errors.New(found.Errors[0]), reported: true}
 			}
 			return failed(err)
 		},
 	}
 	cmd.Flags().BoolVar(&explain, "explain", false, "print the aggregation pipeline, and where each rule is enforced")
 	cmd.Flags().Uint16Var(&sample, "sample", 0, "show `N` documents of each collection as they would be published, and test the rules on more")
-	cmd.Flags().BoolVar(&asJSON, jsonFlag, false, "write JSON")
+	cmd.Flags().Bool(jsonFlag, false, "write JSON")
 	addWatchFlag(cmd)
 	addKeyFlags(cmd, mongoURIFlag)
 	return cmd

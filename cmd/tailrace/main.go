@@ -64,7 +64,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.PersistentFlags().String(configFlag, "", "configuration `FILE` (default tailrace.toml, if it exists)")
 	_ = root.MarkPersistentFlagFilename(configFlag, "toml") // the flag exists
-	root.AddCommand(runCommand(), tailCommand(), checkCommand(), healthCommand(), versionCommand())
+	root.AddCommand(runCommand(), tailCommand(), checkCommand(), snapshotCommand(), gapsCommand(), resetCommand(), healthCommand(), versionCommand())
 	return root
 }
 

@@ -7,10 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tailrace/checkpoint"
 	"tailrace/checkpoint/file"
-	"tailrace/checkpoint/mongodb"
-	natsstore "tailrace/checkpoint/nats"
 	"tailrace/internal/admin"
 	"tailrace/internal/config"
 	"tailrace/internal/conn"
@@ -63,7 +60,7 @@ func run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 	}
 	mongo := conn.NewMongo(cfg.Source.URI)
 	defer mongo.Close()
-	keeper, closeStore, err := openKeeper(cfg, mongo)
+	keeper, closeStore, err := openKeeper(cfg, mongo, file.Open)
 	if err != nil {
 		return err
 	}
@@ -71,17 +68,20 @@ func run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 
 	const maxBatchBytes = 4 << 20
 	buffer := int(cfg.Pipeline.Buffer)
-	from := source.New(mongo, source.Options{Rules: cfg.Rules, BatchBytes: min(buffer/8, maxBatchBytes)})
+	from := source.New(mongo, source.Options{Rules: cfg.Rules, BatchBytes: min(buffer/8, maxBatchBytes), ReadPreference: cfg.Snapshot.ReadPreference})
 	p := pipeline.New(pipeline.Options{
-		Source:   from,
-		Rules:    cfg.Rules,
-		Outputs:  outputs(cfg, from, log),
-		Keeper:   keeper,
-		Keys:     cfg.Keys,
-		Start:    time.Time(cfg.Source.Start),
-		Buffer:   buffer,
-		Interval: time.Duration(cfg.Checkpoint.Interval),
-		Log:      log,
+		Source:             from,
+		Rules:              cfg.Rules,
+		Outputs:            outputs(cfg, from, log),
+		Keeper:             keeper,
+		CheckpointInSource: cfg.Checkpoint.Store == config.StoreMongoDB && cfg.Checkpoint.URI == cfg.Source.URI,
+		StopAtLoss:         cfg.Source.OnHistoryLost == config.Stop,
+		SnapshotRate:       cfg.Snapshot.Rate,
+		Keys:               cfg.Keys,
+		Start:              time.Time(cfg.Source.Start),
+		Buffer:             buffer,
+		Interval:           time.Duration(cfg.Checkpoint.Interval),
+		Log:                log,
 	})
 	if cfg.HTTP.Listen != "" {
 		stop, err := admin.Serve(ctx, cfg.HTTP.Listen, p.Ready)
@@ -91,25 +91,4 @@ func run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
 		defer stop()
 	}
 	return p.Run(ctx)
-}
-
-func openKeeper(cfg *config.Config, sourceMongo *conn.Mongo) (keeper *checkpoint.Keeper, closeStore func(), err error) {
-	c := cfg.Checkpoint
-	opts := checkpoint.Options{Name: cfg.Name, LeaseTTL: time.Duration(c.LeaseTTL), Exclusive: c.Store == config.StoreFile, Keys: cfg.Keys}
-	switch {
-	case c.Store == config.StoreFile:
-		store, err := file.Open(c.Path, cfg.Name)
-		if err != nil {
-			return nil, nil, err
-		}
-		return checkpoint.NewKeeper(store, opts), store.Close, nil
-	case c.Store == config.StoreNATS:
-		store := natsstore.New(natsstore.Options{Server: c.NATS, Bucket: c.Bucket, Key: cfg.Name, Replicas: cfg.Sink.NATS.Replicas})
-		return checkpoint.NewKeeper(store, opts), store.Close, nil
-	case c.URI == cfg.Source.URI:
-		return checkpoint.NewKeeper(mongodb.New(sourceMongo, c.Database, cfg.Name), opts), func() {}, nil
-	default:
-		mongo := conn.NewMongo(c.URI)
-		return checkpoint.NewKeeper(mongodb.New(mongo, c.Database, cfg.Name), opts), mongo.Close, nil
-	}
 }

@@ -101,7 +101,7 @@ func brokerOf(cfg *config.Config, sink string) (reader, error) {
 	nats, kafka := cfg.Sink.NATS, cfg.Sink.Kafka
 	switch {
 	case sink == natsSink && nats.URL != "":
-		return consumer.NATS{Server: nats.Server(), Stream: nats.Stream, Prefix: nats.Prefix, Meta: nats.Format == wire.Debezium}, nil
+		return consumer.NATS{Server: nats.Server(), Stream: nats.Stream, Prefix: nats.Prefix}, nil
 	case sink == kafkaSink && len(kafka.Brokers) > 0:
 		templates := []wire.Template{kafka.Topic}
 		for _, choice := range cfg.Topics().Choices {

@@ -32,7 +32,7 @@ func (l *loader) buildRules(flags []string) {
 	}
 	if len(listed) > 0 {
 		opts.Watch = l.patterns(origin, listed)
-	} else if len(c.Collections) == 0 {
+	} else if len(c.Collections) == 0 && l.need != NeedRecord {
 		l.fail("collection", "nothing is watched; add a [[collection]] with a name, --watch or %s", envWatch)
 	}
 
@@ -46,7 +46,8 @@ func (l *loader) buildRules(flags []string) {
 func (l *loader) entry(key string, c Collection) rules.Entry {
 	e := rules.Entry{
 		Pattern: c.Name, Operations: c.Operations, After: c.FullDocument, Before: c.BeforeChange,
-		Where: c.Where, Match: c.Match, Ignored: c.Ignored, Key: c.Key, Redaction: rules.NewRedaction(c.Drop, c.Mask, c.Hash, c.Keep, c.KeysOnly),
+		Where: c.Where, Match: c.Match, Ignored: c.Ignored, Key: c.Key, Snapshot: c.Snapshot,
+		Redaction: rules.NewRedaction(c.Drop, c.Mask, c.Hash, c.Keep, c.KeysOnly),
 	}
 	for _, rule := range e.Redaction.Rules {
 		if err := rule.Check(); err != nil {

@@ -20,6 +20,7 @@ type Config struct {
 	Source      Source       `toml:"source"`
 	Collections []Collection `toml:"collection"`
 	Redaction   Redaction    `toml:"redaction"`
+	Snapshot    Snapshot     `toml:"snapshot"`
 	Pipeline    Pipeline     `toml:"pipeline"`
 	Sink        Sinks        `toml:"sink"`
 	Embedded    Embedded     `toml:"embedded"`
@@ -36,16 +37,27 @@ type Config struct {
 
 // Source is [source].
 type Source struct {
-	URI          conn.Secret     `toml:"uri"`
-	Start        Start           `toml:"start"`
-	FullDocument event.ImageMode `toml:"full_document" oneof:"off updateLookup whenAvailable required"`
-	BeforeChange event.ImageMode `toml:"full_document_before_change" oneof:"off whenAvailable required"`
-	Exclude      []rules.Pattern `toml:"exclude"`
+	URI           conn.Secret     `toml:"uri"`
+	Start         Start           `toml:"start"`
+	FullDocument  event.ImageMode `toml:"full_document" oneof:"off updateLookup whenAvailable required"`
+	BeforeChange  event.ImageMode `toml:"full_document_before_change" oneof:"off whenAvailable required"`
+	OnHistoryLost OnHistoryLost   `toml:"on_history_lost" oneof:"recover stop"`
+	Exclude       []rules.Pattern `toml:"exclude"`
 }
+
+// OnHistoryLost is what to do when the stream cannot go on from its position.
+type OnHistoryLost string
+
+// The values of OnHistoryLost.
+const (
+	Recover OnHistoryLost = "recover"
+	Stop    OnHistoryLost = "stop"
+)
 
 // Collection is one [[collection]].
 type Collection struct {
 	Name         rules.Pattern   `toml:"name"`
+	Snapshot     *bool           `toml:"snapshot"`
 	Operations   []event.Op      `toml:"operations" oneof:"insert update replace delete"`
 	FullDocument event.ImageMode `toml:"full_document" oneof:"off updateLookup whenAvailable required"`
 	BeforeChange event.ImageMode `toml:"full_document_before_change" oneof:"off whenAvailable required"`
@@ -65,6 +77,12 @@ type Collection struct {
 type Redaction struct {
 	Key          conn.Secret   `toml:"key"`
 	PreviousKeys []conn.Secret `toml:"previous_keys"`
+}
+
+// Snapshot is [snapshot].
+type Snapshot struct {
+	Rate           int    `toml:"rate"`
+	ReadPreference string `toml:"read_preference" oneof:"primary primaryPreferred secondary secondaryPreferred nearest"`
 }
 
 // Pipeline is [pipeline].
@@ -118,7 +136,8 @@ type Log struct {
 func defaults() Config {
 	return Config{
 		Name:     "tailrace",
-		Source:   Source{FullDocument: event.ImageLookup, BeforeChange: event.ImageOff},
+		Source:   Source{FullDocument: event.ImageLookup, BeforeChange: event.ImageOff, OnHistoryLost: Recover},
+		Snapshot: Snapshot{ReadPreference: "primary"},
 		Pipeline: Pipeline{Buffer: 64 << 20},
 		Sink:     defaultSinks(),
 		Embedded: Embedded{Listen: "127.0.0.1:4222", DataDir: "tailrace-data"},

@@ -69,7 +69,7 @@ func sameConfig(t *testing.T, want, got *Config) {
 
 func TestTheExampleShowsTheDefaults(t *testing.T) {
 	got := load(t, example(t))
-	want := load(t, minimal+"keep = []\n"+`operations = ["insert", "update", "replace", "delete"]`,
+	want := load(t, minimal+"keep = []\nsnapshot = false\n"+`operations = ["insert", "update", "replace", "delete"]`,
 		"TAILRACE_SOURCE__URI="+string(got.Source.URI), "TAILRACE_SINK__NATS__URL="+string(got.Sink.NATS.URL), "TAILRACE_SOURCE__EXCLUDE=")
 	sameConfig(t, want, got)
 }

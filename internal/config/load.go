@@ -18,6 +18,8 @@ const (
 	NeedPipeline Need = iota
 	// NeedSource is all but a broker.
 	NeedSource
+	// NeedRecord is the checkpoint, and whatever is given of the source and its rules.
+	NeedRecord
 	// NeedBroker is the sinks alone.
 	NeedBroker
 	// NeedHTTP is the HTTP address alone.
@@ -33,6 +35,8 @@ func (n Need) uses(key string) bool {
 		return section == "http"
 	case NeedSource:
 		return section != "sink"
+	case NeedRecord:
+		return section != "http" && !strings.HasPrefix(key, "sink.kafka")
 	default:
 		return true
 	}
@@ -83,7 +87,7 @@ func Load(in Inputs) (*Config, error) {
 	}
 	l.derive()
 	l.validate()
-	if in.Need == NeedPipeline || in.Need == NeedSource {
+	if in.Need == NeedPipeline || in.Need == NeedSource || in.Need == NeedRecord {
 		l.buildKeys()
 		l.buildRules(in.Watch)
 	}

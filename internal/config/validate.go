@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"net"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -22,6 +23,12 @@ func (l *loader) derive() {
 	}
 	nats.Stream = cmp.Or(nats.Stream, strings.ToUpper(c.Name))
 
+	// A command that is told of no store looks for an embedded instance's file.
+	if l.need == NeedRecord && store.Store == "" && store.URI == "" && nats.URL == "" && len(kafka.Brokers) == 0 {
+		_, err := os.Stat(c.embeddedCheckpoint())
+		c.Embedded.Enabled = c.Embedded.Enabled || err == nil || c.Source.URI == ""
+	}
+
 	// A consumer that is told nothing looks for the embedded broker, and one
 	// that is given a URL on its command line goes there.
 	urlFlag := strings.HasPrefix(l.origins["sink.nats.url"], "--")
@@ -35,7 +42,7 @@ func (l *loader) derive() {
 	if c.Embedded.Enabled {
 		store.Store = cmp.Or(store.Store, StoreFile)
 		if store.Store == StoreFile {
-			store.Path = cmp.Or(store.Path, filepath.Join(c.Embedded.DataDir, c.Name+".json"))
+			store.Path = cmp.Or(store.Path, c.embeddedCheckpoint())
 		}
 	}
 	switch store.Store = cmp.Or(store.Store, StoreMongoDB); store.Store {
@@ -48,6 +55,10 @@ func (l *loader) derive() {
 		}
 	case StoreFile:
 	}
+}
+
+func (c *Config) embeddedCheckpoint() string {
+	return filepath.Join(c.Embedded.DataDir, c.Name+".json")
 }
 
 // Reachable turns an address to listen on into one to connect to.
@@ -67,6 +78,9 @@ func (l *loader) validate() {
 	if c.Pipeline.Buffer < 1<<20 {
 		l.fail("pipeline.buffer", "want 1MiB or more")
 	}
+	if c.Snapshot.Rate < 0 {
+		l.fail("snapshot.rate", "want a number of documents a second, or 0 for no limit")
+	}
 	if c.HTTP.Listen != "" {
 		l.checkAddress("http.listen", c.HTTP.Listen)
 	}
@@ -76,7 +90,8 @@ func (l *loader) validate() {
 	}
 	l.checkSinks()
 	l.checkCheckpoint()
-	if l.need != NeedPipeline && l.need != NeedSource {
+	inSource := c.Checkpoint.Store == StoreMongoDB && !l.isSet("checkpoint.uri")
+	if l.need == NeedBroker || l.need == NeedHTTP || l.need == NeedRecord && c.Source.URI == "" && !inSource {
 		return
 	}
 	if c.Source.URI == "" {
@@ -98,7 +113,7 @@ func (l *loader) checkCheckpoint() {
 	if c.LeaseTTL < Duration(time.Second) {
 		l.fail("checkpoint.lease_ttl", "want 1s or more")
 	}
-	if l.failed["checkpoint.store"] || l.need != NeedPipeline {
+	if l.failed["checkpoint.store"] || l.need != NeedPipeline && l.need != NeedRecord {
 		return
 	}
 	if c.Store == StoreFile && c.Path == "" {
@@ -107,7 +122,7 @@ func (l *loader) checkCheckpoint() {
 		l.fail("checkpoint.path", `needs checkpoint.store = "file", not %q`, c.Store)
 	}
 	switch {
-	case c.Store == StoreNATS && c.NATS.URL == "" && l.mentions("sink.kafka"):
+	case c.Store == StoreNATS && c.NATS.URL == "" && (l.mentions("sink.kafka") || l.need == NeedRecord):
 		l.fail("checkpoint.uri", `is required when checkpoint.store is "nats" and there is no NATS sink`)
 	case !l.isSet("checkpoint.uri"):
 	case c.Store == StoreFile:

@@ -105,6 +105,10 @@ func (l *loader) convert(f field, value node, from origin) error {
 		}
 		return err
 	}
+	if f.value.Type() == reflect.TypeFor[*bool]() {
+		f.value.Set(reflect.ValueOf(new(bool)))
+		f.value = f.value.Elem()
+	}
 	if f.value.Type() == reflect.TypeFor[Properties]() {
 		properties, err := l.parseProperties(value, from)
 		f.value.Set(reflect.ValueOf(properties))

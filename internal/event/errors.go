@@ -34,5 +34,9 @@ func IsFatal(err error) bool {
 // ErrHistoryLost says that the oplog no longer reaches back to the position.
 var ErrHistoryLost = errors.New("the oplog no longer holds the position")
 
-// ErrTooMuch says that a Lookup must ask for fewer documents.
-var ErrTooMuch = errors.New("the documents are too large to look up together")
+// ErrTooMuch says that a Lookup or a PageRequest must ask for fewer documents.
+var ErrTooMuch = errors.New("the documents are too large to read together")
+
+// ErrNotYet says that MongoDB cannot show a collection as it was at the stream's
+// position, and will at a later one.
+var ErrNotYet = errors.New("MongoDB cannot show the collection as it was at the stream's position")

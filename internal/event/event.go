@@ -2,7 +2,10 @@
 // change is, where it sits in the stream, and which faults need a person.
 package event
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Namespace names a collection.
 type Namespace struct {
@@ -11,6 +14,12 @@ type Namespace struct {
 }
 
 func (n Namespace) String() string { return n.DB + "." + n.Collection }
+
+// ParseNamespace undoes Namespace.String.
+func ParseNamespace(text string) Namespace {
+	db, collection, _ := strings.Cut(text, ".")
+	return Namespace{DB: db, Collection: collection}
+}
 
 // Op is a change's operationType.
 type Op string
@@ -25,15 +34,30 @@ const (
 	Rename  Op = "rename"
 )
 
-// Leave is Tailrace's own operation for an update that put its document
-// outside the collection's where.
-const Leave Op = "leave"
+// Tailrace's own operations.
+const (
+	// Leave is an update that put its document outside the collection's where.
+	Leave Op = "leave"
+	// Snapshot is a copied document, between SnapshotBegin and SnapshotEnd.
+	Snapshot      Op = "snapshot"
+	SnapshotBegin Op = "snapshot_begin"
+	SnapshotEnd   Op = "snapshot_end"
+	// Gap says that changes are missing.
+	Gap Op = "gap"
+)
+
+// WholeCollection reports whether op concerns a collection and not one document.
+func (op Op) WholeCollection() bool {
+	return op == Drop || op == Rename || op == SnapshotBegin || op == SnapshotEnd || op == Gap
+}
 
 // DocumentOps returns the operations that concern a single document.
 func DocumentOps() []Op { return []Op{Insert, Update, Replace, Delete} }
 
 // Ops returns every operation that a message can have.
-func Ops() []Op { return append(DocumentOps(), Drop, Rename, Leave) }
+func Ops() []Op {
+	return append(DocumentOps(), Drop, Rename, Leave, Snapshot, SnapshotBegin, SnapshotEnd, Gap)
+}
 
 // ImageMode says which copy of the whole document comes with a change.
 type ImageMode string
@@ -106,6 +130,10 @@ const (
 	JudgedTouched = "touched"
 )
 
+// TooLargeField lists the fields that were left out of an event because MongoDB
+// cannot send them.
+const TooLargeField = "tooLarge"
+
 // Cluster is what MongoDB says about itself.
 type Cluster struct {
 	// ID is the replica set's or sharded cluster's identity. It is empty when
@@ -119,4 +147,10 @@ type Cluster struct {
 	Clock  time.Time
 	// Oldest is the time of the oplog's first entry, or zero when unknown.
 	Oldest Time
+}
+
+// InFuture reports whether MongoDB would skip writes if a stream started at t.
+func (c Cluster) InFuture(t Time) bool {
+	const slack = 10 * time.Second // routers' clocks differ a little
+	return t > c.Latest && t.Wall().After(c.Clock.Add(slack))
 }

@@ -46,6 +46,12 @@ func Later(p, q Position) Position {
 	return q
 }
 
+// Next returns the position of a message that is not from the oplog, and follows p.
+func (p Position) Next() Position {
+	p.Count++
+	return p
+}
+
 // String is the form for people. It leaves the token out.
 func (p Position) String() string { return p.Time.String() }
 

@@ -85,6 +85,21 @@ func ParsePattern(text string) (Pattern, error) {
 	return Pattern{DB: Glob(db), Collection: Glob(collection)}, nil
 }
 
+// PatternOf undoes String. Unlike ParsePattern, it takes any name that MongoDB has.
+func PatternOf(text string) Pattern {
+	ns := event.ParseNamespace(text)
+	return Pattern{DB: Glob(ns.DB), Collection: Glob(ns.Collection)}
+}
+
+// PatternsOf is PatternOf for a list.
+func PatternsOf(texts []string) []Pattern {
+	patterns := make([]Pattern, len(texts))
+	for i, text := range texts {
+		patterns[i] = PatternOf(text)
+	}
+	return patterns
+}
+
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (p *Pattern) UnmarshalText(text []byte) (err error) {
 	*p, err = ParsePattern(string(text))

@@ -17,6 +17,7 @@ type Entry struct {
 	Match         Match
 	Ignored       []Path
 	Key           Key
+	Snapshot      *bool
 	Redaction     Redaction
 }
 
@@ -54,6 +55,7 @@ type Set struct {
 	Match         Setting[Match]
 	Ignored       Setting[Ignored]
 	Key           Setting[Key]
+	Snapshot      Setting[bool]
 	// Kinds has a stand-in for each kind of watched namespace, named with * in it.
 	Kinds []Collection
 	// Cursor is the image modes of the one stream that serves every collection.
@@ -85,7 +87,7 @@ func New(o Options) (*Set, []error) {
 	return s, slices.Concat(
 		s.unwatchable(o.CheckpointDB), s.Operations.Ties("operations"), s.After.Ties("full_document"),
 		s.Before.Ties("full_document_before_change"), s.Where.Ties("where"), s.Match.Ties("match"),
-		s.Ignored.Ties("ignore_updates_to"), s.Key.Ties("key"), s.conflicts())
+		s.Ignored.Ties("ignore_updates_to"), s.Key.Ties("key"), s.Snapshot.Ties("snapshot"), s.conflicts())
 }
 
 func (s *Set) add(e Entry) {
@@ -110,6 +112,9 @@ func (s *Set) add(e Entry) {
 	}
 	if e.Key != "" {
 		s.Key.Add(e.Pattern, e.Key)
+	}
+	if e.Snapshot != nil {
+		s.Snapshot.Add(e.Pattern, *e.Snapshot)
 	}
 	if !e.Redaction.Empty() {
 		s.Redacting = append(s.Redacting, e)

@@ -88,10 +88,7 @@ func (k Keyring) Fingerprint() string {
 }
 
 // Has reports whether a fingerprint is that of any of the keys.
-func (k Keyring) Has(fingerprint string) bool {
-	raw, _ := hex.DecodeString(fingerprint)
-	return k.find(string(raw)) != nil
-}
+func (k Keyring) Has(fingerprint string) bool { return k.Only(fingerprint).Seals() }
 
 func (k Keyring) find(fingerprint string) *key {
 	if i := slices.IndexFunc(k.all, func(key *key) bool { return key.fingerprint == fingerprint }); i >= 0 {
@@ -100,36 +97,67 @@ func (k Keyring) find(fingerprint string) *key {
 	return nil
 }
 
+// Only returns the ring whose current key has the fingerprint. It seals nothing
+// if there is no such key.
+func (k Keyring) Only(fingerprint string) Keyring {
+	raw, _ := hex.DecodeString(fingerprint)
+	k.current = k.find(string(raw))
+	return k
+}
+
 // Seal returns p with its token encrypted. The result is only for storing: it
 // does not compare.
 func (k Keyring) Seal(p event.Position) event.Position {
-	if !k.Seals() || p.Token == "" {
-		return p
+	if k.Seals() && p.Token != "" {
+		p.Token = event.Token(k.seal([]byte(p.Token), p.Time.Hex()))
 	}
-	nonce := make([]byte, chacha20poly1305.NonceSizeX)
-	_, _ = rand.Read(nonce) // never fails
-	header := slices.Concat([]byte{sealedTag}, []byte(k.current.fingerprint), nonce)
-	p.Token = event.Token(k.current.aead.Seal(header, nonce, []byte(p.Token), []byte(p.Time.Hex())))
 	return p
 }
 
 // Open undoes Seal, and passes a position that was never sealed. With an error
 // it returns the zero position.
 func (k Keyring) Open(p event.Position) (event.Position, error) {
-	sealed := []byte(p.Token)
-	if len(sealed) < headerSize || sealed[0] != sealedTag {
+	if len(p.Token) < headerSize || p.Token[0] != sealedTag {
 		return p, nil
 	}
-	key := k.find(string(sealed[1 : 1+fingerprintSize]))
-	if key == nil {
-		return event.Position{}, errors.New("it was sealed with another key")
-	}
-	token, err := key.aead.Open(nil, sealed[1+fingerprintSize:headerSize], sealed[headerSize:], []byte(p.Time.Hex()))
+	token, err := k.open([]byte(p.Token), p.Time.Hex())
 	if err != nil {
 		return event.Position{}, err
 	}
 	p.Token = event.Token(token)
 	return p, nil
+}
+
+// SealBytes encrypts data, if there is a current key.
+func (k Keyring) SealBytes(data []byte) []byte {
+	if !k.Seals() || len(data) == 0 {
+		return data
+	}
+	return k.seal(data, "")
+}
+
+// OpenBytes undoes SealBytes, given a ring with the same current key.
+func (k Keyring) OpenBytes(data []byte) ([]byte, error) {
+	if !k.Seals() || len(data) == 0 {
+		return data, nil
+	}
+	return k.open(data, "")
+}
+
+func (k Keyring) seal(plain []byte, context string) []byte {
+	nonce := make([]byte, chacha20poly1305.NonceSizeX)
+	_, _ = rand.Read(nonce) // never fails
+	header := slices.Concat([]byte{sealedTag}, []byte(k.current.fingerprint), nonce)
+	return k.current.aead.Seal(header, nonce, plain, []byte(context))
+}
+
+func (k Keyring) open(sealed []byte, context string) ([]byte, error) {
+	if len(sealed) >= headerSize {
+		if key := k.find(string(sealed[1 : 1+fingerprintSize])); key != nil {
+			return key.aead.Open(nil, sealed[1+fingerprintSize:headerSize], sealed[headerSize:], []byte(context))
+		}
+	}
+	return nil, errors.New("it was sealed with another key")
 }
 
 // WrongKey is the error for something that no key of the ring opens.

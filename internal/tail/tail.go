@@ -57,7 +57,7 @@ const (
 func (p Printer) summary(m consumer.Message, body []byte) string {
 	colour := magenta
 	switch m.Op { //nolint:exhaustive // the rest concern a whole collection
-	case event.Insert:
+	case event.Insert, event.Snapshot:
 		colour = green
 	case event.Update:
 		colour = yellow
@@ -100,12 +100,21 @@ func detailOf(body []byte) string {
 		Debezium   json.RawMessage `json:"op"`
 		Changed    []string        `json:"changedFields"`
 		To         json.RawMessage `json:"to"`
+		Gap        string          `json:"gapId"`
+		Snapshot   string          `json:"snapshotId"`
+		Reason     string          `json:"reason"`
+		Partial    bool            `json:"partial"`
+		Count      *int64          `json:"count"`
 	}
 	switch err := json.Unmarshal(body, &e); {
 	case err == nil && e.CloudEvent != nil:
 		return detailOf(e.CloudEvent)
 	case err != nil, e.Debezium != nil:
 		return string(body)
+	case e.Count != nil:
+		return fmt.Sprintf("%s (%s) count %d partial %t", e.Snapshot, e.Reason, *e.Count, e.Partial)
+	case e.Reason != "":
+		return fmt.Sprintf("%s (%s)", e.Gap+e.Snapshot, e.Reason)
 	case e.Description != nil && len(e.Description.Removed) > 0:
 		return fmt.Sprintf("%s set %s unset %s", e.Key, e.Description.Updated, strings.Join(e.Description.Removed, ", "))
 	case e.Description != nil:

@@ -25,6 +25,8 @@ type MongoOptions struct {
 	Auth bool
 	// Certificates, if set, let clients use mutual TLS.
 	Certificates *Certificates
+	// Uninitiated leaves it to the caller to make the server a member of its set.
+	Uninitiated bool
 	// Args are added to mongod's.
 	Args []string
 }
@@ -64,7 +66,7 @@ func MongoURI(credentials, address string) string {
 }
 
 func (m *Mongo) setUp(ctx context.Context) error {
-	if err := errors.Join(m.launch(ctx), m.connect()); err != nil {
+	if err := errors.Join(m.launch(ctx), m.connect()); err != nil || m.opts.Uninitiated {
 		return err
 	}
 	if !m.opts.Standalone {
@@ -157,11 +159,14 @@ func (m *Mongo) Now(ctx context.Context) (event.Time, error) {
 
 // Restart starts a stopped or killed server again, on its address and data.
 func (m *Mongo) Restart(ctx context.Context) error {
-	if err := m.launch(ctx); err != nil {
+	if err := m.launch(ctx); err != nil || m.opts.Uninitiated {
 		return err
 	}
 	return m.await(ctx, m.writable)
 }
+
+// Dir returns the folder of the server's data.
+func (m *Mongo) Dir() string { return m.dir }
 
 // Admin runs a command on the admin database.
 func (m *Mongo) Admin(ctx context.Context, command bson.D) error {

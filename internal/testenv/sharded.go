@@ -3,21 +3,22 @@ package testenv
 import (
 	"context"
 	"path/filepath"
+	"strconv"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// NewSharded starts a config server, one shard and mongos for one test, and
-// returns mongos.
-func NewSharded(tb testing.TB) *Mongo {
+// NewSharded starts a config server, the shards shard0, shard1 and so on, and
+// mongos for one test, and returns mongos. args are added to each shard's.
+func NewSharded(tb testing.TB, shards int, args ...string) *Mongo {
 	tb.Helper()
 	ctx := tb.Context()
-	member := func(set, role string) string {
+	member := func(set string, args ...string) string {
 		// Without frequent no-ops, an idle member delays every event by seconds.
-		return set + "/" + NewMongo(tb, MongoOptions{Set: set, Args: []string{role, "--setParameter", "periodicNoopIntervalSecs=1"}}).Address
+		return set + "/" + NewMongo(tb, MongoOptions{Set: set, Args: append(args, "--setParameter", "periodicNoopIntervalSecs=1")}).Address
 	}
-	config, shard := member("config", "--configsvr"), member("shard", "--shardsvr")
+	config := member("config", "--configsvr")
 	program, err := mongoProgram("mongod")
 	Must(tb, err)
 	m := &Mongo{Address: NewAddress(tb)}
@@ -27,6 +28,9 @@ func NewSharded(tb testing.TB) *Mongo {
 	Must(tb, err)
 	tb.Cleanup(m.Close)
 	Must(tb, m.connect())
-	Must(tb, m.await(ctx, func(ctx context.Context) error { return m.Admin(ctx, bson.D{{Key: "addShard", Value: shard}}) }))
+	for i := range shards {
+		shard := member("shard"+strconv.Itoa(i), append([]string{"--shardsvr"}, args...)...)
+		Must(tb, m.await(ctx, func(ctx context.Context) error { return m.Admin(ctx, bson.D{{Key: "addShard", Value: shard}}) }))
+	}
 	return m
 }

@@ -13,7 +13,9 @@ import (
 	"tailrace/internal/wire"
 )
 
-var debeziumOps = map[event.Op]string{event.Insert: "c", event.Update: "u", event.Replace: "u", event.Delete: "d", event.Leave: "d"}
+var debeziumOps = map[event.Op]string{
+	event.Insert: "c", event.Update: "u", event.Replace: "u", event.Delete: "d", event.Leave: "d", event.Snapshot: "r",
+}
 
 // envelope writes Debezium's value, and keeps the first error.
 type envelope struct {
@@ -40,7 +42,7 @@ func (o Options) debezium(dst []byte, c *event.Change, fields []byte) ([]byte, e
 			transaction = value
 		case "wallTime":
 			wall = bsoncore.Value{Type: bsoncore.TypeInt64, Data: value.Data}
-		case "changedFields", "imageMissing", wire.RefField:
+		case "changedFields", "imageMissing", event.TooLargeField, wire.RefField:
 			own = append(own, element...)
 		}
 	}
@@ -52,7 +54,8 @@ func (o Options) debezium(dst []byte, c *event.Change, fields []byte) ([]byte, e
 	seconds, increment := c.Position.Time.Split()
 	e.string(`,"source":{"version":"tailrace","connector":"mongodb","name":`, o.Origin)
 	e.number(`,"ts_ms":`, int64(seconds)*1e3)
-	e.string(`,"snapshot":"false","db":`, c.Namespace.DB)
+	e.string(`,"snapshot":`, strconv.FormatBool(c.Op == event.Snapshot))
+	e.string(`,"db":`, c.Namespace.DB)
 	e.number(`,"sequence":null,"ts_us":`, int64(seconds)*1e6)
 	e.number(`,"ts_ns":`, int64(seconds)*1e9)
 	e.string(`,"collection":`, c.Namespace.Collection)

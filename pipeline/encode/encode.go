@@ -44,7 +44,7 @@ type Route struct {
 // GoesToMeta reports whether the format has no place for an operation among a
 // collection's messages. It is then published as relaxed JSON to sink.Meta.
 func (o Options) GoesToMeta(op event.Op) bool {
-	return o.Format == wire.Debezium && (op == event.Drop || op == event.Rename)
+	return o.Format == wire.Debezium && op.WholeCollection()
 }
 
 // Append adds one unit to the chunk, with a message for each route. It keeps no

@@ -56,13 +56,13 @@ type Sink struct {
 	names *names
 	// planned says that the existing collections have their topics' names.
 	planned bool
-	// ids has each topic's id as this process last saw it.
-	ids map[string]string
+	// used has the topic that this process last wrote each collection to.
+	used map[event.Namespace]topic
 }
 
 // New returns a Sink without touching the network.
 func New(opts Options) *Sink {
-	return &Sink{opts: opts, names: newNames(opts), ids: map[string]string{}}
+	return &Sink{opts: opts, names: newNames(opts), used: map[event.Namespace]topic{}}
 }
 
 func (s *Sink) positionTopic() string { return wire.PositionTopic(s.opts.Prefix, s.opts.Pipeline) }

@@ -43,6 +43,9 @@ func (w *writer) open(ctx context.Context) (sink.Tail, error) {
 	if w.sequence = tail.Sequence; err == nil && tail.Sequence == 0 {
 		tail.Remains, err = w.anyFilledTopic(ctx)
 	}
+	if err == nil {
+		tail.Lost, err = w.lostTopics(ctx)
+	}
 	return tail, w.client.Explain("read the topic "+w.positions.name, err)
 }
 

@@ -62,10 +62,7 @@ func (w *writer) ensure(ctx context.Context, name string, create spec) (topic, e
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if before := w.ids[name]; before != "" && before != t.id && name != w.positionTopic() {
-		w.opts.Log.Warn("the topic was deleted; what it held is published again only if the position's topic was deleted too", "topic", name)
-	}
-	w.topics[name], w.ids[name] = t, t.id
+	w.topics[name] = t
 	return t, nil
 }
 
@@ -149,4 +146,23 @@ func (w *writer) batchLimit(name string) int32 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return int32(max(w.topics[name].maxBytes, smallest))
+}
+
+// lostTopics returns the collections whose topic has been deleted since it was
+// written to, and forgets them.
+func (w *writer) lostTopics(ctx context.Context) (lost []event.Namespace, err error) {
+	if len(w.used) == 0 {
+		return nil, nil
+	}
+	now, err := kadm.NewClient(w.client.Client).ListTopics(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for ns, before := range w.used {
+		if t, listed := now[before.name]; !listed || t.Err == nil && hex.EncodeToString(t.ID[:]) != before.id {
+			lost = append(lost, ns)
+			delete(w.used, ns)
+		}
+	}
+	return lost, nil
 }

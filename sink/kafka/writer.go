@@ -65,6 +65,9 @@ func (w *writer) Limit(ctx context.Context, ns event.Namespace) (sink.Limit, err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if ns != sink.Meta {
+		w.used[ns] = t
+	}
 	w.routes[ns] = route{topic: t, namespace: []byte(wire.NamespaceHeader(ns))}
 	return sink.Limit{
 		Bytes: t.maxBytes - recordRoom - sink.NamespaceRoom(ns), Shared: shared,

@@ -12,13 +12,19 @@ import (
 
 // Stream returns what follows $changeStream. The filters come before redaction,
 // which would hide from them the very fields that they test.
-func Stream(set *rules.Set) []bson.D {
+func Stream(set *rules.Set) []bson.D { return stream(set, nil) }
+
+// GuardedStream is Stream for getting past a field over 16 MB. It costs MongoDB more.
+func GuardedStream(set *rules.Set) []bson.D { return stream(set, guardSize()) }
+
+func stream(set *rules.Set, guard []bson.D) []bson.D {
 	return slices.Concat(
 		selectEvents(set),
 		unwantedImages(set),
 		literalMatch(set.Match),
 		judge(set.Where),
 		ignoreUpdates(set.Ignored),
+		guard,
 		redactEvents(set),
 		// Always there: without it 6.0 writes another version of the token.
 		[]bson.D{doc("$changeStreamSplitLargeEvent", bson.D{})},
@@ -35,13 +41,16 @@ const (
 // Documents returns the stage that does to a collection's own documents what
 // Stream does to those in its events.
 func Documents(c rules.Collection) bson.D {
-	document := expr(doc("_id", "$_id"))
-	if !c.Redaction.KeysOnly {
-		document = strip(c.Redaction, "$$ROOT")
-	}
 	return doc("$replaceWith", bson.D{
-		field(FoundID, "$_id"), field(FoundDocument, document), field(FoundSelected, selects(c.Where, "$$ROOT")),
+		field(FoundID, "$_id"), field(FoundDocument, redactedRoot(c)), field(FoundSelected, selects(c.Where, "$$ROOT")),
 	})
+}
+
+func redactedRoot(c rules.Collection) expr {
+	if c.Redaction.KeysOnly {
+		return doc("_id", "$_id")
+	}
+	return strip(c.Redaction, "$$ROOT")
 }
 
 // Selected returns the stage that leaves the documents which c's where selects.

@@ -1,0 +1,107 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+// copied is one snapshot.
+type copied struct {
+	drained
+	// earlyMiB is the peak memory after a fifth of the documents.
+	earlyMiB float64
+	// delays are those of the live changes meanwhile, in milliseconds.
+	delays []float64
+}
+
+// compareSnapshot sets a copy of a collection beside the stream of its inserts.
+func (r *rig) compareSnapshot(ctx context.Context) error {
+	log.Printf("Writing a collection of %d documents.", r.documents)
+	b, err := r.writeBacklog(ctx, "archive", r.documents)
+	if err != nil {
+		return err
+	}
+	var streams []drained
+	var copies []copied
+	var delays []float64
+	for round := range r.rounds {
+		stream, err := r.drain(ctx, contender{broker: newNATS, command: tailrace("")}, b)
+		if err != nil {
+			return err
+		}
+		snapshot, err := r.copy(ctx, b.job)
+		if err != nil {
+			return err
+		}
+		log.Printf("round %d: %.0f events/s, %.0f rows/s", round+1, stream.rate, snapshot.rate)
+		streams, copies, delays = append(streams, stream), append(copies, snapshot), append(delays, snapshot.delays...)
+	}
+	streaming, copying := median(streams, func(d drained) float64 { return d.rate }), median(copies, func(c copied) float64 { return c.rate })
+	_, err = fmt.Fprintf(os.Stdout, "\nA snapshot of %d documents to NATS, median of %d rounds\n"+
+		"  %.0f rows/s, %s × the streaming rate of %.0f events/s\n  peak memory: %.0f MiB after a fifth, %.0f MiB at the end\n"+
+		"  delay of %d live changes: median %.0f ms, greatest %.0f ms\n",
+		r.documents, r.rounds, copying, ratio(copying, streaming), streaming,
+		median(copies, func(c copied) float64 { return c.earlyMiB }), median(copies, func(c copied) float64 { return c.peakMiB }),
+		len(delays), percentile(delays, 50), percentile(delays, 100))
+	return err
+}
+
+// copy times a snapshot from the start of the process, while documents of the same collection are updated.
+func (r *rig) copy(ctx context.Context, j job) (c copied, err error) {
+	j.Start = time.Time{}
+	t, err := r.start(ctx, contender{broker: newNATS, command: tailrace("snapshot = true")}, j)
+	if err != nil {
+		return c, err
+	}
+	defer t.close(ctx)
+	server, _ := t.broker.(natsBroker)
+	subject := "cdc." + database + "." + j.Collection
+	ends, errEnds := server.JS.Conn().SubscribeSync(subject + ".snapshot_end")
+	updates, err := server.JS.Conn().SubscribeSync(subject + ".update")
+	if err = cmp.Or(errEnds, err); err != nil {
+		return c, err
+	}
+	if err := t.await(ctx, func() bool { return t.broker.stored(ctx) > 0 }); err != nil {
+		return c, err
+	}
+	copying, stop := context.WithCancel(ctx)
+	var writer sync.WaitGroup
+	var errWriter error
+	writer.Go(func() { c.delays, errWriter = r.updateOneByOne(copying, j, updates) })
+	var early int64
+	err = t.await(ctx, func() bool {
+		if early == 0 && t.broker.stored(ctx) > j.Events/5 {
+			early, _ = t.process.PeakMemory() // an error shows again below
+		}
+		ended, _, _ := ends.Pending()
+		return ended > 0
+	})
+	c.rate = float64(j.Events) / time.Since(t.started).Seconds()
+	stop()
+	writer.Wait()
+	peak, errPeak := t.process.PeakMemory()
+	c.earlyMiB, c.peakMiB = float64(early)/(1<<20), float64(peak)/(1<<20)
+	return c, cmp.Or(err, errWriter, errPeak)
+}
+
+// updateOneByOne measures from the start of each update until a subscriber has its event.
+func (r *rig) updateOneByOne(ctx context.Context, j job, updates *nats.Subscription) (delays []float64, err error) {
+	collection := r.mongo.Client.Database(database).Collection(j.Collection)
+	for pace := time.Tick(50 * time.Millisecond); ctx.Err() == nil && err == nil; <-pace {
+		started := time.Now()
+		if _, err = collection.UpdateByID(context.WithoutCancel(ctx), rand.Int64N(int64(j.Events)), bson.M{"$inc": bson.M{"touched": 1}}); err == nil {
+			_, err = updates.NextMsg(time.Minute)
+		}
+		delays = append(delays, time.Since(started).Seconds()*1000)
+	}
+	return delays, err
+}

@@ -1,0 +1,139 @@
+package checkpoint
+
+import (
+	"slices"
+	"time"
+
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+)
+
+// The reasons for a snapshot, beside those of the gap that it repairs.
+const (
+	// Initial is the first copy of collections that have snapshot = true.
+	Initial Reason = "initial"
+	// Requested is a copy that someone asked for.
+	Requested Reason = "requested"
+)
+
+// State is how far a snapshot has got.
+type State string
+
+// The states.
+const (
+	Queued    State = "queued"
+	Running   State = "running"
+	Done      State = "done"
+	Cancelled State = "cancelled"
+	Failed    State = "failed"
+)
+
+const maxFinishedSnapshots = 10
+
+// Snapshot is a job that copies collections, one after another in the order of
+// their names. The leader works on the first that is not over.
+type Snapshot struct {
+	ID      string    `json:"id"`
+	Reason  Reason    `json:"reason"`
+	Created time.Time `json:"created"`
+	// It copies the watched collections that are in Select and not in Except.
+	Select rules.Selection `json:"select"`
+	Except rules.Selection `json:"except,omitzero"`
+	// Filter is a query in BSON.
+	Filter []byte `json:"filter,omitempty"`
+	// Sink is set if the other sinks need no copy.
+	Sink      string         `json:"sink,omitempty"`
+	NotBefore event.Position `json:"notBefore,omitzero"`
+
+	State State `json:"state"`
+	// Cancel asks the leader to end the job, and Restart to begin it again.
+	Cancel  bool `json:"cancel,omitempty"`
+	Restart bool `json:"restart,omitempty"`
+	// Began is the position of the first collection's beginning.
+	Began event.Position `json:"began,omitzero"`
+	// Total is an estimate of the documents to copy.
+	Total int64 `json:"total"`
+	// Finished is the collections that have ended, the last of which is After.
+	Finished Tally  `json:"finished"`
+	After    string `json:"after,omitempty"`
+	Current  Copy   `json:"current,omitzero"`
+	// Error is why a collection could not be copied.
+	Error string `json:"error,omitempty"`
+}
+
+// Copy is a collection whose snapshot_begin is stored and whose snapshot_end is not.
+type Copy struct {
+	Namespace string `json:"namespace"`
+	// Serial tells it from an earlier attempt.
+	Serial string         `json:"serial"`
+	Began  event.Position `json:"began"`
+	// Cursor and Tally are those of the last page that the sinks acknowledged.
+	Cursor []byte `json:"cursor,omitempty"`
+	Tally  Tally  `json:"tally"`
+	// Replaced says that the name has come to mean another collection.
+	Replaced bool `json:"replaced,omitempty"`
+}
+
+// Tally counts documents that were gone through, and those among them that were published.
+type Tally struct {
+	Scanned int64 `json:"scanned"`
+	Rows    int64 `json:"rows"`
+}
+
+// Plus returns the sum.
+func (t Tally) Plus(u Tally) Tally { return Tally{t.Scanned + u.Scanned, t.Rows + u.Rows} }
+
+// Over reports whether the leader has no more to do for the job.
+func (s Snapshot) Over() bool { return s.State != Queued && s.State != Running }
+
+// Copying reports whether a collection is under way.
+func (s Snapshot) Copying() bool { return s.Current.Namespace != "" }
+
+// Rows counts the documents that are published.
+func (s Snapshot) Rows() int64 { return s.Finished.Rows + s.Current.Tally.Rows }
+
+// Progress is how much of Total is done.
+func (s Snapshot) Progress() int64 {
+	if len(s.Filter) > 0 {
+		return s.Rows()
+	}
+	return s.Finished.Scanned + s.Current.Tally.Scanned
+}
+
+// Queue adds a job, unless the leader itself has queued the same and not begun it.
+func (r *Record) Queue(job Snapshot) {
+	at := slices.IndexFunc(r.Snapshots, func(s Snapshot) bool {
+		return (s.State == Queued || s.Restart) && !s.Cancel && s.Reason != Requested && job.Reason != Requested &&
+			s.Sink == job.Sink && s.Select.Equal(job.Select) && s.Except.Equal(job.Except)
+	})
+	if at >= 0 {
+		r.Snapshots[at].NotBefore = event.Later(r.Snapshots[at].NotBefore, job.NotBefore)
+		return
+	}
+	if job.ID == "" {
+		job.ID = NewID()
+	}
+	job.Created, job.State = time.Now().UTC(), Queued
+	r.Snapshots = append(newest(r.Snapshots, maxFinishedSnapshots, Snapshot.Over), job)
+}
+
+// Snapshot returns the job with an id, or nil.
+func (r *Record) Snapshot(id string) *Snapshot {
+	return r.findSnapshot(func(s Snapshot) bool { return s.ID == id })
+}
+
+// NextSnapshot returns the job that the leader is to work on, or nil. One that
+// is cancelled does not wait its turn.
+func (r *Record) NextSnapshot() *Snapshot {
+	if cancelled := r.findSnapshot(func(s Snapshot) bool { return s.Cancel && !s.Over() }); cancelled != nil {
+		return cancelled
+	}
+	return r.findSnapshot(func(s Snapshot) bool { return !s.Over() })
+}
+
+func (r *Record) findSnapshot(match func(Snapshot) bool) *Snapshot {
+	if at := slices.IndexFunc(r.Snapshots, match); at >= 0 {
+		return &r.Snapshots[at]
+	}
+	return nil
+}

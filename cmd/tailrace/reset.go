@@ -1,0 +1,51 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"tailrace/internal/config"
+	"tailrace/internal/ops"
+)
+
+func resetCommand() *cobra.Command {
+	var to string
+	cmd := &cobra.Command{
+		Use:   "reset --to now|TIME",
+		Short: "Move the position: forward to skip changes, or back to publish them again",
+		Long: "Move the position: forward to skip changes, or back to publish them again.\n\n" +
+			"The leader does it at once, or the next instance at its start. Consumers are told by a gap with the reason reset.",
+		Example: "  tailrace reset --to now\n  tailrace reset --to 2026-01-31T09:00:00Z --yes",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var start config.Start
+			if err := start.UnmarshalText([]byte(to)); err != nil {
+				return fmt.Errorf("--to: %w", err)
+			}
+			return withDesk(cmd, func(desk ops.Desk) error {
+				ctx := cmd.Context()
+				at, question, err := desk.PlanReset(ctx, time.Time(start))
+				if err != nil {
+					return err
+				}
+				if err := confirm(cmd, question); err != nil {
+					return err
+				}
+				if done, err := desk.Reset(ctx, at); err != nil {
+					return err
+				} else if done {
+					return say(cmd, "The position is reset to %s.", at)
+				}
+				return say(cmd, "The reset to %s is stored, and takes effect when an instance next opens the stream.", at)
+			})
+		},
+	}
+	cmd.Flags().StringVar(&to, "to", "", "now, or an RFC 3339 `TIME`")
+	_ = cmd.MarkFlagRequired("to") // the flag exists
+	completeWith(cmd, "to", "now")
+	cmd.Flags().BoolP(yesFlag, "y", false, "do not ask first")
+	addRecordFlags(cmd)
+	return cmd
+}

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"tailrace/checkpoint"
+	"tailrace/internal/logging"
+	"tailrace/internal/ops"
+)
+
+func snapshotCommand() *cobra.Command {
+	var request ops.SnapshotRequest
+	var cancel, noWait bool
+	cmd := &cobra.Command{
+		Use:   "snapshot NAMESPACE...",
+		Short: "Have the leader publish a collection's documents as they are now",
+		Long: "Have the leader publish a collection's documents as they are now, while its changes keep flowing.\n\n" +
+			"Ctrl-C stops only the display. A whole copy closes the collection's gaps.",
+		Example: "  tailrace snapshot shop.orders\n  tailrace snapshot shop.orders --filter '{\"status\": \"open\"}'\n" +
+			"  tailrace snapshot 'shop.*' --updated-since 6h --field updatedAt --yes\n  tailrace snapshot --cancel",
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if cancel {
+				return withDesk(cmd, func(desk ops.Desk) error {
+					cancelled, err := desk.Cancel(cmd.Context(), args)
+					if err != nil {
+						return err
+					}
+					return report(cmd, cancelled)
+				})
+			}
+			request.Namespaces = args
+			job, err := request.Job()
+			if err != nil {
+				return err
+			}
+			return withDesk(cmd, func(desk ops.Desk) error { return snapshot(cmd, desk, job, !noWait) })
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&request.Filter, "filter", "", "copy only what this query in Extended `JSON` matches")
+	flags.StringVar(&request.UpdatedSince, "updated-since", "", "copy only what --field dates from this `TIME` on: RFC 3339, or an age such as 6h")
+	flags.StringVar(&request.Until, "until", "", "copy only what --field dates before this `TIME`")
+	flags.StringVar(&request.Field, "field", "", "the `PATH` of the date that --updated-since and --until test")
+	flags.BoolP(yesFlag, "y", false, "do not ask first, however many documents there are")
+	flags.BoolVar(&noWait, "no-wait", false, "exit as soon as the request is stored")
+	flags.BoolVar(&cancel, "cancel", false, "end the snapshots with these ids or namespaces, or all of them")
+	flags.Bool(jsonFlag, false, "write JSON")
+	for _, flag := range []string{"filter", "updated-since", "until", "field"} {
+		cmd.MarkFlagsMutuallyExclusive("cancel", flag)
+	}
+	addRecordFlags(cmd)
+	return cmd
+}
+
+func snapshot(cmd *cobra.Command, desk ops.Desk, job checkpoint.Snapshot, wait bool) error {
+	ctx := cmd.Context()
+	question, err := desk.PlanSnapshot(ctx, &job)
+	if err == nil && question != "" {
+		err = confirm(cmd, question)
+	}
+	if err != nil {
+		return err
+	}
+	outcome, err := desk.Snapshot(ctx, job)
+	if err == nil && wait {
+		outcome, err = desk.Follow(ctx, job.ID, &ops.Progress{Out: cmd.ErrOrStderr(), Redraw: logging.IsTerminal(os.Stderr)})
+	}
+	if err != nil {
+		return err
+	}
+	if err := report(cmd, outcome); err != nil {
+		return err
+	}
+	if outcome.State == checkpoint.Failed || outcome.State == checkpoint.Cancelled || ctx.Err() != nil {
+		return failureError{error: errors.New(outcome.Text()), reported: true}
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"tailrace/checkpoint"
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+	"tailrace/source"
+)
+
+// Desk reads a pipeline's record, and leaves requests in it for the leader.
+type Desk struct {
+	Keeper *checkpoint.Keeper
+	// Mongo is the source, or nil if its URI is not known here.
+	Mongo *conn.Mongo
+	// Rules are as configured here, and may watch nothing.
+	Rules *rules.Set
+	// By is who the audit entries name.
+	By string
+}
+
+// MistakeError is a request that cannot be carried out as it was made.
+type MistakeError string
+
+func (e MistakeError) Error() string { return string(e) }
+
+// Mistakef returns a MistakeError.
+func Mistakef(format string, args ...any) error { return MistakeError(fmt.Sprintf(format, args...)) }
+
+// Load reads the record, which must exist.
+func (d Desk) Load(ctx context.Context) error {
+	exists, err := d.Keeper.Load(ctx)
+	if err == nil && !exists {
+		return event.Fatalf("there is no checkpoint in %s", d.Keeper.Where()).
+			Fixf("give this command the configuration or flags that tailrace run has, or start that first")
+	}
+	return err
+}
+
+// source reads what the leader watches, whatever is configured here.
+func (d Desk) source() *source.Source {
+	watched := &rules.Set{Watch: rules.PatternsOf(d.Keeper.Record().Watched.Include)}
+	if len(watched.Watch) == 0 {
+		watched.Watch = []rules.Pattern{{DB: "*", Collection: "*"}}
+	}
+	return source.New(d.Mongo, source.Options{Rules: watched})
+}
+
+const followInterval = 200 * time.Millisecond
+
+// follow shows each state of the record to done, until that is content, ctx
+// ends, or no instance leads. It sits out passing faults, as the leader does.
+func (d Desk) follow(ctx context.Context, done func(*checkpoint.Record) bool) error {
+	var lease checkpoint.Lease
+	for renewed := time.Now(); ; {
+		record := d.Keeper.Record()
+		if record.Lease != lease {
+			lease, renewed = record.Lease, time.Now()
+		}
+		// A standby needs a moment more to take over.
+		const handover = 2 * time.Second
+		if done(record) || time.Since(renewed) > lease.TTL+handover {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(followInterval):
+		}
+		if err := d.Load(ctx); event.IsFatal(err) {
+			return err
+		}
+	}
+}

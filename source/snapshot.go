@@ -1,0 +1,229 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+	"tailrace/source/stages"
+)
+
+const (
+	// The stream waits while a page is read.
+	pageTimeout = 10 * time.Second
+	// seekTimeout is how long a filter may take to find the end of a page.
+	seekTimeout = 250 * time.Millisecond
+
+	codeInvalidOptions      = 72
+	codeSnapshotTooOld      = 239
+	codeSnapshotUnavailable = 246
+	codeStaleChunkHistory   = 250
+	codeMigrationConflict   = 272
+)
+
+// pageCursor is the content of event.Page.Cursor.
+type pageCursor struct {
+	After bson.RawValue `bson:"after,omitempty"`
+	// Last was the greatest _id at the first page. Whatever lies beyond it has an
+	// insert in the stream, so a growing collection does not keep the copy going.
+	Last bson.RawValue `bson:"last"`
+	// Walks says that no index helps the filter, so pages are cut without it.
+	Walks bool `bson:"walks,omitempty"`
+}
+
+// Page reads a range of ids as of a time. A fatal error concerns only this
+// collection. It may run beside Read.
+func (s *Source) Page(ctx context.Context, request event.PageRequest) (event.Page, error) {
+	client, err := s.mongo.Client()
+	if err != nil {
+		return event.Page{}, err
+	}
+	r := pageReader{Source: s, PageRequest: request, db: client.Database(request.Namespace.DB), rules: s.opts.Rules.For(request.Namespace)}
+	brief, cancel := context.WithTimeout(ctx, pageTimeout)
+	defer cancel()
+	page, err := r.read(brief)
+	return page, r.explain(ctx, err)
+}
+
+type pageReader struct {
+	*Source
+	event.PageRequest
+	db     *mongo.Database
+	rules  rules.Collection
+	cursor pageCursor
+}
+
+// read finds the page's last id first, and then takes the whole range, so that
+// no page ends between two shards' documents with one id.
+func (r *pageReader) read(ctx context.Context) (page event.Page, err error) {
+	if len(r.Cursor) > 0 {
+		err = bson.Unmarshal(r.Cursor, &r.cursor)
+	} else {
+		r.cursor.Last, err = r.findID(ctx, stages.NthID(-1))
+	}
+	if err != nil || r.cursor.Last.IsZero() {
+		return page, err
+	}
+	end, err := r.findEnd(ctx)
+	if err != nil {
+		return page, err
+	}
+	last := end.IsZero() || end.Equal(r.cursor.Last)
+	if last {
+		end = r.cursor.Last
+	}
+	if page.Rows, err = r.rows(ctx, end); err != nil {
+		return page, err
+	}
+	if page.Scanned = len(page.Rows); !last {
+		r.cursor.After, page.Scanned = end, r.Documents
+		page.Cursor, err = bson.Marshal(r.cursor)
+	}
+	return page, err
+}
+
+func (r *pageReader) filter() []bson.D {
+	if len(r.Filter) == 0 {
+		return nil
+	}
+	return []bson.D{{{Key: "$match", Value: bson.Raw(r.Filter)}}}
+}
+
+func (r *pageReader) findEnd(ctx context.Context) (bson.RawValue, error) {
+	rest := []bson.D{stages.Between(r.cursor.After, r.cursor.Last)}
+	if len(r.Filter) > 0 && !r.cursor.Walks {
+		brief, cancel := context.WithTimeout(ctx, seekTimeout)
+		defer cancel()
+		end, err := r.findID(brief, slices.Concat(rest, r.filter(), stages.NthID(r.Documents)))
+		if r.cursor.Walks = mongo.IsTimeout(err); !r.cursor.Walks {
+			return end, err
+		}
+	}
+	return r.findID(ctx, append(rest, stages.NthID(r.Documents)...))
+}
+
+func (r *pageReader) findID(ctx context.Context, pipeline []bson.D) (id bson.RawValue, err error) {
+	err = r.each(ctx, pipeline, func(result bson.Raw) error {
+		id = result.Lookup("_id")
+		return nil
+	})
+	return id, err
+}
+
+func (r *pageReader) rows(ctx context.Context, end bson.RawValue) ([]event.Row, error) {
+	shardKey, err := r.shardKey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	treat, wrapped := stages.Rows(r.rules, shardKey)
+	rows, size := make([]event.Row, 0, r.Documents), 0
+	var keys []byte
+	err = r.each(ctx, slices.Concat([]bson.D{stages.Between(r.cursor.After, end)}, r.filter(), treat), func(result bson.Raw) error {
+		if size += len(result); size > r.MaxBytes && r.Documents > 1 {
+			return event.ErrTooMuch
+		}
+		if wrapped {
+			rows = append(rows, event.Row{Key: result.Lookup(stages.RowKey).Value, Document: result.Lookup(stages.FoundDocument).Value})
+			return nil
+		}
+		start, grown := bsoncore.AppendDocumentStart(keys)
+		keys, _ = bsoncore.AppendDocumentEnd(bsoncore.AppendValueElement(grown, "_id", bsoncore.Document(result).Lookup("_id")), start)
+		rows = append(rows, event.Row{Key: keys[start:], Document: result})
+		return nil
+	})
+	return rows, err
+}
+
+// each runs a pipeline at the request's time. Its results stay good.
+func (r *pageReader) each(ctx context.Context, pipeline []bson.D, visit func(bson.Raw) error) error {
+	mode, _ := readpref.ModeFromString(r.opts.ReadPreference) // the zero value reads the primary
+	preference, err := readpref.New(max(mode, readpref.PrimaryMode))
+	if err != nil {
+		return err
+	}
+	cursor, err := r.db.RunCommandCursor(ctx, bson.D{
+		{Key: "aggregate", Value: r.Namespace.Collection}, {Key: "pipeline", Value: pipeline},
+		{Key: "cursor", Value: bson.D{{Key: "batchSize", Value: r.Documents + 1}}},
+		{Key: "readConcern", Value: bson.D{{Key: "level", Value: "snapshot"}, {Key: "atClusterTime", Value: timestamp(r.At)}}},
+	}, options.RunCmd().SetReadPreference(preference))
+	if err != nil {
+		return err
+	}
+	return drain(ctx, cursor, visit)
+}
+
+// shardKey returns the paths of the collection's shard key, if it has one.
+func (r *pageReader) shardKey(ctx context.Context) ([]string, error) {
+	if !r.sharded.Load() {
+		return nil, nil
+	}
+	var entry struct {
+		Key bson.D `bson:"key"`
+	}
+	err := r.db.Client().Database("config").Collection("collections").FindOne(ctx, bson.D{{Key: "_id", Value: r.Namespace.String()}}).Decode(&entry)
+	if conn.MongoDenied(err) && r.rules.Key == rules.WholeKey {
+		return nil, event.Fatalf("the keys of %s need its shard key, which the MongoDB user may not read", r.Namespace).
+			Fixf(`grant it {role: "read", db: "config"}`)
+	}
+	if errors.Is(err, mongo.ErrNoDocuments) || conn.MongoDenied(err) {
+		return nil, nil
+	}
+	var paths []string
+	for _, part := range entry.Key {
+		paths = append(paths, part.Key)
+	}
+	return paths, err
+}
+
+func (r *pageReader) explain(ctx context.Context, err error) error {
+	switch code := conn.MongoCode(err); {
+	case err == nil || event.IsFatal(err) || errors.Is(err, event.ErrTooMuch):
+		return err
+	case code == codeSnapshotUnavailable && r.isCapped(ctx):
+		return event.Fatalf("this MongoDB cannot read the capped collection %s as of a time", r.Namespace).Fixf("upgrade it to 8.0 or later")
+	case slices.Contains([]int{codeInvalidOptions, codeSnapshotTooOld, codeSnapshotUnavailable, codeStaleChunkHistory, codeMigrationConflict}, code):
+		return event.ErrNotYet
+	case conn.MongoDenied(err):
+		return denied(r.Namespace)
+	case code == codeObjectTooLarge || badExpression(err):
+		return event.Fatalf("MongoDB cannot evaluate the filters and rules on %s: %v", r.Namespace, conn.MongoError(err)).
+			Fixf("correct the snapshot's filter, or the collection's match")
+	}
+	return conn.MongoError(err)
+}
+
+func (r *pageReader) isCapped(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	names, _ := r.db.ListCollectionNames(ctx, bson.D{{Key: "name", Value: r.Namespace.Collection}, {Key: "options.capped", Value: true}})
+	return len(names) > 0 // in doubt, the page is tried again
+}
+
+// Count returns how many of a collection's documents match a filter. With no
+// filter it is an estimate, which costs nothing.
+func (s *Source) Count(ctx context.Context, ns event.Namespace, filter []byte) (int64, error) {
+	client, err := s.mongo.Client()
+	if err != nil {
+		return 0, err
+	}
+	collection := client.Database(ns.DB).Collection(ns.Collection)
+	if len(filter) == 0 {
+		n, err := collection.EstimatedDocumentCount(ctx)
+		return n, conn.MongoError(err)
+	}
+	n, err := collection.CountDocuments(ctx, bson.Raw(filter))
+	if badExpression(err) {
+		return 0, event.Fatalf("the filter is not valid: %v", conn.MongoError(err)).Fixf("try it with find() in mongosh, which shows the cause")
+	}
+	return n, conn.MongoError(err)
+}

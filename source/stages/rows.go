@@ -1,0 +1,74 @@
+package stages
+
+import (
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+)
+
+// RowKey is the field beside FoundDocument in what Rows yields.
+const RowKey = "key"
+
+// Rows returns the stages that filter and redact a collection's documents as
+// Stream does their inserts. If wrapped is false, they yield plain documents,
+// whose key is their _id.
+func Rows(c rules.Collection, shardKey []string) (stages []bson.D, wrapped bool) {
+	if c.Where != "" {
+		stages = append(stages, Selected(c))
+	}
+	key := documentKey(shardKey)
+	if c.Match != "" {
+		ns := literal(bson.D{field("db", c.Namespace.DB), field("coll", c.Namespace.Collection)})
+		insert := bson.D{field("operationType", event.Insert), field("ns", ns), field("documentKey", key), field("fullDocument", "$$ROOT")}
+		stages = append(stages, doc("$replaceWith", insert), doc("$match", bson.Raw(c.Match)), doc("$replaceWith", "$fullDocument"))
+	}
+	if len(shardKey) == 0 && !c.Redaction.KeysOnly && len(c.Redaction.Keeps) == 0 && len(c.Redaction.Paths(rules.Drop)) == 0 {
+		return stages, false
+	}
+	return append(stages, doc("$replaceWith", bson.D{field(RowKey, key), field(FoundDocument, redactedRoot(c))})), true
+}
+
+// documentKey has the fields of the shard key that the document has, under their
+// dotted names, and then _id.
+func documentKey(shardKey []string) expr {
+	if len(shardKey) == 0 {
+		return doc("_id", "$_id")
+	}
+	if !slices.Contains(shardKey, "_id") {
+		shardKey = append(slices.Clip(shardKey), "_id")
+	}
+	pairs := make(bson.A, len(shardKey))
+	for i, path := range shardKey {
+		pairs[i] = bson.D{field("k", literal(path)), field("v", "$"+path)}
+	}
+	return present(pairs)
+}
+
+// Between returns the stage that leaves the ids in (after, upTo], where a zero
+// value is no bound. A plain $gt would stop at the end of one BSON type.
+func Between(after, upTo bson.RawValue) bson.D {
+	var bounds []expr
+	if !after.IsZero() {
+		bounds = append(bounds, op("$gt", "$_id", literal(after)))
+	}
+	if !upTo.IsZero() {
+		bounds = append(bounds, op("$lte", "$_id", literal(upTo)))
+	}
+	if bounds == nil {
+		return doc("$match", bson.D{})
+	}
+	return doc("$match", doc("$expr", op("$and", bounds...)))
+}
+
+// NthID returns the stages that yield the nth _id, counted from 1, in ascending
+// order or, if n is negative, from the end.
+func NthID(n int) []bson.D {
+	order := 1
+	if n < 0 {
+		order, n = -1, -n
+	}
+	return []bson.D{doc("$sort", doc("_id", order)), doc("$project", doc("_id", 1)), doc("$skip", n-1), doc("$limit", 1)}
+}
