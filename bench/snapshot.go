@@ -17,6 +17,7 @@ import (
 // copied is one snapshot.
 type copied struct {
 	drained
+	mongoMicros float64
 	// earlyMiB is the peak memory after a fifth of the documents.
 	earlyMiB float64
 	// delays are those of the live changes meanwhile, in milliseconds.
@@ -42,7 +43,8 @@ func (r *rig) compareSnapshot(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		log.Printf("round %d: %.0f events/s, %.0f rows/s", round+1, stream.rate, snapshot.rate)
+		log.Printf("round %d: %.0f events/s, %.0f rows/s; µs a row: %.1f, broker %.1f, MongoDB %.1f",
+			round+1, stream.rate, snapshot.rate, snapshot.cpuMicros, snapshot.brokerMicros, snapshot.mongoMicros)
 		streams, copies, delays = append(streams, stream), append(copies, snapshot), append(delays, snapshot.delays...)
 	}
 	streaming, copying := median(streams, func(d drained) float64 { return d.rate }), median(copies, func(c copied) float64 { return c.rate })
@@ -58,6 +60,7 @@ func (r *rig) compareSnapshot(ctx context.Context) error {
 // copy times a snapshot from the start of the process, while documents of the same collection are updated.
 func (r *rig) copy(ctx context.Context, j job) (c copied, err error) {
 	j.Start = time.Time{}
+	mongoBefore := r.mongo.CPUSoFar()
 	t, err := r.start(ctx, contender{broker: newNATS, command: tailrace("snapshot = true")}, j)
 	if err != nil {
 		return c, err
@@ -86,6 +89,8 @@ func (r *rig) copy(ctx context.Context, j job) (c copied, err error) {
 		return ended > 0
 	})
 	c.rate = float64(j.Events) / time.Since(t.started).Seconds()
+	each := func(cpu time.Duration) float64 { return float64(cpu.Microseconds()) / float64(j.Events) }
+	c.cpuMicros, c.brokerMicros, c.mongoMicros = each(t.process.CPUSoFar()), each(server.CPUSoFar()), each(r.mongo.CPUSoFar()-mongoBefore)
 	stop()
 	writer.Wait()
 	peak, errPeak := t.process.PeakMemory()

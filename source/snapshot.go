@@ -63,8 +63,6 @@ type pageReader struct {
 	cursor pageCursor
 }
 
-// read finds the page's last id first, and then takes the whole range, so that
-// no page ends between two shards' documents with one id.
 func (r *pageReader) read(ctx context.Context) (page event.Page, err error) {
 	if len(r.Cursor) > 0 {
 		err = bson.Unmarshal(r.Cursor, &r.cursor)
@@ -74,22 +72,34 @@ func (r *pageReader) read(ctx context.Context) (page event.Page, err error) {
 	if err != nil || r.cursor.Last.IsZero() {
 		return page, err
 	}
-	end, err := r.findEnd(ctx)
-	if err != nil {
-		return page, err
-	}
-	last := end.IsZero() || end.Equal(r.cursor.Last)
-	if last {
-		end = r.cursor.Last
-	}
-	if page.Rows, err = r.rows(ctx, end); err != nil {
-		return page, err
-	}
-	if page.Scanned = len(page.Rows); !last {
+	end, err := r.readRange(ctx, &page)
+	if page.Scanned = len(page.Rows); err == nil && !end.IsZero() && !end.Equal(r.cursor.Last) {
 		r.cursor.After, page.Scanned = end, r.Documents
 		page.Cursor, err = bson.Marshal(r.cursor)
 	}
 	return page, err
+}
+
+// readRange returns the page's last id, or zero if it has all the rest.
+func (r *pageReader) readRange(ctx context.Context, page *event.Page) (end bson.RawValue, err error) {
+	// Where every document is a row and ids are unique, the rows show the end.
+	if len(r.Filter) == 0 && r.rules.Where == "" && r.rules.Match == "" && !r.sharded.Load() {
+		page.Rows, err = r.rows(ctx, r.cursor.Last, stages.First(r.Documents))
+		if len(page.Rows) == r.Documents {
+			end = bson.Raw(page.Rows[r.Documents-1].Key).Lookup("_id")
+		}
+		return end, err
+	}
+	// Otherwise it is found first, and the whole range is taken, so that no page
+	// ends between two shards' documents with one id.
+	if end, err = r.findEnd(ctx); err != nil {
+		return end, err
+	}
+	if end.IsZero() {
+		end = r.cursor.Last
+	}
+	page.Rows, err = r.rows(ctx, end, r.filter())
+	return end, err
 }
 
 func (r *pageReader) filter() []bson.D {
@@ -120,7 +130,7 @@ func (r *pageReader) findID(ctx context.Context, pipeline []bson.D) (id bson.Raw
 	return id, err
 }
 
-func (r *pageReader) rows(ctx context.Context, end bson.RawValue) ([]event.Row, error) {
+func (r *pageReader) rows(ctx context.Context, end bson.RawValue, narrow []bson.D) ([]event.Row, error) {
 	shardKey, err := r.shardKey(ctx)
 	if err != nil {
 		return nil, err
@@ -128,7 +138,7 @@ func (r *pageReader) rows(ctx context.Context, end bson.RawValue) ([]event.Row, 
 	treat, wrapped := stages.Rows(r.rules, shardKey)
 	rows, size := make([]event.Row, 0, r.Documents), 0
 	var keys []byte
-	err = r.each(ctx, slices.Concat([]bson.D{stages.Between(r.cursor.After, end)}, r.filter(), treat), func(result bson.Raw) error {
+	err = r.each(ctx, slices.Concat([]bson.D{stages.Between(r.cursor.After, end)}, narrow, treat), func(result bson.Raw) error {
 		if size += len(result); size > r.MaxBytes && r.Documents > 1 {
 			return event.ErrTooMuch
 		}

@@ -10,6 +10,7 @@ import (
 	"tailrace/checkpoint/file"
 	"tailrace/checkpoint/storetest"
 	"tailrace/internal/event"
+	"tailrace/internal/seal"
 	"tailrace/internal/testenv"
 )
 
@@ -54,5 +55,20 @@ func TestFormat1(t *testing.T) {
 	}
 	if _, err := checkpoint.NewKeeper(store, checkpoint.Options{Name: "other"}).Load(t.Context()); !event.IsFatal(err) {
 		t.Errorf("another pipeline's load gave %v", err)
+	}
+}
+
+// testdata/format2.json must open in every later version.
+func TestFormat2(t *testing.T) {
+	keys, err := seal.NewKeyring("the key of the stored example, 32 bytes")
+	testenv.Must(t, err)
+	keeper := checkpoint.NewKeeper(file.Visit("testdata/format2.json", "tailrace"), checkpoint.Options{Name: "tailrace", Keys: keys})
+	_, err = keeper.Load(t.Context())
+	testenv.Must(t, err)
+	got := keeper.Record()
+	if job, gap, marker := got.NextSnapshot(), got.OpenGaps()[0], got.Markers[0]; got.Position.Token != "token" || got.Witness.Time != 5 || got.Reset != 9 ||
+		string(job.Filter) != "filter" || string(job.Current.Cursor) != "cursor" || job.Rows() != 3 || !got.Copied.Has(event.ParseNamespace("shop.orders")) ||
+		gap.Command() != "tailrace snapshot shop.orders" || gap.Keys[0] != `{"_id":1}` || marker.Position != got.Position.Next() || got.Audit[0].By != "me" {
+		t.Errorf("got %+v", got)
 	}
 }

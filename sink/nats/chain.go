@@ -5,7 +5,11 @@ import (
 	"strconv"
 
 	"github.com/nats-io/nats.go"
+
+	"tailrace/internal/event"
 )
+
+const rowsPerPosition = 50
 
 // writeChain stores the pending messages as a fast-ingest batch (NATS 2.14),
 // which the server writes as it arrives and abandons at the first failure. Each
@@ -14,7 +18,7 @@ import (
 // the place of a failed one, and let the rest through.
 //
 // A fault can leave the start of a chain in the stream, so every message that
-// ends a unit carries its position.
+// ends a unit carries its position. Rows may repeat, so only some of them do.
 func (w *exactWriter) writeChain(ctx context.Context) error {
 	inbox := w.nats.Conn.NewInbox()
 	replies, err := w.nats.Conn.SubscribeSync(inbox + ".>")
@@ -38,7 +42,7 @@ func (w *exactWriter) writeChain(ctx context.Context) error {
 		}
 		w.fill(out, m.Message)
 		expect(out.Header, w.sequence+uint64(i))
-		if m.ends != nil {
+		if m.ends != nil && (m.Op != event.Snapshot || step == commit || i%rowsPerPosition == 0) {
 			w.setPosition(out.Header, m.ends.Position)
 		} else {
 			out.Header.Del(headerPosition)

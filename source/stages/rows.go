@@ -63,6 +63,9 @@ func Between(after, upTo bson.RawValue) bson.D {
 	return doc("$match", doc("$expr", op("$and", bounds...)))
 }
 
+// First returns the stages that leave the documents with the n least ids.
+func First(n int) []bson.D { return []bson.D{doc("$sort", doc("_id", 1)), doc("$limit", n)} }
+
 // NthID returns the stages that yield the nth _id, counted from 1, in ascending
 // order or, if n is negative, from the end.
 func NthID(n int) []bson.D {

@@ -1,0 +1,72 @@
+package checkpoint
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+)
+
+func missing(collection string, at event.Time) Gap {
+	return Gap{
+		Reason: ImageMissing, Namespaces: []string{"shop." + collection}, From: at, To: at,
+		Keys: []string{fmt.Sprintf(`{"_id":%d}`, at)}, Past: event.Position{Time: at + 1}, Due: true,
+	}
+}
+
+func TestTheRecordStaysSmall(t *testing.T) {
+	r := Record{Watched: rules.Selection{Include: []string{"shop.*"}}}
+	for i := range event.Time(5000) {
+		r.AddGap(missing(fmt.Sprint("c", uint64(i%700)), i))
+		if i < 500 {
+			r.Gaps[len(r.Gaps)-1].Resolve("resolved")
+			r.Gaps[len(r.Gaps)-1].Due = false
+		}
+		r.Queue(Snapshot{Reason: Requested})
+		r.NextSnapshot().State = Done
+		r.Note("me", "snapshot", "shop.orders")
+	}
+	if data, err := encode(r); err != nil || len(data) > 64<<10 {
+		t.Errorf("the record takes %d bytes (%v)", len(data), err)
+	}
+	for i := range 700 {
+		ns := event.Namespace{DB: "shop", Collection: fmt.Sprint("c", i)}
+		if !slices.ContainsFunc(r.OpenGaps(), func(g Gap) bool { return rules.Selection{Include: g.Open}.Has(ns) }) {
+			t.Fatalf("no open gap has %s", ns)
+		}
+	}
+}
+
+func TestAnEventThatIsReadAgainIsNoNewGap(t *testing.T) {
+	var r Record
+	r.AddGap(missing("orders", 5))
+	r.Gaps[0].Resolve("resolved")
+	if r.AddGap(missing("orders", 5)) || !r.AddGap(missing("orders", 6)) || len(r.Gaps) != 2 {
+		t.Errorf("got %+v", r.Gaps)
+	}
+}
+
+func TestOnlyALaterCopyToTheRightSinksRepairs(t *testing.T) {
+	everything := func(rules.Pattern) bool { return true }
+	for _, c := range []struct {
+		gapSink, copySink string
+		began             event.Time
+		repaired          bool
+	}{{"", "", 6, true}, {"", "", 5, false}, {"", "nats", 6, false}, {"nats", "nats", 6, true}, {"nats", "kafka", 6, false}, {"nats", "", 6, true}} {
+		var r Record
+		gap := missing("orders", 5)
+		gap.Sink = c.gapSink
+		r.AddGap(gap)
+		if r.Repair(Snapshot{Sink: c.copySink}, event.Position{Time: c.began}, everything); r.Gaps[0].IsOpen() == c.repaired {
+			t.Errorf("%+v: got %+v", c, r.Gaps[0])
+		}
+	}
+}
+
+func TestTheRepairCommandSurvivesAShell(t *testing.T) {
+	if got, want := SnapshotCommand([]string{"shop.orders", "shop.*", "shop.it's"}), `tailrace snapshot shop.orders 'shop.*' 'shop.it'\''s'`; got != want {
+		t.Errorf("got %s", got)
+	}
+}
