@@ -1,5 +1,8 @@
 version: "2"
 
+run:
+  build-tags: [dist]
+
 linters:
   default: standard
   enable:
@@ -59,7 +62,7 @@ linters:
           files: ["${base-path}/consumer/**"]
           deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/checkpoint }]
         leaves:
-          files: ["${base-path}/internal/{event,rules,extjson,rawbson,seal,wire,conn}/**"]
+          files: ["${base-path}/internal/{event,rules,extjson,rawbson,seal,wire,conn,survey}/**"]
           deny:
             - { pkg: tailrace/source }
             - { pkg: tailrace/pipeline }

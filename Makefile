@@ -2,11 +2,25 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 # The race detector needs a C compiler. RACE= turns it off.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 DURATION ?= 0
+BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: build demo test lint bench fuzz servers clean
+.PHONY: build dist test-dist demo test lint bench fuzz servers clean
 
 build: ## bin/tailrace, statically linked
-	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/tailrace ./cmd/tailrace
+	$(BUILD) -o bin/tailrace ./cmd/tailrace
+
+dist: ## archives and their checksums, in dist/
+	rm -rf dist
+	@set -e; for target in linux/amd64 linux/arm64 darwin/amd64 darwin/arm64; do \
+	  name=tailrace_$(VERSION)_$${target%/*}_$${target#*/}; echo "dist/$$name.tar.gz"; \
+	  GOOS=$${target%/*} GOARCH=$${target#*/} $(BUILD) -o dist/$$name/tailrace ./cmd/tailrace; \
+	  cp -R README.md config.example.toml docs deploy dist/$$name; \
+	  tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
+	done
+	cd dist && { command -v sha256sum >/dev/null && sha256sum *.tar.gz || shasum -a 256 *.tar.gz; } > SHA256SUMS
+
+test-dist: dist servers ## an unpacked archive, and go install in a clone, each do the main job
+	go test -count=1 -tags dist -run TestDist ./e2e
 
 demo: build ## everything running until Ctrl-C, or for DURATION=10s
 	@CGO_ENABLED=0 go build -trimpath -o bin/demo ./examples/demo
@@ -18,10 +32,15 @@ servers:
 test: servers ## every test, on real servers
 	go test $(RACE) -count=1 -parallel 4 -timeout 30m ./...
 
-lint:
-	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
+node_modules: package-lock.json
+	npm ci --no-audit --no-fund
+	@touch node_modules
+
+lint: node_modules
+	@unformatted=$$(gofmt -l $$(git ls-files "*.go")); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	go vet ./...
 	golangci-lint run
+	npm run --silent lint
 
 bench: build servers ## BENCH='-rounds 1' passes flags on
 	go run ./bench $(BENCH)
@@ -33,4 +52,4 @@ fuzz:
 	go test ./pipeline/redact -run '^$$' -fuzz FuzzEvent -fuzztime $(FUZZTIME)
 
 clean:
-	rm -rf bin
+	rm -rf bin dist node_modules

@@ -1,13 +1,12 @@
 package checkpoint
 
 import (
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
+	"tailrace/internal/survey"
 )
 
 // Reason is why there is a gap, or why a snapshot is made.
@@ -73,18 +72,9 @@ func (g Gap) IsOpen() bool { return g.Resolved.IsZero() }
 // Command returns the command that repairs an open gap.
 func (g Gap) Command() string { return SnapshotCommand(g.Open) }
 
-var shellSafe = regexp.MustCompile(`^\w[\w.-]*$`)
-
 // SnapshotCommand returns the command that copies the namespaces.
 func SnapshotCommand(namespaces []string) string {
-	words := []string{"tailrace snapshot"}
-	for _, name := range namespaces {
-		if !shellSafe.MatchString(name) {
-			name = "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
-		}
-		words = append(words, name)
-	}
-	return strings.Join(words, " ")
+	return survey.Command(append([]string{"tailrace", "snapshot"}, namespaces...)...)
 }
 
 // AddKey notes a document that the gap concerns, if there is room.

@@ -40,6 +40,7 @@ type Keeper struct {
 	watched      Lease
 	watchedSince time.Time
 	wrote        bool
+	activity     func() Activity
 
 	record     atomic.Pointer[Record]
 	expires    atomic.Pointer[time.Time]
@@ -53,6 +54,9 @@ func NewKeeper(store Store, opts Options) *Keeper {
 	k.record.Store(&Record{})
 	return k
 }
+
+// Describe has each of the leader's writes store its activity. It precedes the first.
+func (k *Keeper) Describe(activity func() Activity) { k.activity = activity }
 
 // Where tells a person where the record is.
 func (k *Keeper) Where() string { return k.store.String() }
@@ -106,7 +110,7 @@ func (k *Keeper) read(ctx context.Context) (Record, Revision, error) {
 		return Record{}, 0, k.refuse(err)
 	}
 	if err != nil {
-		return Record{}, 0, fmt.Errorf("reading the checkpoint: %w", err)
+		return Record{}, 0, StoreError{fmt.Errorf("reading the checkpoint: %w", err)}
 	}
 	if revision == 0 {
 		return Record{}, 0, nil
@@ -235,6 +239,9 @@ func (k *Keeper) saveAsLeader(ctx context.Context, record Record) error {
 	// The lease counts from before the write, so it ends here no later than it
 	// does for an instance that watches it.
 	expires := time.Now().Add(k.opts.LeaseTTL)
+	if k.activity != nil {
+		record.Activity = k.activity()
+	}
 	if err := k.save(ctx, record, k.opts.Keys); err != nil {
 		return err
 	}
@@ -254,7 +261,7 @@ func (k *Keeper) save(ctx context.Context, record Record, keys seal.Keyring) err
 	defer cancel()
 	revision, err := k.store.Save(ctx, data, k.revision)
 	if err != nil {
-		return fmt.Errorf("writing the checkpoint: %w", err)
+		return StoreError{fmt.Errorf("writing the checkpoint: %w", err)}
 	}
 	k.revision = revision
 	k.record.Store(&record)

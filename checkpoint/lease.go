@@ -39,7 +39,7 @@ func (k *Keeper) take(ctx context.Context, record Record) error {
 }
 
 func (k *Keeper) stillLeads() error {
-	if k.Record().Lease.Holder != k.self.Holder {
+	if !k.Owns(k.Record()) {
 		k.expires.Store(nil)
 		return ErrLeaseLost
 	}
@@ -69,6 +69,9 @@ func (k *Keeper) predecessor(lease Lease) bool {
 	}
 	return lease.PID == containerInit && k.self.PID == containerInit || errors.Is(syscall.Kill(lease.PID, 0), syscall.ESRCH)
 }
+
+// Owns reports whether a record names this instance, whose lease may have run out since.
+func (k *Keeper) Owns(r *Record) bool { return r.Lease.Holder == k.self.Holder }
 
 // Held reports whether this instance's last renewal is still good.
 func (k *Keeper) Held() bool {

@@ -43,8 +43,9 @@ type Record struct {
 	// back before it has lost messages which the oplog cannot bring back.
 	LastMarker event.Position `json:"lastMarker,omitzero"`
 	// Reset is a time that the leader is asked to go on from.
-	Reset event.Time   `json:"reset,omitzero"`
-	Audit []AuditEntry `json:"audit,omitempty"`
+	Reset    event.Time   `json:"reset,omitzero"`
+	Audit    []AuditEntry `json:"audit,omitempty"`
+	Activity Activity     `json:"activity,omitzero"`
 }
 
 // Witness is the newest event that was read. A MongoDB whose oplog covers that

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
 )
@@ -14,6 +16,8 @@ const (
 	Initial Reason = "initial"
 	// Requested is a copy that someone asked for.
 	Requested Reason = "requested"
+	// Moved is a copy of documents whose delete from one shard came after their insert on another.
+	Moved Reason = "moved"
 )
 
 // State is how far a snapshot has got.
@@ -59,6 +63,8 @@ type Snapshot struct {
 	Current  Copy   `json:"current,omitzero"`
 	// Error is why a collection could not be copied.
 	Error string `json:"error,omitempty"`
+	// Owed is those collections, if nobody asked for the job and so nobody would ask again.
+	Owed []string `json:"owed,omitempty"`
 }
 
 // Copy is a collection whose snapshot_begin is stored and whose snapshot_end is not.
@@ -104,7 +110,7 @@ func (s Snapshot) Progress() int64 {
 func (r *Record) Queue(job Snapshot) {
 	at := slices.IndexFunc(r.Snapshots, func(s Snapshot) bool {
 		return (s.State == Queued || s.Restart) && !s.Cancel && s.Reason != Requested && job.Reason != Requested &&
-			s.Sink == job.Sink && s.Select.Equal(job.Select) && s.Except.Equal(job.Except)
+			s.Filter == nil && job.Filter == nil && s.Sink == job.Sink && s.Select.Equal(job.Select) && s.Except.Equal(job.Except)
 	})
 	if at >= 0 {
 		r.Snapshots[at].NotBefore = event.Later(r.Snapshots[at].NotBefore, job.NotBefore)
@@ -114,7 +120,43 @@ func (r *Record) Queue(job Snapshot) {
 		job.ID = NewID()
 	}
 	job.Created, job.State = time.Now().UTC(), Queued
-	r.Snapshots = append(newest(r.Snapshots, maxFinishedSnapshots, Snapshot.Over), job)
+	r.Snapshots = append(newest(r.Snapshots, maxFinishedSnapshots, func(s Snapshot) bool { return s.Over() && s.Owed == nil }), job)
+}
+
+// QueueDocument adds a document to a job that copies single ones and has not begun.
+func (r *Record) QueueDocument(reason Reason, ns event.Namespace, id bsoncore.Value, notBefore event.Position) {
+	const maxFilter = 16 << 10
+	only := rules.Selection{Include: []string{ns.String()}}
+	job := r.findSnapshot(func(s Snapshot) bool {
+		return s.Reason == reason && s.State == Queued && !s.Cancel && s.Select.Equal(only) && len(s.Filter) < maxFilter
+	})
+	if job == nil {
+		r.Queue(Snapshot{Reason: reason, Select: only, Filter: filterOf([]bsoncore.Value{id}), NotBefore: notBefore})
+		return
+	}
+	job.Filter, job.NotBefore = filterOf(append(job.IDs(), id)), event.Later(job.NotBefore, notBefore)
+}
+
+func filterOf(ids []bsoncore.Value) []byte {
+	in := bsoncore.NewDocumentBuilder().AppendArray("$in", bsoncore.BuildArray(nil, ids...)).Build()
+	return bsoncore.NewDocumentBuilder().AppendDocument("_id", in).Build()
+}
+
+// IDs returns those of a job that QueueDocument made.
+func (s Snapshot) IDs() []bsoncore.Value {
+	list, _ := bsoncore.Document(s.Filter).Lookup("_id", "$in").ArrayOK()
+	ids, _ := list.Values() // there are none in any other job
+	return ids
+}
+
+// RetryFailed queues the collections that are owed a copy.
+func (r *Record) RetryFailed() {
+	for _, job := range slices.Clone(r.Snapshots) {
+		if job.Over() && job.Owed != nil {
+			r.Snapshot(job.ID).Owed = nil
+			r.Queue(Snapshot{Reason: job.Reason, Select: rules.Selection{Include: job.Owed}, Sink: job.Sink})
+		}
+	}
 }
 
 // Snapshot returns the job with an id, or nil.

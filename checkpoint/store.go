@@ -5,6 +5,8 @@ package checkpoint
 import (
 	"context"
 	"errors"
+
+	"tailrace/internal/survey"
 )
 
 // Revision identifies one stored state. Zero means that nothing is stored.
@@ -12,6 +14,11 @@ type Revision uint64
 
 // ErrConflict says that the stored revision is not the expected one.
 var ErrConflict = errors.New("the checkpoint was changed by someone else")
+
+// StoreError is a failure to read or write the store.
+type StoreError struct{ error }
+
+func (e StoreError) Unwrap() error { return e.error }
 
 // Store keeps one value, and changes it only by compare-and-swap.
 type Store interface {
@@ -21,6 +28,7 @@ type Store interface {
 	// Save durably replaces the value at revision expected, or returns
 	// ErrConflict. After any other error, it may or may not have been stored.
 	Save(ctx context.Context, value []byte, expected Revision) (Revision, error)
+	survey.Surveyor
 	// String tells a person where the value is.
 	String() string
 }

@@ -2,12 +2,14 @@ package e2e
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"tailrace/internal/config"
 	"tailrace/internal/ops"
 	"tailrace/internal/testenv"
 	"tailrace/pipeline/redact/redacttest"
@@ -17,6 +19,10 @@ func (w *world) check(args ...string) ops.Report {
 	w.Helper()
 	var report ops.Report
 	w.must(json.Unmarshal([]byte(strings.ReplaceAll(w.output(append([]string{"check", "--json"}, args...)...), w.db.Name(), "DB")), &report))
+	// Those about the test's own small servers.
+	report.Warnings = slices.DeleteFunc(report.Warnings, func(text string) bool {
+		return strings.Contains(text, "of one member") || strings.Contains(text, "oplog") || strings.Contains(text, "one replica")
+	})
 	return report
 }
 
@@ -24,6 +30,7 @@ func TestCheckWarnsOfRulesThatSurprise(t *testing.T) {
 	w := newWorldWith(t, testenv.MongoOptions{Auth: true})
 	w.must(w.mongo.CreateUser(t.Context(), "reader", "reader", testenv.Role{Role: "read", DB: w.db.Name()}))
 	w.keys["redaction.key"], w.keys["source.uri"] = redacttest.Key, testenv.MongoURI("reader:reader", w.mongo.Address)
+	w.useStore(config.StoreFile)
 	w.file = `collection = [
   {name = "DB.sessions", keys_only = true},
   {name = "DB.tokens", keys_only = true, hash = ["_id"]},

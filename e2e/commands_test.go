@@ -58,13 +58,6 @@ func (w *world) tailed(output string) []string {
 	return all
 }
 
-func (w *world) output(args ...string) string {
-	w.Helper()
-	i := w.spawn(w.command(args...))
-	i.exits(0)
-	return i.Log()
-}
-
 func TestTailFiltersAndResolvesReferences(t *testing.T) {
 	w := newWorld(t)
 	w.start()

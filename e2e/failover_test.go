@@ -220,3 +220,26 @@ func pauseTheLeader(w *world) {
 	stop()
 	w.wantExactly(w.oracle())
 }
+
+func TestADeleteThatTrailsItsInsertAcrossShardsIsMadeGood(t *testing.T) {
+	t.Parallel()
+	w := worldOn(t, testenv.NewSharded(t, 2))
+	zone := func(n int) bson.D { return bson.D{{Key: "home.zone", Value: n}} }
+	w.shard("orders", zone(1), zone(5))
+	w.moveChunk("orders", zone(9), "shard1")
+	w.start()
+	orders := w.db.Collection("orders")
+	for id := range 10 {
+		w.put("orders", bson.M{"_id": id, "home": bson.M{"zone": 0}})
+		// The shard that is written to first commits first, and within one time the
+		// earlier of a shard's writes comes first.
+		w.must(w.transaction(t.Context(), func(ctx context.Context) error {
+			_, errFirst := orders.InsertOne(ctx, bson.M{"home": bson.M{"zone": 9}})
+			_, errMore := orders.InsertMany(ctx, []bson.M{{"home": bson.M{"zone": 0}}, {"home": bson.M{"zone": 0}}})
+			_, err := orders.UpdateOne(ctx, bson.M{"_id": id, "home.zone": 0}, bson.M{"$set": bson.M{"home.zone": 9}})
+			return errors.Join(errFirst, errMore, err)
+		}))
+	}
+	w.wantMirror("orders", false)
+	testenv.Contains(t, w.story("orders"), "snapshot_begin:moved:partial")
+}

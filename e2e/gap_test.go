@@ -54,7 +54,7 @@ func (w *world) wantGap(reason checkpoint.Reason, open bool, collections ...stri
 	}
 	testenv.Eventually(w, func() error {
 		var report ops.GapsReport
-		w.must(json.Unmarshal([]byte(w.run("gaps", "--all", "--json")), &report))
+		w.must(json.Unmarshal([]byte(w.output("gaps", "--all", "--json")), &report))
 		gaps := slices.DeleteFunc(report.Gaps, func(g ops.GapReport) bool { return g.Reason != reason })
 		if len(gaps) != 1 || gaps[0].Open != open || !slices.Equal(gaps[0].Namespaces, want) {
 			return fmt.Errorf("the gaps are %+v", gaps)
@@ -108,13 +108,13 @@ func TestTheMondayMorning(t *testing.T) {
 				t.Fatalf("got %+v, announced as %v", gap, announced)
 			}
 			testenv.Contains(t, running.Log(), "changes are missing", gap.ID)
-			testenv.Contains(t, w.run("gaps"), gap.ID, gap.Repair)
+			testenv.Contains(t, w.output("gaps"), gap.ID, gap.Repair)
 			w.snapshot(w.ns("stock"), "--filter", `{"n": 1}`)
 			w.wantGap(checkpoint.HistoryLost, true, "orders", "stock")
-			w.run(strings.Fields(gap.Repair)[1:]...)
+			w.output(strings.Fields(gap.Repair)[1:]...)
 			w.wantMirror("stock", true)
 			w.wantGap(checkpoint.HistoryLost, false, "orders", "stock")
-			testenv.Contains(t, w.run("gaps"), "No gap is open")
+			testenv.Contains(t, w.output("gaps"), "No gap is open")
 		})
 	}
 }
@@ -126,10 +126,10 @@ func TestStopAtLostHistoryNamesCommandsThatWork(t *testing.T) {
 	repair := "tailrace snapshot " + w.ns("orders") + " " + w.ns("stock")
 	w.launch().exits(1, "history is lost", "tailrace reset --to now", repair)
 	w.spawn(w.command("reset", "--to", w.since.String(), "--yes")).exits(2, "does not reach back")
-	testenv.Contains(t, w.run("reset", "--to", "now", "--yes"), "takes effect when")
+	testenv.Contains(t, w.output("reset", "--to", "now", "--yes"), "takes effect when")
 	w.start()
 	w.wantGap(checkpoint.Reset, true, "orders", "stock")
-	w.run(strings.Fields(repair)[1:]...)
+	w.output(strings.Fields(repair)[1:]...)
 	w.wantMirror("orders", true)
 	w.wantMirror("stock", true)
 	w.wantGap(checkpoint.Reset, false, "orders", "stock")
@@ -157,7 +157,7 @@ func TestAGapIsAnnouncedOnceAfterACrash(t *testing.T) {
 	running := w.start()
 	w.insert("orders", 1)
 	w.awaitCheckpoint()
-	w.run("reset", "--to", "now", "--yes")
+	w.output("reset", "--to", "now", "--yes")
 	running.awaitState(false, "is full")
 	running.Kill()
 	w.wantGap(checkpoint.Reset, true, "orders")
@@ -187,8 +187,10 @@ func TestARestoreFromCopiedFiles(t *testing.T) {
 			w.put("orders", bson.M{"_id": "undone"})
 			w.remove("orders", 1)
 			w.wantStory("orders", firstCopy+" insert delete")
-			if store == config.StoreFile {
+			if store == config.StoreFile { // and under a wider scope meanwhile
 				running.stop()
+				w.copy("*")
+				w.start().stop()
 			}
 			w.mongo.Stop()
 			w.must(errors.Join(os.RemoveAll(w.mongo.Dir()), os.CopyFS(w.mongo.Dir(), os.DirFS(backup)), w.mongo.Restart(t.Context())))
@@ -281,9 +283,11 @@ func TestMissingImagesMakeOneSmallGap(t *testing.T) {
 	w := newWorld(t)
 	w.keys["source.full_document"], w.keys["redaction.key"] = "required", redacttest.Key
 	w.file = `collection = [{name = "DB.users", hash = ["_id"]}]`
+	w.createWithImages("users")
 	w.put("users", bson.M{"_id": secret})
 	w.seed("users", 100)
 	running := w.start()
+	w.setImages("users", false)
 	w.update("users", secret, bson.M{"$set": bson.M{"n": 1}})
 	w.wantStory("users", "update gap:image_missing")
 	_, err := w.db.Collection("users").UpdateMany(t.Context(), bson.M{}, bson.M{"$inc": bson.M{"n": 1}})
@@ -297,9 +301,9 @@ func TestMissingImagesMakeOneSmallGap(t *testing.T) {
 	w.wantHidden("what is stored or logged", append(w.everythingStored(), running.Log()...), secret)
 
 	w.spawn(w.command("gaps", "resolve", "nothing")).exits(1, "there is no gap")
-	w.run("gaps", "resolve", gap.ID)
+	w.output("gaps", "resolve", gap.ID)
 	w.wantGap(checkpoint.ImageMissing, false, "users")
-	testenv.Contains(t, w.run("gaps", "--all"), "resolve "+gap.ID)
+	testenv.Contains(t, w.output("gaps", "--all"), "resolve "+gap.ID)
 	w.update("users", 1, bson.M{"$inc": bson.M{"n": 1}})
 	w.wantStory("users", "update gap:image_missing update gap:image_missing")
 }
@@ -355,7 +359,7 @@ func TestAResetReplaysIntoAnExactlyOnceSink(t *testing.T) {
 			w.awaitCheckpoint()
 			w.spawn(w.command("reset", "--to", w.since.String())).exits(2, "again?", "add --yes")
 			w.spawn(w.command("reset", "--to", time.Now().Add(time.Hour).Format(time.RFC3339))).exits(2, "future")
-			testenv.Contains(t, w.run("reset", "--to", w.since.String(), "--yes"), "is reset to")
+			testenv.Contains(t, w.output("reset", "--to", w.since.String(), "--yes"), "is reset to")
 			w.awaitSequence(7)
 			running.Kill()
 			w.start()
@@ -365,7 +369,7 @@ func TestAResetReplaysIntoAnExactlyOnceSink(t *testing.T) {
 				t.Errorf("got %v", lines(all))
 			}
 			w.wantGap(checkpoint.Reset, false, "orders")
-			testenv.Contains(t, w.run("gaps", "--all"), "reset from")
+			testenv.Contains(t, w.output("gaps", "--all"), "reset from")
 		})
 	}
 }
@@ -373,7 +377,24 @@ func TestAResetReplaysIntoAnExactlyOnceSink(t *testing.T) {
 func TestAGapWithNoCollectionGoesToThePipelinesOwnSubject(t *testing.T) {
 	w := newWorld(t)
 	w.start()
-	w.run("reset", "--to", "now", "--yes")
+	w.output("reset", "--to", "now", "--yes")
 	w.wantSubjects("cdc._tailrace." + w.keys["name"])
-	testenv.Contains(t, w.run("tail", "--no-follow", "--op", "gap"), `"reason":"reset"`)
+	testenv.Contains(t, w.output("tail", "--no-follow", "--op", "gap"), `"reason":"reset"`)
+}
+
+func TestAResetDoesNotHideAnotherCluster(t *testing.T) {
+	w := newWorld(t)
+	w.useStore(config.StoreFile)
+	w.seed("orders", 10)
+	w.copy("orders")
+	running := w.start()
+	w.wantStory("orders", firstCopy)
+	running.stop()
+	w.output("reset", "--to", w.since.String(), "--yes")
+	w.mongo = testenv.NewMongo(t, testenv.MongoOptions{})
+	w.db, w.keys["source.uri"] = w.mongo.Client.Database(w.db.Name()), w.mongo.URI
+	w.seed("orders", 5)
+	w.start()
+	w.wantGap(checkpoint.SourceChanged, false, "orders")
+	w.wantMirror("orders", true)
 }

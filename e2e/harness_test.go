@@ -113,8 +113,8 @@ func (w *world) copy(collections ...string) {
 
 func (w *world) ns(collection string) string { return w.db.Name() + "." + collection }
 
-// run runs a command that must succeed, and returns its standard output.
-func (w *world) run(args ...string) string {
+// output runs a command that must succeed, and returns its standard output.
+func (w *world) output(args ...string) string {
 	w.Helper()
 	var out strings.Builder
 	cmd := w.command(args...)

@@ -37,7 +37,7 @@ func (w *world) seed(collection string, count int) {
 
 func (w *world) snapshot(args ...string) (report ops.SnapshotReport) {
 	w.Helper()
-	w.must(json.Unmarshal([]byte(w.run(append([]string{"snapshot", "--json"}, args...)...)), &report))
+	w.must(json.Unmarshal([]byte(w.output(append([]string{"snapshot", "--json"}, args...)...)), &report))
 	return report
 }
 
@@ -236,7 +236,7 @@ func TestRowsGetTheFiltersAndRedactionOfTheStream(t *testing.T) {
 	if got := w.record().Snapshots[0].Rows(); got != 5 {
 		t.Errorf("there are %d rows", got)
 	}
-	w.wantHidden("what is stored or logged", append(w.everythingStored(), running.Log()+w.run("gaps", "--all")...), secret, hidden)
+	w.wantHidden("what is stored or logged", append(w.everythingStored(), running.Log()+w.output("gaps", "--all")...), secret, hidden)
 	w.wantHidden("what MongoDB sent", wire.Recorded(), hidden)
 }
 
@@ -262,7 +262,7 @@ func TestTheSnapshotCommand(t *testing.T) {
 	declined.Stdin = strings.NewReader("n\n")
 	w.spawn(declined).exits(1, "about 10,001 documents", "nothing was changed")
 
-	testenv.Contains(t, w.run("snapshot", w.ns("orders"), "--filter", `{"even": true}`, "--updated-since", "7h", "--until", "1h", "--field", "at"), "is queued")
+	testenv.Contains(t, w.output("snapshot", w.ns("orders"), "--filter", `{"even": true}`, "--updated-since", "7h", "--until", "1h", "--field", "at"), "is queued")
 	w.keys["snapshot.rate"] = "500"
 	w.start()
 	w.wantStory("orders", "snapshot_begin:requested:partial snapshot snapshot_end:partial")
@@ -277,10 +277,10 @@ func TestTheSnapshotCommand(t *testing.T) {
 	waiting.awaitLog("ETA")
 	w.insert("orders", 1)
 	w.wantStory("orders", "snapshot_begin:requested:partial snapshot snapshot_end:partial insert")
-	w.run("snapshot", "--cancel", w.ns("big"))
+	w.output("snapshot", "--cancel", w.ns("big"))
 	waiting.exits(1, "is cancelled")
 	w.wantStory("big", "snapshot_begin:requested snapshot snapshot_end:partial")
-	testenv.Contains(t, w.run("gaps", "--all"), "snapshot "+w.record().Snapshots[0].ID, "with a filter", "cancel "+w.record().Snapshots[1].ID)
+	testenv.Contains(t, w.output("gaps", "--all"), "snapshot "+w.record().Snapshots[0].ID, "with a filter", "cancel "+w.record().Snapshots[1].ID)
 }
 
 func TestAFilterThatFailsEndsOnlyItsSnapshot(t *testing.T) {
@@ -342,7 +342,7 @@ func TestMarkersReachEveryPartitionOrDebeziumsOwnTopic(t *testing.T) {
 	running := w.start()
 	w.awaitSnapshots()
 	w.awaitRecords(3 + 1 + 3)
-	if out := w.run("tail", "--no-follow"); strings.Count(out, "\n") != 3 {
+	if out := w.output("tail", "--no-follow"); strings.Count(out, "\n") != 3 {
 		t.Errorf("tail shows:\n%s", out)
 	}
 	running.stop()
@@ -379,4 +379,39 @@ func TestACopyOutlastsTheOplog(t *testing.T) {
 	if story := w.story("orders"); strings.Contains(story, "gap") || strings.Count(story, "begin") != 1 {
 		t.Errorf("got %s", story)
 	}
+}
+
+func TestACopyThatAMatchWouldSpoilIsPartialOrFailsAndIsTriedAgain(t *testing.T) {
+	w := newWorld(t)
+	w.must(w.db.CreateCollection(t.Context(), "collated", options.CreateCollection().SetCollation(&options.Collation{Locale: "en", Strength: 2})))
+	for _, collection := range []string{"collated", "updates", "usual"} {
+		w.seed(collection, 2)
+	}
+	const collated = `, match = '{"fullDocument.s": {"$ne": "draft"}}'`
+	w.file = `collection = [{name = "DB.*", snapshot = true}, {name = "DB.collated"` + collated + `},
+	{name = "DB.updates", match = '{"operationType": {"$in": ["update", "delete"]}}'},
+	{name = "DB.usual", match = '{"$or": [{"fullDocument.n": 0}, {"operationType": "delete"}]}'}]`
+	running := w.start()
+	w.awaitSnapshots()
+	w.wantStory("updates", "snapshot_begin:initial:partial snapshot_end:partial")
+	testenv.Contains(t, w.output("status"), "failed", "has a collation")
+	running.stop()
+	w.file = strings.Replace(w.file, collated, "", 1)
+	w.start()
+	w.wantStory("collated", "snapshot_begin:initial snapshot_end:partial "+firstCopy)
+	w.wantStory("usual", firstCopy)
+}
+
+func TestACursorThatCannotBeSealedIsNotStored(t *testing.T) {
+	w := newWorld(t)
+	for i := range 10 {
+		w.put("users", bson.M{"_id": bson.D{{Key: "k", Value: i}, {Key: "email", Value: secret}}})
+	}
+	w.file = `collection = [{name = "DB.users", snapshot = true, drop = ["*.email"], where = {a = 1}, full_document = "updateLookup"}]`
+	w.keys["snapshot.rate"] = "10"
+	w.start()
+	w.awaitRecord("the snapshot is not over", func(r checkpoint.Record) bool {
+		w.wantHidden("the checkpoint", w.everythingStored(), secret)
+		return r.NextSnapshot() == nil
+	})
 }

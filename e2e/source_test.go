@@ -68,6 +68,7 @@ func TestImageModes(t *testing.T) {
 				w.update(collection, 1, bson.M{"$inc": bson.M{"n": 1}})
 				w.update(collection, 1, bson.M{"$inc": bson.M{"n": 1}})
 			}
+			w.setImages("plain", true)
 			w.start()
 			w.awaitSequence(6)
 			for i, want := range map[int]images{0: {After: first}, 1: c.kept, 4: c.plain} {

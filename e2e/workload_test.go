@@ -53,6 +53,11 @@ func (w *world) createWithImages(collection string) {
 	w.must(w.db.CreateCollection(w.Context(), collection, options.CreateCollection().SetChangeStreamPreAndPostImages(bson.M{"enabled": true})))
 }
 
+func (w *world) setImages(collection string, enabled bool) {
+	w.Helper()
+	w.must(w.db.RunCommand(w.Context(), bson.D{{Key: "collMod", Value: collection}, {Key: "changeStreamPreAndPostImages", Value: bson.M{"enabled": enabled}}}).Err())
+}
+
 func megabytes(n int, fill string) string { return strings.Repeat(fill, n<<20) }
 
 // mixedWrites keeps writing every kind of change until stop is called. A write

@@ -60,7 +60,7 @@ func (d *dispatcher) route(ctx context.Context, c *collection, lane int) (encode
 	if c.routes[lane] == nil {
 		limit, err := d.lanes[lane].writer.Limit(ctx, c.Namespace)
 		if err != nil {
-			return encode.Route{}, err
+			return encode.Route{}, d.lanes[lane].output.blame(err)
 		}
 		c.routes[lane] = &encode.Route{Namespace: c.Namespace, Limit: limit, WholeKey: c.Key == rules.WholeKey}
 	}

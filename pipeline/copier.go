@@ -40,7 +40,7 @@ var noPause = pause{signal: awake}
 func (c *copier) step(ctx context.Context) (pause, error) {
 	c.blocked = false
 	job := c.opts.Keeper.Record().NextSnapshot()
-	if job == nil || c.reading.Err() != nil {
+	if job == nil || c.stopped() {
 		return pause{}, nil
 	}
 	orphaned := !slices.ContainsFunc(c.lanes, func(l *lane) bool { return l.takes(job.Sink) })
@@ -53,7 +53,8 @@ func (c *copier) step(ctx context.Context) (pause, error) {
 	case job.Restart:
 		c.planned = ""
 		return noPause, c.amend(ctx, job.ID, func(_ *checkpoint.Record, job *checkpoint.Snapshot) {
-			job.State, job.Restart, job.After, job.Finished, job.Error = checkpoint.Queued, false, "", checkpoint.Tally{}, ""
+			job.State, job.Restart, job.After, job.Finished = checkpoint.Queued, false, "", checkpoint.Tally{}
+			job.Error, job.Owed = "", nil
 		})
 	case !c.caughtUp() || c.moment.Compare(job.NotBefore) < 0:
 		c.blocked = true
@@ -65,6 +66,8 @@ func (c *copier) step(ctx context.Context) (pause, error) {
 	}
 	return c.begin(ctx, *job)
 }
+
+func (c *copier) stopped() bool { return c.reading.Err() != nil }
 
 // caughtUp reports whether the reader has passed every event that a sink holds.
 func (d *dispatcher) caughtUp() bool {
@@ -106,7 +109,7 @@ func (c *copier) estimate() (total int64) {
 
 // isPartial reports whether a whole copy of home would lack documents that consumers have.
 func isPartial(job checkpoint.Snapshot, home *collection) bool {
-	return len(job.Filter) > 0 || home.Match.Mentions("updateDescription")
+	return len(job.Filter) > 0 || home.Match.JudgesChanges()
 }
 
 func (c *copier) begin(ctx context.Context, job checkpoint.Snapshot) (pause, error) {
@@ -169,6 +172,9 @@ func (c *copier) end(ctx context.Context, job checkpoint.Snapshot, whole bool, f
 			stored.After, stored.Finished, stored.Current = current.Namespace, stored.Finished.Plus(current.Tally), checkpoint.Copy{}
 			if failure != nil {
 				stored.Error = cmp.Or(stored.Error, failure.Error())
+			}
+			if failure != nil && job.Reason != checkpoint.Requested && job.Filter == nil {
+				stored.Owed = append(slices.Clip(stored.Owed), current.Namespace)
 			}
 		}
 		if !marker.Partial {

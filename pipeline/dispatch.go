@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
@@ -26,6 +27,8 @@ type dispatcher struct {
 	// filling holds each lane's chunk that is not yet on its queue.
 	filling []*encode.Chunk
 
+	// age is how old the last batch was when it came.
+	age    time.Duration
 	moment moment
 	// floor is the latest position that a lane started at or was given a row or marker at.
 	floor  event.Position
@@ -34,6 +37,9 @@ type dispatcher struct {
 	// is to be announced right after its event.
 	noted  []checkpoint.Gap
 	urgent bool
+	// moves are stored with the gaps.
+	moves    []move
+	arrivals arrivals
 }
 
 // incoming is a whole event that some lane lacks.
@@ -106,9 +112,13 @@ func (d *dispatcher) giveWay(ctx context.Context, at event.Time) error {
 }
 
 func (d *dispatcher) take(ctx context.Context, raw []byte) error {
+	split := d.assembler.got > 0
 	w, complete, err := d.assembler.add(raw)
 	if !complete {
 		return err
+	}
+	if split {
+		d.opts.Observer.Reassembled()
 	}
 	if d.copier.blocked && w.time > d.moment.Time {
 		if err := d.giveWay(ctx, w.time); err != nil {
@@ -156,6 +166,7 @@ func (d *dispatcher) event(ctx context.Context, in *incoming) error {
 	if !wanted {
 		return err
 	}
+	d.noteMove(in)
 	for i, l := range d.lanes {
 		if l.start.Position.Covers(change.Position) {
 			continue
@@ -211,5 +222,5 @@ func (d *dispatcher) flush(ctx context.Context, lane int) error {
 		return err
 	}
 	d.filling[lane] = nil
-	return d.lanes[lane].queue.push(ctx, chunk)
+	return d.lanes[lane].queue.push(ctx, chunk, d.age)
 }

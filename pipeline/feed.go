@@ -62,6 +62,8 @@ func (d *dispatcher) work(ctx context.Context, batches <-chan event.Batch) error
 			}
 			if replies++; replies == 1 {
 				d.report.streaming(d.from, d.cluster, d.opts.Rules.Scope())
+			} else {
+				d.age = d.meter.reply(batch)
 			}
 			if err := d.batch(ctx, batch); err != nil {
 				return err

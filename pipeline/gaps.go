@@ -47,10 +47,11 @@ func (d *dispatcher) noteGap(reason checkpoint.Reason, home *collection, change 
 }
 
 func (d *dispatcher) storeGaps(ctx context.Context) error {
-	if len(d.noted) == 0 {
+	if len(d.noted) == 0 && len(d.moves) == 0 {
 		return nil
 	}
 	err := d.commit(ctx, func(r *checkpoint.Record) {
+		d.queueMoves(r)
 		for _, gap := range d.noted {
 			if r.AddGap(gap) && gap.Reason == checkpoint.CollectionReplaced {
 				replaced(r, gap)
@@ -58,7 +59,7 @@ func (d *dispatcher) storeGaps(ctx context.Context) error {
 		}
 	})
 	if err == nil {
-		d.noted = d.noted[:0]
+		d.noted, d.moves = d.noted[:0], nil
 	}
 	return err
 }
@@ -96,6 +97,7 @@ func (d *dispatcher) announceGaps(ctx context.Context) error {
 	})
 	for _, gap := range due {
 		if err == nil {
+			d.opts.Observer.Announced(gap.Reason)
 			d.logGap(gap)
 		}
 	}

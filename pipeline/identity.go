@@ -44,7 +44,7 @@ func (r *recovery) sourceChange(ctx context.Context) (string, error) {
 func (r *recovery) restored(ctx context.Context) (string, error) {
 	var witness event.Time
 	first := len(r.before.Sinks) == 0
-	if first || r.before.Witness.Scope == r.opts.Rules.Scope().String() {
+	if first || r.seesWitness() {
 		witness = r.before.Witness.Time
 		for _, l := range r.lanes {
 			known, ok := r.before.Sinks[l.output.Name]
@@ -68,6 +68,12 @@ func (r *recovery) restored(ctx context.Context) (string, error) {
 		return "the checkpoint in it is older than the broker's last message, so it was restored from a backup", nil
 	}
 	return "", nil
+}
+
+// seesWitness reports whether the stream's scope has all that the witness's had.
+func (r *recovery) seesWitness() bool {
+	now, then := r.opts.Rules.Scope(), event.ParseNamespace(r.before.Witness.Scope)
+	return r.before.Witness.Scope != "" && (now.DB == "" || now.DB == then.DB && (now.Collection == "" || now == then))
 }
 
 // outdated reports whether a broker has heard of a later state of the record.

@@ -32,7 +32,7 @@ type lane struct {
 }
 
 // publish empties the queue into the sink until the queue is closed.
-func (l *lane) publish(ctx context.Context, keeper *checkpoint.Keeper) error {
+func (s *session) publish(ctx context.Context, l *lane) error {
 	check := time.NewTicker(checkInterval)
 	defer check.Stop()
 	for {
@@ -40,16 +40,21 @@ func (l *lane) publish(ctx context.Context, keeper *checkpoint.Keeper) error {
 		wake := l.queue.filled
 		switch {
 		case len(units) > 0:
-			if !keeper.Held() {
+			if !s.opts.Keeper.Held() {
 				return errLeaseExpired
 			}
+			started := time.Now()
 			receipt, err := l.writer.Publish(ctx, units)
 			if receipt.Units > 0 {
+				if s.opts.Observer.Published(l.output.Name, units[:receipt.Units], time.Since(started)); l == s.lanes[0] {
+					s.meter.count(units[:receipt.Units])
+				}
 				l.queue.acknowledge(receipt)
 			}
 			if err != nil {
-				return err
+				return l.output.blame(err)
 			}
+			s.report.works(l.output.Name)
 			wake = awake
 		case !open:
 			return nil
@@ -58,8 +63,9 @@ func (l *lane) publish(ctx context.Context, keeper *checkpoint.Keeper) error {
 		case <-wake:
 		case <-check.C:
 			if err := l.writer.Check(ctx); err != nil {
-				return err
+				return l.output.blame(err)
 			}
+			s.report.works(l.output.Name)
 		case <-ctx.Done():
 			return ctx.Err()
 		}

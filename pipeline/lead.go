@@ -18,6 +18,9 @@ const standbyPoll = 400 * time.Millisecond
 func (p *Pipeline) lead(ctx context.Context) (event.Cluster, error) {
 	for {
 		cluster, err := p.opts.Source.Inspect(ctx)
+		if err == nil {
+			err = p.vet(ctx)
+		}
 		if err != nil {
 			return cluster, err
 		}
@@ -35,6 +38,7 @@ func (p *Pipeline) lead(ctx context.Context) (event.Cluster, error) {
 
 func (p *Pipeline) standBy(ctx context.Context) error {
 	keeper := p.opts.Keeper
+	p.meter.standBy()
 	for {
 		p.report.standby(keeper.Record().Lease)
 		if !sleep(ctx, standbyPoll) {

@@ -35,7 +35,7 @@ func (p *Pipeline) open(ctx context.Context, cluster event.Cluster) (_ *session,
 	for _, output := range p.opts.Outputs {
 		l := &lane{output: output}
 		if l.writer, l.tail, err = output.Sink.Open(ctx, stamper); err != nil {
-			return nil, err
+			return nil, output.blame(err)
 		}
 		s.lanes, p.lostParts[output.Name] = append(s.lanes, l), append(p.lostParts[output.Name], l.tail.Lost...)
 		if l.stamp, err = p.readStamp(output, l.tail, before.Sinks[output.Name]); err != nil {
@@ -71,7 +71,7 @@ func (p *Pipeline) open(ctx context.Context, cluster event.Cluster) (_ *session,
 	}
 	clear(p.lostParts)
 	r.log()
-	s.from, p.streamed = s.checkpointed(), source.ID
+	s.from, p.streamed, p.retried = s.checkpointed(), source.ID, true
 	return s, nil
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
+	"tailrace/internal/rawbson"
 )
 
 // A live change waits for the page being read and for those in flight, so these
@@ -21,7 +22,6 @@ const (
 	pagesInFlight = 3
 	slowPage      = 400 * time.Millisecond
 
-	// maxStoredCursor keeps a huge _id out of the record. The cursor before it stays.
 	maxStoredCursor = 8 << 10
 	retryPause      = 500 * time.Millisecond
 )
@@ -68,7 +68,7 @@ func (c *copier) page(ctx context.Context, job checkpoint.Snapshot) (pause, erro
 	started := time.Now()
 	page, err := c.opts.Source.Page(c.reading, request)
 	if err != nil {
-		return c.retry(ctx, job, request, err)
+		return c.retry(ctx, job, request, time.Since(started), err)
 	}
 	if p.settled = len(changed) == 0 || !slices.ContainsFunc(page.Rows, func(row event.Row) bool { return changed[documentHash(p.home.ns, row.Key)] }); !p.settled {
 		c.blocked = true
@@ -97,8 +97,8 @@ func (c *copier) page(ctx context.Context, job checkpoint.Snapshot) (pause, erro
 }
 
 // retry deals with a page that could not be read. That never interrupts the stream.
-func (c *copier) retry(ctx context.Context, job checkpoint.Snapshot, request event.PageRequest, err error) (pause, error) {
-	if c.reading.Err() != nil {
+func (c *copier) retry(ctx context.Context, job checkpoint.Snapshot, request event.PageRequest, took time.Duration, err error) (pause, error) {
+	if c.stopped() {
 		return pause{}, nil
 	}
 	if event.IsFatal(err) {
@@ -108,7 +108,7 @@ func (c *copier) retry(ctx context.Context, job checkpoint.Snapshot, request eve
 		c.pager.size = max(request.Documents/2, 1)
 	}
 	if !errors.Is(err, event.ErrTooMuch) {
-		c.resume = time.Now().Add(retryPause)
+		c.resume = time.Now().Add(max(retryPause, 10*took)) // the stream has waited too
 		c.report.snapshotWaits(job.ID, err)
 	}
 	return noPause, nil
@@ -120,13 +120,27 @@ func (c *copier) collect() {
 	p, done := c.pager, c.checkpointed()
 	for ; len(p.inFlight) > 0 && done.Compare(p.inFlight[0].last) >= 0; p.inFlight = p.inFlight[1:] {
 		page := p.inFlight[0]
-		if len(page.progress.Cursor) <= maxStoredCursor {
+		if c.mayStore(page.progress.Cursor) {
 			c.progress.Store(&page.progress)
 		}
 		if c.opts.SnapshotRate == 0 && time.Since(page.sent) > slowPage {
 			p.size = max(p.size/4, min(p.size, fewest))
 		}
 	}
+}
+
+// mayStore keeps out of the record a cursor that is huge, or whose ids the rules
+// hide with no key to seal them.
+func (c *copier) mayStore(cursor []byte) bool {
+	if redactor := c.pager.home.redactor; redactor != nil && !c.opts.Keys.Seals() {
+		for id := range rawbson.Elements(rawbson.Fields(cursor)) {
+			key := bsoncore.NewDocumentBuilder().AppendValue("_id", id.Value()).Build()
+			if _, err := redactor.Event(nil, bsoncore.AppendDocumentElement(nil, "documentKey", key)); err != nil {
+				return false
+			}
+		}
+	}
+	return len(cursor) <= maxStoredCursor
 }
 
 // queueRows returns the bytes that it took in.

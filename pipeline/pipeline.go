@@ -47,6 +47,10 @@ type Source interface {
 	Holds(ctx context.Context, from event.Time) (bool, error)
 	Oldest(ctx context.Context, from event.Time) (event.Time, error)
 	HasEventAt(ctx context.Context, at event.Time) (bool, error)
+	// Probe fails if MongoDB refuses the stream, and RequireImages if it keeps no
+	// images for a collection that requires them.
+	Probe(ctx context.Context) error
+	RequireImages(ctx context.Context) error
 	// Doubts says which configured names are likely to be mistakes.
 	Doubts(ctx context.Context) ([]string, error)
 }
@@ -59,27 +63,51 @@ type Output struct {
 	Encoding encode.Options
 }
 
-// Options configures a Pipeline.
-type Options struct {
+// Settings is what a reload can replace.
+type Settings struct {
 	Source  Source
 	Rules   *rules.Set
 	Outputs []Output
-	Keeper  *checkpoint.Keeper
+	// StopAtLoss makes it fatal to skip changes that nobody asked to skip.
+	StopAtLoss bool
+	// SnapshotRate limits the documents that a snapshot reads in a second, unless it is zero.
+	SnapshotRate int
+}
+
+// Vet finds what would stop a pipeline that took these settings over.
+func (s Settings) Vet(ctx context.Context) error {
+	_, err := s.Source.Inspect(ctx)
+	checks := []func(context.Context) error{s.Source.Probe, s.Source.RequireImages}
+	for _, output := range s.Outputs {
+		checks = append(checks, output.Sink.Plan)
+	}
+	for _, check := range checks {
+		if err == nil {
+			err = check(ctx)
+		}
+	}
+	return err
+}
+
+// Options configures a Pipeline.
+type Options struct {
+	Settings
+	Keeper *checkpoint.Keeper
 	// CheckpointInSource says that a restore of the source restores the record too.
 	CheckpointInSource bool
 	// Keys hashes values and seals positions.
 	Keys seal.Keyring
 	// Start is where to begin when there is no checkpoint. Zero is now.
 	Start time.Time
-	// StopAtLoss makes it fatal to skip changes that nobody asked to skip.
-	StopAtLoss bool
-	// SnapshotRate limits the documents that a snapshot reads in a second, unless it is zero.
-	SnapshotRate int
 	// Buffer bounds, in bytes, the messages that wait for acknowledgement. One
 	// larger event passes alone.
 	Buffer int
 	// Interval is the time between checkpoints while events flow.
 	Interval time.Duration
+	// Renew is called after each fault, and reports whether a credential has been
+	// rotated, so that a refusal of the old one is not final.
+	Renew    func() bool
+	Observer Observer
 	Log      *slog.Logger
 }
 
@@ -93,11 +121,16 @@ const (
 type Pipeline struct {
 	opts   Options
 	report reporter
+	meter  meter
+	// reloads holds the settings that are to take over.
+	reloads chan Settings
 	// started is when Run began, and waited says that it had to try again.
 	started time.Time
 	waited  bool
-	// doubted says that the configured names have been checked.
-	doubted bool
+	// vetted says that the rules have been checked against the collections.
+	vetted bool
+	// retried says that the copies which failed under earlier settings are queued again.
+	retried bool
 	// streamed is the identity of the MongoDB that this process last read.
 	streamed string
 	// losses counts the times in a row that MongoDB has refused the position.
@@ -108,7 +141,21 @@ type Pipeline struct {
 
 // New returns a pipeline that has touched nothing yet.
 func New(opts Options) *Pipeline {
-	return &Pipeline{opts: opts, report: reporter{log: opts.Log}, lostParts: map[string][]event.Namespace{}}
+	p := &Pipeline{opts: opts, report: reporter{log: opts.Log}, reloads: make(chan Settings, 1), lostParts: map[string][]event.Namespace{}}
+	opts.Keeper.Describe(p.Activity)
+	return p
+}
+
+var errReload = errors.New("the configuration was reloaded")
+
+// Reload has the pipeline finish what it has read, and go on with other settings.
+// Only one call may run at a time.
+func (p *Pipeline) Reload(settings Settings) {
+	select {
+	case <-p.reloads: // one that was not taken over yet
+	default:
+	}
+	p.reloads <- settings
 }
 
 // Ready reports whether the stream is open or this instance is a healthy
@@ -124,17 +171,48 @@ func (p *Pipeline) Run(ctx context.Context) error {
 		InitialInterval: 50 * time.Millisecond, MaxInterval: 3 * time.Second, Multiplier: 2, RandomizationFactor: 0.5,
 	}
 	for ctx.Err() == nil {
-		err := p.attempt(ctx, delay.Reset)
-		if event.IsFatal(err) {
+		reloaded, err := p.untilReload(ctx, delay.Reset)
+		if ctx.Err() != nil && !event.IsFatal(err) {
+			break
+		}
+		if reloaded {
+			p.opts.Observer.Reopening(CauseReload)
+			continue
+		}
+		if renewed := p.opts.Renew(); renewed {
+			p.opts.Log.Info("a certificate or credential file has changed, and is read again")
+		} else if event.IsFatal(err) {
 			return err
 		}
-		if ctx.Err() == nil && !errors.Is(err, errReset) {
+		if p.opts.Observer.Reopening(causeOf(err)); !errors.Is(err, errReset) {
 			p.waited = true
 			p.report.fault(err)
 			sleep(ctx, delay.NextBackOff())
 		}
 	}
 	return nil
+}
+
+// untilReload makes an attempt, which new settings end as a stop would.
+func (p *Pipeline) untilReload(ctx context.Context, progressed func()) (reloaded bool, err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	next := make(chan Settings, 1)
+	go func() {
+		defer close(next)
+		select {
+		case settings := <-p.reloads:
+			next <- settings
+			cancel(errReload)
+		case <-ctx.Done():
+		}
+	}()
+	err = p.attempt(ctx, progressed)
+	cancel(nil)
+	settings, reloaded := <-next
+	if reloaded {
+		p.opts.Settings, p.vetted, p.retried = settings, false, false
+	}
+	return reloaded, err
 }
 
 // attempt is the one way in, at start and after every fault: take the lease,
@@ -144,9 +222,7 @@ func (p *Pipeline) attempt(ctx context.Context, progressed func()) error {
 	if err != nil {
 		return err
 	}
-	if err := p.warnOfDoubts(ctx); err != nil {
-		return err
-	}
+	p.meter.lead(cluster, p.opts.Keeper.Record().Position)
 	s, err := p.open(ctx, cluster)
 	if err != nil {
 		return err
@@ -166,15 +242,18 @@ func (p *Pipeline) attempt(ctx context.Context, progressed func()) error {
 	return err
 }
 
-func (p *Pipeline) warnOfDoubts(ctx context.Context) error {
-	if p.doubted {
+func (p *Pipeline) vet(ctx context.Context) error {
+	if p.vetted {
 		return nil
+	}
+	if err := p.opts.Source.RequireImages(ctx); err != nil {
+		return err
 	}
 	doubts, err := p.opts.Source.Doubts(ctx)
 	for _, doubt := range doubts {
 		p.opts.Log.Warn(doubt)
 	}
-	p.doubted = err == nil
+	p.vetted = err == nil
 	return err
 }
 

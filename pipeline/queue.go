@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -22,7 +23,7 @@ type queue struct {
 
 	mu     sync.Mutex
 	units  []sink.Unit
-	chunks []*encode.Chunk
+	chunks []waitingChunk
 	// done counts the acknowledged units of the first chunk.
 	done   int
 	closed bool
@@ -31,6 +32,12 @@ type queue struct {
 	read     event.Position
 	position event.Position
 	sequence uint64
+}
+
+// waitingChunk has the time of its changes, by this process's clock.
+type waitingChunk struct {
+	*encode.Chunk
+	since time.Time
 }
 
 func newQueue(capacity int, position event.Position, sequence uint64, acked chan struct{}) *queue {
@@ -43,15 +50,16 @@ func newQueue(capacity int, position event.Position, sequence uint64, acked chan
 // cost lets a chunk that is larger than the queue pass, alone.
 func (q *queue) cost(chunk *encode.Chunk) int64 { return int64(min(chunk.Size(), q.capacity)) }
 
-// push waits for room, and takes over a chunk that has at least one unit.
-func (q *queue) push(ctx context.Context, chunk *encode.Chunk) error {
+// push waits for room, and takes over a chunk that has at least one unit, whose changes are of that age.
+func (q *queue) push(ctx context.Context, chunk *encode.Chunk, age time.Duration) error {
+	since := time.Now().Add(-age)
 	if err := q.room.Acquire(ctx, q.cost(chunk)); err != nil {
 		return err
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.units = append(q.units, chunk.Units...)
-	q.chunks = append(q.chunks, chunk)
+	q.chunks = append(q.chunks, waitingChunk{chunk, since})
 	signal(q.filled)
 	return nil
 }
@@ -91,13 +99,32 @@ func (q *queue) acknowledge(receipt sink.Receipt) {
 	clear(q.units[:receipt.Units])
 	q.units = q.units[receipt.Units:]
 	for q.done += receipt.Units; len(q.chunks) > 0 && q.done >= len(q.chunks[0].Units); q.chunks = q.chunks[1:] {
-		chunk := q.chunks[0]
+		chunk := q.chunks[0].Chunk
 		q.done -= len(chunk.Units)
 		q.room.Release(q.cost(chunk))
 		chunk.Release()
-		q.chunks[0] = nil
+		q.chunks[0] = waitingChunk{}
 	}
 	signal(q.acked)
+}
+
+// age is that of the oldest change that waits.
+func (q *queue) age() time.Duration {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.chunks) == 0 {
+		return 0
+	}
+	return time.Since(q.chunks[0].since)
+}
+
+func (q *queue) used() (bytes int64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, chunk := range q.chunks {
+		bytes += q.cost(chunk.Chunk)
+	}
+	return bytes
 }
 
 func (q *queue) empty() bool {

@@ -35,8 +35,8 @@ func TestThePositionWaitsBehindUnacknowledgedUnits(t *testing.T) {
 			t.Fatalf("the position is %d, want %d", got.Time, time)
 		}
 	}
-	testenv.Must(t, q.push(t.Context(), chunkOf(t, 1, 2, 3)))
-	testenv.Must(t, q.push(t.Context(), chunkOf(t, 1, 4, 5)))
+	testenv.Must(t, q.push(t.Context(), chunkOf(t, 1, 2, 3), 0))
+	testenv.Must(t, q.push(t.Context(), chunkOf(t, 1, 4, 5), 0))
 	q.reach(at(9))
 	want(1)
 	q.acknowledge(sink.Receipt{Units: 3})
@@ -53,7 +53,7 @@ func TestAFullQueueWaitsAndALargerChunkPassesAlone(t *testing.T) {
 		q := newQueue(1<<20, at(1), 0, nil)
 		go func() {
 			for i, size := range []int{1, 3 << 20, 1} {
-				_ = q.push(context.Background(), chunkOf(t, size, event.Time(i+2)))
+				_ = q.push(context.Background(), chunkOf(t, size, event.Time(i+2)), 0)
 			}
 		}()
 		for want := event.Time(2); want <= 4; want++ {

@@ -24,12 +24,12 @@ type recovery struct {
 }
 
 func (r *recovery) decide(ctx context.Context) error {
-	if r.before.Reset != 0 {
-		return r.reset(ctx)
-	}
 	cause, err := r.sourceChange(ctx)
 	if err != nil {
 		return err
+	}
+	if r.before.Reset != 0 {
+		return r.reset(ctx, cause != "")
 	}
 	if cause != "" {
 		return r.changeSource(ctx, cause)
@@ -88,9 +88,10 @@ func (r *recovery) mayGoOn(cause string) error {
 		`or set source.on_history_lost = "recover"`, checkpoint.SnapshotCommand(r.opts.Rules.Watched().Include))
 }
 
-func (r *recovery) reset(ctx context.Context) error {
+func (r *recovery) reset(ctx context.Context, sourceChanged bool) error {
 	gap := checkpoint.Gap{Reason: checkpoint.Reset, From: r.earliest().Time, To: r.before.Reset}
-	if gap.To < gap.From && !slices.ContainsFunc(r.lanes, (*lane).fellBack) {
+	lacks := func(l *lane) bool { return l.fellBack() || len(r.lostParts[l.output.Name]) > 0 }
+	if gap.To < gap.From && !sourceChanged && !slices.ContainsFunc(r.lanes, lacks) {
 		gap.Resolve("replayed")
 	}
 	to := event.Position{Generation: r.latest().Generation + 1, Time: r.before.Reset}
@@ -99,6 +100,10 @@ func (r *recovery) reset(ctx context.Context) error {
 	}
 	r.unlinked = true
 	r.opts.Log.Warn("the position was reset", "to", to.String())
+	if err := r.addGap(ctx, gap, to); err != nil || !sourceChanged {
+		return err
+	}
+	gap.Reason = checkpoint.SourceChanged
 	return r.addGap(ctx, gap, to)
 }
 
@@ -208,10 +213,11 @@ func (r *recovery) skipLostHistory(ctx context.Context) error {
 
 // apply stores the gaps, and queues the copies that they and the configuration call for.
 func (r *recovery) apply(record *checkpoint.Record) {
-	copied, scope := r.opts.Rules.Copied(), r.opts.Rules.Scope().String()
-	if record.Watched = r.opts.Rules.Watched(); r.unlinked || record.Witness.Scope != scope {
-		record.Witness = checkpoint.Witness{Scope: scope}
+	if r.unlinked || !r.seesWitness() {
+		record.Witness.Time = 0
 	}
+	copied := r.opts.Rules.Copied()
+	record.Watched, record.Witness.Scope = r.opts.Rules.Watched(), r.opts.Rules.Scope().String()
 	if record.Reset == r.before.Reset {
 		record.Reset = 0
 	}
@@ -220,6 +226,9 @@ func (r *recovery) apply(record *checkpoint.Record) {
 		job := &record.Snapshots[i]
 		job.Restart = job.Restart || job.State == checkpoint.Running &&
 			slices.ContainsFunc(r.lanes, func(l *lane) bool { return l.broken && l.takes(job.Sink) })
+	}
+	if !r.retried {
+		record.RetryFailed()
 	}
 	for _, gap := range slices.Concat(r.gaps, r.partGaps) {
 		record.AddGap(gap)

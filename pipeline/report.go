@@ -3,7 +3,9 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
+	"maps"
 	"regexp"
 	"sync"
 	"time"
@@ -29,6 +31,8 @@ type reporter struct {
 	leader   string
 	faults   map[string]time.Time
 	attempts int
+	// sinks has each one's last error.
+	sinks map[string]checkpoint.Fault
 }
 
 func (r *reporter) state() (bool, string) {
@@ -40,10 +44,33 @@ func (r *reporter) state() (bool, string) {
 	return r.ready, cmp.Or(r.summary, "starting")
 }
 
+func (r *reporter) activity() checkpoint.Activity {
+	_, state := r.state()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	activity := checkpoint.Activity{At: time.Now().UTC(), State: state, Streaming: state == streaming, Faults: maps.Clone(r.sinks)}
+	for _, fault := range r.sinks {
+		activity.Streaming = activity.Streaming && !fault.Lasts
+	}
+	return activity
+}
+
+// works notes that a sink has taken a batch, or passed a check.
+func (r *reporter) works(sink string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if fault := r.sinks[sink]; fault.Lasts {
+		fault.Lasts = false
+		r.sinks[sink] = fault
+	}
+}
+
+const streaming = "streaming"
+
 func (r *reporter) streaming(from event.Position, cluster event.Cluster, scope event.Namespace) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.ready, r.summary, r.leader, r.attempts = true, "streaming", "", 0
+	r.ready, r.summary, r.leader, r.attempts = true, streaming, "", 0
 	if r.quiet {
 		return
 	}
@@ -82,6 +109,12 @@ func (r *reporter) fault(err error) {
 	defer r.mu.Unlock()
 	r.ready, r.summary = false, "waiting: "+err.Error()
 	r.attempts++
+	if blamed := (sinkError{}); errors.As(err, &blamed) {
+		if r.sinks == nil {
+			r.sinks = map[string]checkpoint.Fault{}
+		}
+		r.sinks[blamed.sink] = checkpoint.Fault{At: time.Now().UTC(), Error: err.Error(), Lasts: true}
+	}
 	level := slog.LevelDebug
 	if r.isNews(err) {
 		level, r.quiet = slog.LevelWarn, false

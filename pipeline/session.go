@@ -40,7 +40,9 @@ func (s *session) run(stop context.Context) error {
 	ctx, abort := context.WithCancel(context.WithoutCancel(stop))
 	defer abort()
 	defer context.AfterFunc(stop, func() {
-		s.report.stopping()
+		if !errors.Is(context.Cause(stop), errReload) {
+			s.report.stopping()
+		}
 		time.AfterFunc(drainTimeout, abort)
 	})()
 
@@ -51,9 +53,13 @@ func (s *session) run(stop context.Context) error {
 		feedErr = s.feed(workCtx, stop)
 		return nil
 	})
+	var queues []*queue
 	for _, l := range s.lanes {
-		work.Go(func() error { return l.publish(workCtx, s.opts.Keeper) })
+		queues = append(queues, l.queue)
+		work.Go(func() error { return s.publish(workCtx, l) })
 	}
+	s.meter.watch(queues)
+	defer s.meter.freeze()
 	committed := make(chan struct{})
 	go func() {
 		defer close(committed)

@@ -19,6 +19,29 @@ func Messages(units []Unit) iter.Seq[*Message] {
 	}
 }
 
+// Runs walks the runs of messages with one namespace and operation, and yields
+// the first of each with their number. It leaves out tombstones.
+func Runs(units []Unit) iter.Seq2[*Message, int] {
+	return func(yield func(*Message, int) bool) {
+		var first *Message
+		n := 0
+		for m := range Messages(units) {
+			switch {
+			case m.Body == nil:
+			case first != nil && m.Namespace == first.Namespace && m.Op == first.Op:
+				n++
+			case first != nil && !yield(first, n):
+				return
+			default:
+				first, n = m, 1
+			}
+		}
+		if first != nil {
+			yield(first, n)
+		}
+	}
+}
+
 // Leading returns the first unit, and those after it that fit in one batch.
 func Leading(units []Unit, maxMessages, maxBytes int) []Unit {
 	messages, size := 0, 0

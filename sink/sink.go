@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"tailrace/internal/event"
+	"tailrace/internal/survey"
 	"tailrace/internal/wire"
 )
 
@@ -24,6 +25,9 @@ type Sink interface {
 	// Identify returns the destination's identity, or "" if it does not exist.
 	// It changes nothing, and disturbs no other writer.
 	Identify(ctx context.Context) (string, error)
+	// Plan fails if the watched collections cannot all be given a place.
+	Plan(ctx context.Context) error
+	survey.Surveyor
 	// Open creates the destination if it is missing, fences earlier writers,
 	// and reports what is there.
 	Open(ctx context.Context, stamp Stamper) (Writer, Tail, error)
@@ -76,6 +80,9 @@ type Writer interface {
 
 // Meta stands for the pipeline's own subject or topic.
 var Meta event.Namespace
+
+// LeastLimit is the smallest limit on a message in which any stub fits.
+const LeastLimit = 4 << 10
 
 // Limit is the room in one message.
 type Limit struct {

@@ -107,7 +107,7 @@ func (s *Source) Doubts(ctx context.Context) ([]string, error) {
 		case !exists:
 			doubts = append(doubts, fmt.Sprintf("%s does not exist yet, or this user cannot see it; check its spelling", name))
 		case kind != ordinaryCollection:
-			doubts = append(doubts, fmt.Sprintf("%s is of the type %s, which MongoDB cannot watch", name, kind))
+			doubts = append(doubts, fmt.Sprintf("%s is of the type %s, which MongoDB cannot watch; watch an ordinary collection", name, kind))
 		}
 	}
 	return doubts, nil

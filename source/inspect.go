@@ -17,6 +17,8 @@ const commandTimeout = 10 * time.Second
 
 type helloReply struct {
 	SetName       string         `bson:"setName"`
+	Hosts         []string       `bson:"hosts"`
+	Passives      []string       `bson:"passives"`
 	Uninitiated   bool           `bson:"isreplicaset"`
 	Msg           string         `bson:"msg"`
 	LocalTime     time.Time      `bson:"localTime"`
@@ -63,6 +65,7 @@ func (s *Source) inspect(ctx context.Context, client *mongo.Client) (event.Clust
 		return event.Cluster{}, errors.New("the server is still starting")
 	}
 	cluster := event.Cluster{Set: hello.SetName, Version: build.Version, Latest: clusterTime(hello.OperationTime), Clock: hello.LocalTime}
+	cluster.Members = len(hello.Hosts) + len(hello.Passives)
 	if s.sharded.Store(hello.mongos()); hello.mongos() {
 		cluster.ID, err = shardedID(ctx, client)
 		return cluster, unlessRefused(err)

@@ -64,9 +64,16 @@ type pageReader struct {
 }
 
 func (r *pageReader) read(ctx context.Context) (page event.Page, err error) {
-	if len(r.Cursor) > 0 {
+	if err := r.findMember(ctx); err != nil {
+		return page, err
+	}
+	switch {
+	case len(r.Cursor) > 0:
 		err = bson.Unmarshal(r.Cursor, &r.cursor)
-	} else {
+	case r.rules.Match != "" && r.has(ctx, "options.collation", bson.D{{Key: "$exists", Value: true}}):
+		err = event.Fatalf("%s has a collation, under which its match would select other documents than in the stream", r.Namespace).
+			Fixf("use where in place of match")
+	default:
 		r.cursor.Last, err = r.findID(ctx, stages.NthID(-1))
 	}
 	if err != nil || r.cursor.Last.IsZero() {
@@ -154,18 +161,29 @@ func (r *pageReader) rows(ctx context.Context, end bson.RawValue, narrow []bson.
 	return rows, err
 }
 
+func (r *pageReader) preference() *readpref.ReadPref {
+	mode, _ := readpref.ModeFromString(r.opts.ReadPreference)
+	preference, _ := readpref.New(max(mode, readpref.PrimaryMode)) // only options can be wrong
+	return preference
+}
+
+// findMember keeps the stream from waiting long for a secondary that is away.
+func (r *pageReader) findMember(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 700*time.Millisecond)
+	defer cancel()
+	if r.preference().Mode() == readpref.SecondaryMode && r.db.Client().Ping(ctx, r.preference()) != nil {
+		return errors.New("no secondary answers, and snapshot.read_preference asks for one")
+	}
+	return nil
+}
+
 // each runs a pipeline at the request's time. Its results stay good.
 func (r *pageReader) each(ctx context.Context, pipeline []bson.D, visit func(bson.Raw) error) error {
-	mode, _ := readpref.ModeFromString(r.opts.ReadPreference) // the zero value reads the primary
-	preference, err := readpref.New(max(mode, readpref.PrimaryMode))
-	if err != nil {
-		return err
-	}
 	cursor, err := r.db.RunCommandCursor(ctx, bson.D{
 		{Key: "aggregate", Value: r.Namespace.Collection}, {Key: "pipeline", Value: pipeline},
 		{Key: "cursor", Value: bson.D{{Key: "batchSize", Value: r.Documents + 1}}},
 		{Key: "readConcern", Value: bson.D{{Key: "level", Value: "snapshot"}, {Key: "atClusterTime", Value: timestamp(r.At)}}},
-	}, options.RunCmd().SetReadPreference(preference))
+	}, options.RunCmd().SetReadPreference(r.preference()))
 	if err != nil {
 		return err
 	}
@@ -199,7 +217,7 @@ func (r *pageReader) explain(ctx context.Context, err error) error {
 	switch code := conn.MongoCode(err); {
 	case err == nil || event.IsFatal(err) || errors.Is(err, event.ErrTooMuch):
 		return err
-	case code == codeSnapshotUnavailable && r.isCapped(ctx):
+	case code == codeSnapshotUnavailable && r.has(ctx, "options.capped", bson.D{{Key: "$eq", Value: true}}):
 		return event.Fatalf("this MongoDB cannot read the capped collection %s as of a time", r.Namespace).Fixf("upgrade it to 8.0 or later")
 	case slices.Contains([]int{codeInvalidOptions, codeSnapshotTooOld, codeSnapshotUnavailable, codeStaleChunkHistory, codeMigrationConflict}, code):
 		return event.ErrNotYet
@@ -212,11 +230,12 @@ func (r *pageReader) explain(ctx context.Context, err error) error {
 	return conn.MongoError(err)
 }
 
-func (r *pageReader) isCapped(ctx context.Context) bool {
+// has reports whether the collection is known to have an option.
+func (r *pageReader) has(ctx context.Context, option string, test bson.D) bool {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	names, _ := r.db.ListCollectionNames(ctx, bson.D{{Key: "name", Value: r.Namespace.Collection}, {Key: "options.capped", Value: true}})
-	return len(names) > 0 // in doubt, the page is tried again
+	names, _ := r.db.ListCollectionSpecifications(ctx, bson.D{{Key: "name", Value: r.Namespace.Collection}, {Key: option, Value: test}})
+	return len(names) > 0
 }
 
 // Count returns how many of a collection's documents match a filter. With no

@@ -16,6 +16,7 @@ import (
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
+	"tailrace/internal/survey"
 )
 
 // Store is a checkpoint.Store in one file, which is replaced atomically.
@@ -113,6 +114,18 @@ func (s *Store) write(value []byte) error {
 		return err
 	}
 	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// Survey implements checkpoint.Store.
+func (s *Store) Survey(_ context.Context, found *survey.Survey) {
+	folder := filepath.Dir(s.path)
+	for _, err := os.Stat(folder); errors.Is(err, fs.ErrNotExist) && folder != filepath.Dir(folder); _, err = os.Stat(folder) {
+		folder = filepath.Dir(folder)
+	}
+	const writeAndSearch = 0x3
+	if err := syscall.Access(folder, writeAndSearch); err != nil {
+		found.Failed(unusable(&fs.PathError{Op: "write to", Path: folder, Err: err}))
+	}
 }
 
 // revisionOf derives the revision from the content, which never repeats

@@ -16,6 +16,7 @@ import (
 	"tailrace/checkpoint"
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
+	"tailrace/internal/survey"
 )
 
 // Collection holds one document for each pipeline, with its name as _id.
@@ -91,6 +92,20 @@ func (s *Store) Save(ctx context.Context, value []byte, expected checkpoint.Revi
 		return 0, checkpoint.ErrConflict
 	}
 	return expected + 1, s.explain(err)
+}
+
+// Survey implements checkpoint.Store. Its writes cannot take effect, and MongoDB
+// checks the privilege first.
+func (s *Store) Survey(ctx context.Context, found *survey.Survey) {
+	collection, err := s.collection()
+	if found.Failed(err) {
+		return
+	}
+	_, errUpdate := collection.UpdateOne(ctx, bson.D{{Key: "_id", Value: s.name}, {Key: "revision", Value: -1}}, bson.D{{Key: "$set", Value: bson.D{{Key: "revision", Value: -1}}}})
+	errInsert := collection.Database().RunCommand(ctx, bson.D{{Key: "insert", Value: Collection}, {Key: "documents", Value: bson.A{bson.D{{Key: "_id", Value: bson.A{}}}}}}).Err()
+	if !found.Failed(s.explain(errUpdate)) && conn.MongoDenied(errInsert) {
+		found.Failed(s.explain(errInsert))
+	}
 }
 
 func (s *Store) explain(err error) error {

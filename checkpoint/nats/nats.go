@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -12,6 +13,7 @@ import (
 	"tailrace/checkpoint"
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
+	"tailrace/internal/survey"
 )
 
 // Options configures a Store.
@@ -24,7 +26,7 @@ type Options struct {
 	Replicas int
 }
 
-// Store is a checkpoint.Store under one key. It creates the bucket if missing.
+// Store is a checkpoint.Store under one key. Its first write creates the bucket.
 type Store struct {
 	opts Options
 
@@ -49,7 +51,7 @@ func (s *Store) Close() {
 
 // Load implements checkpoint.Store.
 func (s *Store) Load(ctx context.Context) (value []byte, revision checkpoint.Revision, err error) {
-	err = s.use(ctx, func(kv jetstream.KeyValue) error {
+	err = s.use(ctx, false, func(kv jetstream.KeyValue) error {
 		entry, err := kv.Get(ctx, s.opts.Key)
 		if err == nil {
 			value, revision = entry.Value(), checkpoint.Revision(entry.Revision())
@@ -59,13 +61,16 @@ func (s *Store) Load(ctx context.Context) (value []byte, revision checkpoint.Rev
 		}
 		return err
 	})
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		return nil, 0, nil
+	}
 	return value, revision, err
 }
 
 // Save implements checkpoint.Store.
 func (s *Store) Save(ctx context.Context, value []byte, expected checkpoint.Revision) (checkpoint.Revision, error) {
 	var revision uint64
-	err := s.use(ctx, func(kv jetstream.KeyValue) (err error) {
+	err := s.use(ctx, true, func(kv jetstream.KeyValue) (err error) {
 		if expected == 0 {
 			revision, err = kv.Create(ctx, s.opts.Key, value)
 		} else {
@@ -80,7 +85,7 @@ func (s *Store) Save(ctx context.Context, value []byte, expected checkpoint.Revi
 }
 
 // use runs do on the bucket. After a failure, the next call connects anew.
-func (s *Store) use(ctx context.Context, do func(jetstream.KeyValue) error) (err error) {
+func (s *Store) use(ctx context.Context, create bool, do func(jetstream.KeyValue) error) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.nats == nil || s.nats.Conn.IsClosed() {
@@ -91,7 +96,7 @@ func (s *Store) use(ctx context.Context, do func(jetstream.KeyValue) error) (err
 	}
 	defer s.nats.Bind(ctx)()
 	if s.kv == nil {
-		s.kv, err = s.bucket(ctx)
+		s.kv, err = s.bucket(ctx, create)
 	}
 	if err == nil {
 		err = do(s.kv)
@@ -110,12 +115,10 @@ func (s *Store) disconnect() {
 	s.nats, s.kv = nil, nil
 }
 
-func (s *Store) bucket(ctx context.Context) (jetstream.KeyValue, error) {
+func (s *Store) bucket(ctx context.Context, create bool) (jetstream.KeyValue, error) {
 	kv, err := s.nats.JS.KeyValue(ctx, s.opts.Bucket)
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		kv, err = s.nats.JS.CreateKeyValue(ctx, jetstream.KeyValueConfig{
-			Bucket: s.opts.Bucket, Description: "Tailrace checkpoints", Replicas: s.opts.Replicas,
-		})
+	if create && errors.Is(err, jetstream.ErrBucketNotFound) {
+		kv, err = s.nats.JS.CreateKeyValue(ctx, s.config())
 		err = conn.CreationError("the bucket "+s.opts.Bucket, err)
 	}
 	if err != nil {
@@ -130,4 +133,32 @@ func (s *Store) bucket(ctx context.Context) (jetstream.KeyValue, error) {
 			Fixf("remove the bucket's TTL, or name another in checkpoint.bucket")
 	}
 	return kv, nil
+}
+
+func (s *Store) config() jetstream.KeyValueConfig {
+	return jetstream.KeyValueConfig{Bucket: s.opts.Bucket, Description: "Tailrace checkpoints", Replicas: s.opts.Replicas}
+}
+
+// Survey implements checkpoint.Store.
+func (s *Store) Survey(ctx context.Context, found *survey.Survey) {
+	replicas := s.opts.Replicas
+	err := s.use(ctx, false, func(kv jetstream.KeyValue) error {
+		status, err := kv.Status(ctx)
+		if err == nil {
+			replicas = status.Config().Replicas
+		}
+		return err
+	})
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		found.Plan("create the bucket "+s.opts.Bucket+" for the checkpoint", survey.Command("nats", "kv", "add", s.opts.Bucket, "--replicas", strconv.Itoa(replicas)),
+			s.opts.Server.Step("create the bucket "+s.opts.Bucket, func(ctx context.Context, js jetstream.JetStream) error {
+				_, err := js.CreateKeyValue(ctx, s.config())
+				return err
+			}))
+	} else if found.Failed(err) {
+		return
+	}
+	if replicas <= 1 {
+		found.Warn("the bucket %s has one replica, so a lost disk loses the checkpoint; give it three, or keep the checkpoint in MongoDB", s.opts.Bucket)
+	}
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"log/slog"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -45,12 +44,25 @@ func addWatchFlag(cmd *cobra.Command) {
 	cmd.Flags().StringArray(watchFlag, nil, "a `NAMESPACE` or pattern to watch, such as shop.orders or 'shop.*'; may be repeated")
 }
 
+func addEmbeddedFlag(cmd *cobra.Command, usage string) {
+	cmd.Flags().Bool("embedded", false, usage+" (embedded.enabled)")
+	bindKey(cmd, "embedded", "embedded.enabled")
+}
+
 func bindKey(cmd *cobra.Command, flag, key string) {
 	cmd.Flags().Lookup(flag).Annotations = map[string][]string{keyAnnotation: {key}}
 }
 
 // load reads the configuration with cmd's flags on top, and makes the logger.
-func load(cmd *cobra.Command, need config.Need) (*config.Config, *slog.Logger, error) {
+func load(cmd *cobra.Command, need config.Need) (*config.Config, logging.Logger, error) {
+	cfg, err := config.Load(inputs(cmd, need))
+	if err != nil {
+		return nil, logging.Logger{}, err
+	}
+	return cfg, logging.New(os.Stderr, cfg.Log.Level, cfg.Log.Format), nil
+}
+
+func inputs(cmd *cobra.Command, need config.Need) config.Inputs {
 	in := config.Inputs{Environ: os.Environ(), Need: need}
 	in.File, _ = cmd.Flags().GetString(configFlag)
 	in.Watch, _ = cmd.Flags().GetStringArray(watchFlag)
@@ -59,11 +71,7 @@ func load(cmd *cobra.Command, need config.Need) (*config.Config, *slog.Logger, e
 			in.Flags = append(in.Flags, config.Flag{Name: f.Name, Key: key[0], Value: f.Value.String()})
 		}
 	})
-	cfg, err := config.Load(in)
-	if err != nil {
-		return nil, nil, err
-	}
-	return cfg, logging.New(os.Stderr, cfg.Log.Level, cfg.Log.Format), nil
+	return in
 }
 
 func completeWith(cmd *cobra.Command, flag string, values ...string) {

@@ -64,7 +64,8 @@ func rootCommand() *cobra.Command {
 	}
 	root.PersistentFlags().String(configFlag, "", "configuration `FILE` (default tailrace.toml, if it exists)")
 	_ = root.MarkPersistentFlagFilename(configFlag, "toml") // the flag exists
-	root.AddCommand(runCommand(), tailCommand(), checkCommand(), snapshotCommand(), gapsCommand(), resetCommand(), healthCommand(), versionCommand())
+	root.AddCommand(runCommand(), tailCommand(), checkCommand(), provisionCommand(), statusCommand(),
+		snapshotCommand(), gapsCommand(), resetCommand(), healthCommand(), versionCommand())
 	return root
 }
 

@@ -18,33 +18,47 @@ import (
 	"tailrace/internal/ops"
 )
 
-func openKeeper(cfg *config.Config, sourceMongo *conn.Mongo, openFile func(path, name string) (*file.Store, error)) (keeper *checkpoint.Keeper, closeStore func(), err error) {
+// store is where a pipeline's record is.
+type store struct {
+	checkpoint.Store
+	opts  checkpoint.Options
+	close func()
+	// renew reports whether its own MongoDB client has new credentials.
+	renew func() bool
+}
+
+func (s store) keeper() *checkpoint.Keeper { return checkpoint.NewKeeper(s.Store, s.opts) }
+
+func openStore(cfg *config.Config, sourceMongo *conn.Mongo, openFile func(path, name string) (*file.Store, error)) (store, error) {
 	c := cfg.Checkpoint
-	opts := checkpoint.Options{Name: cfg.Name, LeaseTTL: time.Duration(c.LeaseTTL), Exclusive: c.Store == config.StoreFile, Keys: cfg.Keys}
+	s := store{
+		opts:  checkpoint.Options{Name: cfg.Name, LeaseTTL: time.Duration(c.LeaseTTL), Exclusive: c.Store == config.StoreFile, Keys: cfg.Keys},
+		close: func() {}, renew: func() bool { return false },
+	}
 	switch {
 	case c.Store == config.StoreFile:
-		store, err := openFile(c.Path, cfg.Name)
+		opened, err := openFile(c.Path, cfg.Name)
 		if err != nil {
-			return nil, nil, err
+			return s, err
 		}
-		return checkpoint.NewKeeper(store, opts), store.Close, nil
+		s.Store, s.close = opened, opened.Close
 	case c.Store == config.StoreNATS:
-		store := natsstore.New(natsstore.Options{Server: c.NATS, Bucket: c.Bucket, Key: cfg.Name, Replicas: cfg.Sink.NATS.Replicas})
-		return checkpoint.NewKeeper(store, opts), store.Close, nil
-	case c.URI == cfg.Source.URI:
-		return checkpoint.NewKeeper(mongodb.New(sourceMongo, c.Database, cfg.Name), opts), func() {}, nil
+		bucket := natsstore.New(natsstore.Options{Server: c.NATS, Bucket: c.Bucket, Key: cfg.Name, Replicas: cfg.Sink.NATS.Replicas})
+		s.Store, s.close = bucket, bucket.Close
+	case cfg.CheckpointInSource():
+		s.Store = mongodb.New(sourceMongo, c.Database, cfg.Name)
 	default:
-		mongo := conn.NewMongo(c.URI)
-		return checkpoint.NewKeeper(mongodb.New(mongo, c.Database, cfg.Name), opts), mongo.Close, nil
+		mongo := conn.NewMongo(c.URI).From(cfg.Files["checkpoint.uri"])
+		s.Store, s.close, s.renew = mongodb.New(mongo, c.Database, cfg.Name), mongo.Close, mongo.Renew
 	}
+	return s, nil
 }
 
 func visitFile(path, name string) (*file.Store, error) { return file.Visit(path, name), nil }
 
 // addRecordFlags adds the flags that say where a pipeline's record is.
 func addRecordFlags(cmd *cobra.Command) {
-	cmd.Flags().Bool("embedded", false, "use the checkpoint file of an embedded instance (embedded.enabled)")
-	bindKey(cmd, "embedded", "embedded.enabled")
+	addEmbeddedFlag(cmd, "use the checkpoint file of an embedded instance")
 	addKeyFlags(cmd, nameFlag, mongoURIFlag, natsURLFlag, dataDirFlag)
 }
 
@@ -54,14 +68,14 @@ func withDesk(cmd *cobra.Command, do func(ops.Desk) error) error {
 	if err != nil {
 		return err
 	}
-	mongo := conn.NewMongo(cfg.Source.URI)
+	mongo := cfg.SourceMongo()
 	defer mongo.Close()
-	keeper, closeStore, err := openKeeper(cfg, mongo, visitFile)
+	store, err := openStore(cfg, mongo, visitFile)
 	if err != nil {
 		return failed(err)
 	}
-	defer closeStore()
-	desk := ops.Desk{Keeper: keeper, Rules: cfg.Rules, By: whoami()}
+	defer store.close()
+	desk := ops.Desk{Keeper: store.keeper(), Rules: cfg.Rules, By: whoami()}
 	if cfg.Source.URI != "" {
 		desk.Mongo = mongo
 	}

@@ -1,19 +1,10 @@
 package main
 
 import (
-	"context"
-	"log/slog"
-	"time"
-
 	"github.com/spf13/cobra"
 
-	"tailrace/checkpoint/file"
-	"tailrace/internal/admin"
 	"tailrace/internal/config"
 	"tailrace/internal/conn"
-	"tailrace/internal/embedded"
-	"tailrace/pipeline"
-	"tailrace/source"
 )
 
 func runCommand() *cobra.Command {
@@ -21,11 +12,13 @@ func runCommand() *cobra.Command {
 		Use:   "run",
 		Short: "Publish MongoDB's changes until stopped",
 		Long: "Publish MongoDB's changes until stopped.\n\n" +
-			"The first SIGINT or SIGTERM drains and stores the checkpoint. A second one exits at once, and loses nothing either.",
+			"The first SIGINT or SIGTERM drains and stores the checkpoint. A second one exits at once, and loses nothing either.\n" +
+			"SIGHUP reloads the collections, their rules and the log level.",
 		Example: "  tailrace run --embedded --mongo-uri mongodb://localhost:27017 --watch shop.orders\n" +
 			"  tailrace run --config tailrace.toml",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			reloads := newReloader(inputs(cmd, config.NeedPipeline))
 			cfg, log, err := load(cmd, config.NeedPipeline)
 			if err != nil {
 				return err
@@ -34,7 +27,7 @@ func runCommand() *cobra.Command {
 			for _, warning := range cfg.Warnings {
 				log.Warn(warning)
 			}
-			if err := run(cmd.Context(), cfg, log); err != nil {
+			if err := run(cmd.Context(), cfg, log, reloads); err != nil {
 				log.Error(conn.Scrub(err.Error()))
 				return failureError{error: err, reported: true}
 			}
@@ -43,52 +36,8 @@ func runCommand() *cobra.Command {
 		},
 	}
 	addWatchFlag(cmd)
-	cmd.Flags().Bool("embedded", false, "run JetStream in this process, and keep the checkpoint in a file (embedded.enabled)")
-	bindKey(cmd, "embedded", "embedded.enabled")
+	addEmbeddedFlag(cmd, "run JetStream in this process, and keep the checkpoint in a file")
 	addKeyFlags(cmd, nameFlag, mongoURIFlag, startFlag, natsURLFlag, kafkaBrokersFlag, embeddedListenFlag, dataDirFlag, httpListenFlag, logLevelFlag)
 	completeWith(cmd, logLevelFlag.name, "debug", "info", "warn", "error")
 	return cmd
-}
-
-func run(ctx context.Context, cfg *config.Config, log *slog.Logger) error {
-	if cfg.Embedded.Enabled {
-		stop, err := embedded.Start(cfg.Embedded.Listen, cfg.Embedded.DataDir, log)
-		if err != nil {
-			return err
-		}
-		defer stop()
-	}
-	mongo := conn.NewMongo(cfg.Source.URI)
-	defer mongo.Close()
-	keeper, closeStore, err := openKeeper(cfg, mongo, file.Open)
-	if err != nil {
-		return err
-	}
-	defer closeStore()
-
-	const maxBatchBytes = 4 << 20
-	buffer := int(cfg.Pipeline.Buffer)
-	from := source.New(mongo, source.Options{Rules: cfg.Rules, BatchBytes: min(buffer/8, maxBatchBytes), ReadPreference: cfg.Snapshot.ReadPreference})
-	p := pipeline.New(pipeline.Options{
-		Source:             from,
-		Rules:              cfg.Rules,
-		Outputs:            outputs(cfg, from, log),
-		Keeper:             keeper,
-		CheckpointInSource: cfg.Checkpoint.Store == config.StoreMongoDB && cfg.Checkpoint.URI == cfg.Source.URI,
-		StopAtLoss:         cfg.Source.OnHistoryLost == config.Stop,
-		SnapshotRate:       cfg.Snapshot.Rate,
-		Keys:               cfg.Keys,
-		Start:              time.Time(cfg.Source.Start),
-		Buffer:             buffer,
-		Interval:           time.Duration(cfg.Checkpoint.Interval),
-		Log:                log,
-	})
-	if cfg.HTTP.Listen != "" {
-		stop, err := admin.Serve(ctx, cfg.HTTP.Listen, p.Ready)
-		if err != nil {
-			return err
-		}
-		defer stop()
-	}
-	return p.Run(ctx)
 }

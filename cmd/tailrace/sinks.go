@@ -25,7 +25,7 @@ func outputs(cfg *config.Config, from *source.Source, log *slog.Logger) []pipeli
 			Name: natsSink,
 			Sink: nats.New(nats.Options{
 				Server: n.Server(), Pipeline: cfg.Name, Stream: n.Stream, Prefix: n.Prefix, Delivery: n.Delivery,
-				Replicas: n.Replicas, MaxAge: time.Duration(n.MaxAge), MaxBytes: int64(n.MaxBytes), Log: log,
+				Replicas: n.Replicas, MaxAge: time.Duration(n.MaxAge), MaxBytes: int64(n.MaxBytes), Explicit: n.Explicit, Log: log,
 			}),
 			Encoding: encode.Options{Format: n.Format, OnTooLarge: n.OnTooLarge, Origin: n.Prefix},
 		})

@@ -74,10 +74,10 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 	}
 	width, _, _ := term.GetSize(int(os.Stdout.Fd())) // zero in a pipe
 	printer := tail.Printer{
-		Out: os.Stdout, JSON: f.json || !logging.IsTerminal(os.Stdout), Colour: logging.Colourful(os.Stdout), Width: width, Log: log,
+		Out: os.Stdout, JSON: f.json || !logging.IsTerminal(os.Stdout), Colour: logging.Colourful(os.Stdout), Width: width, Log: log.Logger,
 	}
 	enough, printed := errors.New("enough"), uint(0)
-	opts := consumer.Options{Filter: filter, FromStart: f.fromStart || f.noFollow, Follow: !f.noFollow, Log: log}
+	opts := consumer.Options{Filter: filter, FromStart: f.fromStart || f.noFollow, Follow: !f.noFollow, Log: log.Logger}
 	err = broker.Read(cmd.Context(), opts, func(m consumer.Message) error {
 		if err := printer.Print(m); err != nil {
 			return err

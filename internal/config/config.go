@@ -31,6 +31,10 @@ type Config struct {
 	// Rules and Keys are made from the keys above, for commands that read MongoDB.
 	Rules *rules.Set
 	Keys  seal.Keyring
+	// Files has the file that each secret was read from, by its key.
+	Files map[string]string
+	// NeedRestart is the keys that a reload found changed, and could not apply.
+	NeedRestart []string
 	// Warnings are for the log, which cannot exist before the configuration.
 	Warnings []string
 }
@@ -123,7 +127,9 @@ type Checkpoint struct {
 
 // HTTP is [http].
 type HTTP struct {
-	Listen string `toml:"listen"`
+	Listen string      `toml:"listen"`
+	Token  conn.Secret `toml:"token"`
+	Pprof  bool        `toml:"pprof"`
 }
 
 // Log is [log].
@@ -135,6 +141,7 @@ type Log struct {
 // defaults leaves out those that depend on other keys; see derive.
 func defaults() Config {
 	return Config{
+		Files:    map[string]string{},
 		Name:     "tailrace",
 		Source:   Source{FullDocument: event.ImageLookup, BeforeChange: event.ImageOff, OnHistoryLost: Recover},
 		Snapshot: Snapshot{ReadPreference: "primary"},

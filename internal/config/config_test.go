@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding/unicode"
 
+	"tailrace/internal/conn"
 	"tailrace/internal/event"
 	"tailrace/internal/testenv"
 )
@@ -55,7 +56,7 @@ func problems(t *testing.T, text string, environ ...string) []string {
 
 func example(t *testing.T) string {
 	t.Helper()
-	text, err := readText("../../config.example.toml")
+	text, err := conn.ReadText("../../config.example.toml")
 	testenv.Must(t, err)
 	return text
 }
@@ -71,6 +72,7 @@ func TestTheExampleShowsTheDefaults(t *testing.T) {
 	got := load(t, example(t))
 	want := load(t, minimal+"keep = []\nsnapshot = false\n"+`operations = ["insert", "update", "replace", "delete"]`,
 		"TAILRACE_SOURCE__URI="+string(got.Source.URI), "TAILRACE_SINK__NATS__URL="+string(got.Sink.NATS.URL), "TAILRACE_SOURCE__EXCLUDE=")
+	want.Sink.NATS.Explicit = got.Sink.NATS.Explicit
 	sameConfig(t, want, got)
 }
 

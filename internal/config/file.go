@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"tailrace/internal/conn"
 )
 
 const defaultFile = "tailrace.toml"
@@ -26,7 +25,7 @@ type node = any
 func (l *loader) readFile(root reflect.Value, path string) bool {
 	named := cmp.Or(path, l.env[envConfig])
 	path = cmp.Or(named, defaultFile)
-	text, err := readText(path)
+	text, err := conn.ReadText(path)
 	if named == "" && errors.Is(err, fs.ErrNotExist) {
 		return true
 	}
@@ -46,17 +45,6 @@ func (l *loader) readFile(root reflect.Value, path string) bool {
 	}
 	l.setTable(root, "", tree, path)
 	return true
-}
-
-// readText reads a file as Windows editors save it too: with a byte order mark,
-// in UTF-8 or UTF-16.
-func readText(path string) (string, error) {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return "", err
-	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	return string(data), err
 }
 
 func withoutPath(err error) error {

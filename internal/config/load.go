@@ -16,7 +16,7 @@ type Need int
 const (
 	// NeedPipeline is everything.
 	NeedPipeline Need = iota
-	// NeedSource is all but a broker.
+	// NeedSource is everything, but there may be no broker.
 	NeedSource
 	// NeedRecord is the checkpoint, and whatever is given of the source and its rules.
 	NeedRecord
@@ -32,9 +32,7 @@ func (n Need) uses(key string) bool {
 	case NeedBroker:
 		return section == "name" || section == "sink" || section == "embedded"
 	case NeedHTTP:
-		return section == "http"
-	case NeedSource:
-		return section != "sink"
+		return key == "http.listen" || key == "name"
 	case NeedRecord:
 		return section != "http" && !strings.HasPrefix(key, "sink.kafka")
 	default:
@@ -56,6 +54,8 @@ type Inputs struct {
 	// Watch is the values of --watch.
 	Watch []string
 	Need  Need
+	// Running is set for a reload, and gives the values that cannot change.
+	Running *Config
 }
 
 // Error lists every mistake in a configuration.
@@ -70,7 +70,8 @@ func (e *Error) Error() string {
 // Load returns the configuration, or an *Error. Flags override the environment,
 // which overrides the file.
 func Load(in Inputs) (*Config, error) {
-	l := &loader{config: defaults(), need: in.Need, env: map[string]string{}, origins: map[string]string{}, failed: map[string]bool{}}
+	l := &loader{config: defaults(), need: in.Need, running: in.Running,
+		env: map[string]string{}, origins: map[string]string{}, failed: map[string]bool{}}
 	for _, entry := range in.Environ {
 		name, value, _ := strings.Cut(entry, "=")
 		l.env[name] = value
@@ -86,7 +87,9 @@ func Load(in Inputs) (*Config, error) {
 		return nil, &Error{l.problems}
 	}
 	l.derive()
-	l.validate()
+	if l.validate(); in.Running != nil {
+		l.keepRunning(root, reflect.ValueOf(in.Running).Elem(), "")
+	}
 	if in.Need == NeedPipeline || in.Need == NeedSource || in.Need == NeedRecord {
 		l.buildKeys()
 		l.buildRules(in.Watch)
@@ -98,9 +101,10 @@ func Load(in Inputs) (*Config, error) {
 }
 
 type loader struct {
-	config Config
-	need   Need
-	env    map[string]string
+	config  Config
+	need    Need
+	running *Config
+	env     map[string]string
 	// origins says where each key that is set came from.
 	origins  map[string]string
 	failed   map[string]bool

@@ -15,6 +15,7 @@ import (
 	"tailrace/pipeline/encode"
 	"tailrace/sink"
 	"tailrace/sink/kafka"
+	natssink "tailrace/sink/nats"
 )
 
 // Sinks is [sink].
@@ -45,6 +46,9 @@ type NATS struct {
 
 	// embedded says that URL is the embedded broker's, which takes none of the above.
 	embedded bool
+	files    conn.NATSFiles
+	// Explicit says which of the limits are set, and not defaults.
+	Explicit natssink.Explicit
 }
 
 // Server returns how to connect.
@@ -54,6 +58,7 @@ func (n NATS) Server() conn.NATSOptions {
 	}
 	return conn.NATSOptions{
 		URL: n.URL, Domain: n.Domain, TLS: n.TLS, User: n.User, Password: n.Password, Token: n.Token, NKey: n.NKey, CredentialsFile: n.CredentialsFile,
+		Files: n.files,
 	}
 }
 

@@ -21,6 +21,11 @@ func (l *loader) derive() {
 	if !l.isSet("sink.kafka.tombstones") {
 		kafka.Tombstones = kafka.Format == wire.Debezium
 	}
+	nats.files = conn.NATSFiles{
+		URL: c.Files["sink.nats.url"], Password: c.Files["sink.nats.password"], Token: c.Files["sink.nats.token"], NKey: c.Files["sink.nats.nkey"],
+	}
+	kafka.SASL.PasswordFile = c.Files["sink.kafka.sasl.password"]
+	nats.Explicit.Replicas, nats.Explicit.MaxAge, nats.Explicit.MaxBytes = l.isSet("sink.nats.replicas"), l.isSet("sink.nats.max_age"), l.isSet("sink.nats.max_bytes")
 	nats.Stream = cmp.Or(nats.Stream, strings.ToUpper(c.Name))
 
 	// A command that is told of no store looks for an embedded instance's file.
@@ -51,7 +56,7 @@ func (l *loader) derive() {
 	case StoreNATS:
 		// The sink's credentials are not for another server.
 		if store.NATS = nats.Server(); store.URI != "" {
-			store.NATS = conn.NATSOptions{URL: store.URI}
+			store.NATS = conn.NATSOptions{URL: store.URI, Files: conn.NATSFiles{URL: c.Files["checkpoint.uri"]}}
 		}
 	case StoreFile:
 	}
@@ -84,6 +89,10 @@ func (l *loader) validate() {
 	if c.HTTP.Listen != "" {
 		l.checkAddress("http.listen", c.HTTP.Listen)
 	}
+	const leastToken = 16
+	if l.isSet("http.token") && len(c.HTTP.Token) < leastToken {
+		l.fail("http.token", "want %d characters or more; make one with: openssl rand -hex 16", leastToken)
+	}
 	l.checkAddress("embedded.listen", c.Embedded.Listen)
 	if c.Embedded.DataDir == "" {
 		l.fail("embedded.data_dir", "want a folder")
@@ -113,7 +122,7 @@ func (l *loader) checkCheckpoint() {
 	if c.LeaseTTL < Duration(time.Second) {
 		l.fail("checkpoint.lease_ttl", "want 1s or more")
 	}
-	if l.failed["checkpoint.store"] || l.need != NeedPipeline && l.need != NeedRecord {
+	if l.failed["checkpoint.store"] || l.need == NeedBroker || l.need == NeedHTTP {
 		return
 	}
 	if c.Store == StoreFile && c.Path == "" {
@@ -122,7 +131,7 @@ func (l *loader) checkCheckpoint() {
 		l.fail("checkpoint.path", `needs checkpoint.store = "file", not %q`, c.Store)
 	}
 	switch {
-	case c.Store == StoreNATS && c.NATS.URL == "" && (l.mentions("sink.kafka") || l.need == NeedRecord):
+	case c.Store == StoreNATS && c.NATS.URL == "" && (l.mentions("sink.kafka") || l.need != NeedPipeline):
 		l.fail("checkpoint.uri", `is required when checkpoint.store is "nats" and there is no NATS sink`)
 	case !l.isSet("checkpoint.uri"):
 	case c.Store == StoreFile:

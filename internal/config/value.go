@@ -63,7 +63,7 @@ func (l *loader) set(f field, written string, value node, from origin) {
 	l.origins[key], l.origins[written] = from.name, from.name
 	convert := l.convert
 	if f.fromFile {
-		convert = l.readSecret
+		convert = func(f field, value node, from origin) error { return l.readSecret(key, f, value, from) }
 	}
 	err := convert(f, value, from)
 	if unresolved := (unresolvedError{}); err != nil && (l.need.uses(key) || !errors.As(err, &unresolved)) {
@@ -77,17 +77,17 @@ func (l *loader) set(f field, written string, value node, from origin) {
 type unresolvedError struct{ error }
 
 // readSecret reads the file that value names. A list has one secret on each line.
-func (l *loader) readSecret(f field, value node, from origin) error {
+func (l *loader) readSecret(key string, f field, value node, from origin) error {
 	var path string
 	if err := l.convert(field{value: reflect.ValueOf(&path).Elem()}, value, from); err != nil {
 		return err
 	}
-	text, err := readText(path)
+	text, err := conn.ReadText(path)
 	if err != nil {
 		// The "path" may be the secret itself, in the wrong key.
 		return unresolvedError{fmt.Errorf("cannot read the file: %w", withoutPath(err))}
 	}
-	if f.value.Kind() == reflect.String {
+	if l.config.Files[key] = path; f.value.Kind() == reflect.String {
 		f.value.SetString(strings.TrimRight(text, "\r\n"))
 		return nil
 	}

@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"context"
 	"errors"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -40,4 +41,17 @@ func CreationError(what string, err error) error {
 		return event.Fatalf("NATS refuses to create %s: %v", what, err).Fixf("%s", fix)
 	}
 	return err
+}
+
+// Step returns a function that makes one change over a connection of its own,
+// so that a refusal spoils no other. doing completes "cannot ...".
+func (o NATSOptions) Step(doing string, change func(context.Context, jetstream.JetStream) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		nc, err := DialNATS(ctx, o)
+		if err != nil {
+			return err
+		}
+		defer nc.Close()
+		return nc.Explain(doing, CreationError("it", change(ctx, nc.JS)))
+	}
 }

@@ -38,13 +38,15 @@ type SASL struct {
 	Password  Secret `toml:"password"`
 	// TokenFile is read for each login, as something else renews it.
 	TokenFile string `toml:"token_file"`
+	// PasswordFile is where Password came from. It is read again for each client.
+	PasswordFile string
 }
 
 // OAuthBearer is the mechanism that takes a token, and no user or password.
 const OAuthBearer = "OAUTHBEARER"
 
 func (s SASL) mechanism() sasl.Mechanism {
-	switch s.Mechanism {
+	switch s.Password = s.Password.Renewed(s.PasswordFile); s.Mechanism {
 	case "PLAIN":
 		return plain.Auth{User: s.User, Pass: string(s.Password)}.AsMechanism()
 	case "SCRAM-SHA-256":

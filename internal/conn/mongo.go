@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/url"
 	"regexp"
 	"strings"
 	"sync"
@@ -19,14 +20,38 @@ import (
 // Mongo is a MongoDB client that is made on first use, because a mongodb+srv
 // URI needs DNS, which may be down at start.
 type Mongo struct {
-	uri Secret
+	// file is where the URI came from, if from a file.
+	file string
 
 	mu     sync.Mutex
+	uri    Secret
 	client *mongo.Client
+	// rotation has the files that the client was made from.
+	rotation *Rotation
 }
 
 // NewMongo returns a client for uri without touching the network.
 func NewMongo(uri Secret) *Mongo { return &Mongo{uri: uri} }
+
+// From names the file that holds the URI, for Renew.
+func (m *Mongo) From(file string) *Mongo {
+	m.file = file
+	return m
+}
+
+var fileOption = regexp.MustCompile(`(?i)[?&](?:tls|ssl)\w*File=([^&]+)`)
+
+// Renew drops the client if the URI's file, or a certificate that it names, has
+// changed, as the driver reads them only once. It reports whether it did.
+func (m *Mongo) Renew() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.rotation == nil || !m.rotation.Changed() {
+		return false
+	}
+	m.disconnect()
+	return true
+}
 
 // Client returns the driver's client.
 func (m *Mongo) Client() (*mongo.Client, error) {
@@ -35,6 +60,13 @@ func (m *Mongo) Client() (*mongo.Client, error) {
 	if m.client != nil {
 		return m.client, nil
 	}
+	m.uri = m.uri.Renewed(m.file)
+	files := []string{m.file}
+	for _, option := range fileOption.FindAllStringSubmatch(string(m.uri), -1) {
+		path, _ := url.QueryUnescape(option[1]) // the driver refuses a bad one
+		files = append(files, path)
+	}
+	m.rotation = NewRotation(files)
 	opts := options.Client().SetAppName("tailrace").
 		SetServerSelectionTimeout(3 * time.Second).SetConnectTimeout(10 * time.Second).
 		ApplyURI(string(m.uri))
@@ -54,10 +86,15 @@ func (m *Mongo) Client() (*mongo.Client, error) {
 func (m *Mongo) Close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.disconnect()
+}
+
+func (m *Mongo) disconnect() {
 	if m.client != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), 300*time.Millisecond)
 		defer cancel()
 		_ = m.client.Disconnect(ctx) // the server ends idle sessions by itself
+		m.client = nil
 	}
 }
 

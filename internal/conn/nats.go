@@ -35,6 +35,7 @@ const NATSTimeout = 10 * time.Second
 
 // DialNATS connects to one of the servers.
 func DialNATS(ctx context.Context, o NATSOptions) (*NATS, error) {
+	o = o.renewed()
 	security, err := o.security()
 	if err != nil {
 		return nil, event.Fatalf("sink.nats: %v", err).Fixf("correct it")

@@ -21,6 +21,17 @@ type NATSOptions struct {
 	// NKey is a user's seed.
 	NKey            Secret
 	CredentialsFile string
+
+	Files NATSFiles
+}
+
+// NATSFiles are where secrets came from. They are read again for each connection.
+type NATSFiles struct{ URL, Password, Token, NKey string }
+
+func (o NATSOptions) renewed() NATSOptions {
+	o.URL, o.Password = o.URL.Renewed(o.Files.URL), o.Password.Renewed(o.Files.Password)
+	o.Token, o.NKey = o.Token.Renewed(o.Files.Token), o.NKey.Renewed(o.Files.NKey)
+	return o
 }
 
 // Check says what is wrong with the TLS files or the credentials, without

@@ -147,10 +147,24 @@ type Cluster struct {
 	Clock  time.Time
 	// Oldest is the time of the oplog's first entry, or zero when unknown.
 	Oldest Time
+	// Fill is how much of its size the oplog uses, or zero when unknown.
+	Fill float64
+	// Members counts those of the replica set that hold data.
+	Members int
 }
 
 // InFuture reports whether MongoDB would skip writes if a stream started at t.
 func (c Cluster) InFuture(t Time) bool {
 	const slack = 10 * time.Second // routers' clocks differ a little
 	return t > c.Latest && t.Wall().After(c.Clock.Add(slack))
+}
+
+// Headroom is how long the oplog can grow, at its write rate so far, before it loses anything.
+func (c Cluster) Headroom() time.Duration {
+	const longest = 365 * 24 * time.Hour
+	if c.Fill <= 0 || c.Fill >= 1 {
+		return 0
+	}
+	window := max(c.Latest.Wall().Sub(c.Oldest.Wall()), time.Second)
+	return time.Duration(min(float64(window)*(1/c.Fill-1), float64(longest)))
 }

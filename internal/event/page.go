@@ -20,7 +20,7 @@ type Page struct {
 	Rows []Row
 	// Scanned counts the documents that were gone through.
 	Scanned int
-	// Cursor holds document keys. It is empty after the last page.
+	// Cursor is a BSON document of ids. It is empty after the last page.
 	Cursor []byte
 }
 

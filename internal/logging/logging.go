@@ -4,21 +4,44 @@ package logging
 import (
 	"log/slog"
 	"os"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/lmittmann/tint"
 	"golang.org/x/term"
 )
 
+// Logger is one whose level can change.
+type Logger struct {
+	*slog.Logger
+	level *slog.LevelVar
+}
+
 // New returns a logger that writes to out. The format is "text", "json", or
 // "auto" for text on a terminal and JSON elsewhere.
-func New(out *os.File, level, format string) *slog.Logger {
-	var threshold slog.Level
-	_ = threshold.UnmarshalText([]byte(level)) // an unknown level is info
+func New(out *os.File, level, format string) Logger {
+	l := Logger{level: &slog.LevelVar{}}
+	l.SetLevel(level)
 	if format == "text" || format == "auto" && IsTerminal(out) {
-		return slog.New(tint.NewTextHandler(out, &tint.Options{Level: threshold, TimeFormat: time.TimeOnly, NoColor: !Colourful(out)}))
+		l.Logger = slog.New(tint.NewTextHandler(out, &tint.Options{Level: l.level, TimeFormat: time.TimeOnly, NoColor: !Colourful(out)}))
+	} else {
+		l.Logger = slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: l.level}))
 	}
-	return slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: threshold}))
+	return l
+}
+
+// SetLevel leaves the level as it is if the name is unknown.
+func (l Logger) SetLevel(name string) { _ = l.level.UnmarshalText([]byte(name)) }
+
+// Printable keeps a name or a document from sending commands to a terminal.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
 }
 
 // IsTerminal reports whether a person is reading f.

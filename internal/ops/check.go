@@ -4,21 +4,25 @@ package ops
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
+	"tailrace/internal/survey"
 	"tailrace/source"
 )
 
-// Check looks for rules that would fail, or do something other than they seem
-// to. It changes nothing.
+// Check looks for whatever would stop a pipeline or put its data at risk, and for
+// rules that do something other than they seem to. It changes nothing.
 type Check struct {
 	Source *source.Source
 	Rules  *rules.Set
 	Keys   seal.Keyring
+	// Others are the checkpoint and the brokers.
+	Others []survey.Surveyor
+	// Name is the pipeline's, and CheckpointDB is set if the checkpoint is in the source.
+	Name, CheckpointDB string
 	// Explain asks for the stages, and for where each rule is enforced.
 	Explain bool
 	// Sample is how many documents of each collection to show.
@@ -29,8 +33,9 @@ type Check struct {
 type Report struct {
 	Explanation *Explanation `json:"explanation,omitempty"`
 	Samples     []Sample     `json:"samples,omitempty"`
-	Warnings    []string     `json:"warnings"`
-	Errors      []string     `json:"errors"`
+	survey.Survey
+	// Role is the mongosh command that makes the least role which works.
+	Role string `json:"role"`
 }
 
 // Sample is a collection's documents, each as its insert would be published.
@@ -39,49 +44,39 @@ type Sample struct {
 	Events     []json.RawMessage `json:"events"`
 }
 
-func (r *Report) warn(format string, args ...any) {
-	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
-}
-
-// failed records an error, if there is one.
-func (r *Report) failed(err error) bool {
-	if err != nil && !slices.Contains(r.Errors, err.Error()) {
-		r.Errors = append(r.Errors, err.Error())
-	}
-	return err != nil
-}
-
 // Run makes every check that can be made.
 func (c Check) Run(ctx context.Context) Report {
-	r := Report{Warnings: []string{}, Errors: []string{}}
+	r := Report{Survey: survey.New()}
 	if c.Explain {
 		var err error
 		r.Explanation, err = explain(c.Rules)
-		r.failed(err)
+		r.Failed(err)
 	}
-	if _, err := c.Source.Inspect(ctx); r.failed(err) {
-		return r
+	if c.Source.Survey(ctx, &r.Survey); len(r.Unfixed) == 0 {
+		c.checkRules(ctx, &r)
 	}
-	doubts, err := c.Source.Doubts(ctx)
-	r.Warnings = append(r.Warnings, doubts...)
-	if r.failed(err) || r.failed(c.Source.Probe(ctx)) {
-		return r
+	for _, other := range c.Others {
+		other.Survey(ctx, &r.Survey)
 	}
+	r.Role = c.Source.LeastRole(c.Name, c.CheckpointDB)
+	return r
+}
+
+func (c Check) checkRules(ctx context.Context, r *Report) {
 	for _, kind := range c.Rules.Kinds {
-		r.failed(c.checkDeletes(ctx, &r, kind))
+		r.Failed(c.checkDeletes(ctx, r, kind))
 		if kind.Where != "" && (kind.Match != "" || kind.Operations != rules.NewOpSet(event.DocumentOps())) {
-			r.warn("%s has where beside match or operations, which come first and can swallow a leave, so a copy may keep documents that have left", kind.Namespace)
+			r.Warn("%s has where beside match or operations, which come first and can swallow a leave, so a copy may keep documents that have left", kind.Namespace)
 		}
 	}
 	existing, err := c.Source.Collections(ctx)
-	r.failed(err)
+	r.Failed(err)
 	for _, ns := range existing {
-		r.failed(c.checkIDs(ctx, &r, c.Rules.For(ns)))
+		r.Failed(c.checkIDs(ctx, r, c.Rules.For(ns)))
 	}
 	if c.Sample > 0 {
-		c.sample(ctx, &r, existing)
+		c.sample(ctx, r, existing)
 	}
-	return r
 }
 
 // checkDeletes tries a match on a delete event, unless it asks about what
@@ -97,7 +92,7 @@ func (c Check) checkDeletes(ctx context.Context, r *Report, kind rules.Collectio
 	}
 	passes, err := c.Source.PassesADelete(ctx, kind.Namespace, kind.Match)
 	if err == nil && !passes {
-		r.warn(`the match of %s swallows every delete; use where, add {"operationType": "delete"} to it with $or, `+
+		r.Warn(`the match of %s swallows every delete; use where, add {"operationType": "delete"} to it with $or, `+
 			"or leave delete out of operations", kind.Namespace)
 	}
 	return err
@@ -110,7 +105,7 @@ func (c Check) checkIDs(ctx context.Context, r *Report, collection rules.Collect
 	}
 	strings, err := c.Source.HasStringIDs(ctx, collection.Namespace)
 	if strings {
-		r.warn(`%s has keys_only and string ids, which are published; if an id is a secret, as a session's often is, add hash = ["_id"]`,
+		r.Warn(`%s has keys_only and string ids, which are published; if an id is a secret, as a session's often is, add hash = ["_id"]`,
 			collection.Namespace)
 	}
 	return err

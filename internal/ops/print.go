@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"text/tabwriter"
+
+	"tailrace/internal/logging"
 )
 
 // Text is the report for a person.
@@ -32,14 +34,16 @@ func (r Report) Text() string {
 		}
 		out.WriteString("\n")
 	}
-	for _, warning := range r.Warnings {
-		fmt.Fprintln(&out, "warning:", warning)
+	for i, texts := range [][]string{r.Facts, r.Warnings, r.Errors} {
+		for _, text := range texts {
+			fmt.Fprintln(&out, [...]string{"ok:", "warning:", "error:"}[i], logging.Printable(text))
+		}
 	}
-	for _, err := range r.Errors {
-		fmt.Fprintln(&out, "error:", err)
-	}
+	fmt.Fprintf(&out, "\nThe least MongoDB role that works, for mongosh:\n  %s\n\n", r.Role)
 	if len(r.Errors) == 0 {
-		out.WriteString("The configuration is valid, and MongoDB accepts its stream.\n")
+		out.WriteString("The pipeline can run.\n")
+	} else {
+		out.WriteString("The pipeline cannot run until the errors are fixed.\n")
 	}
 	return out.String()
 }

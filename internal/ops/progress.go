@@ -43,11 +43,12 @@ func (p *Progress) show(r SnapshotReport) {
 		return
 	}
 	// A display that cannot be written is no reason to fail.
-	if p.Redraw {
+	switch {
+	case p.Redraw:
 		_, _ = fmt.Fprint(p.Out, "\r\x1b[K", line)
-	} else if time.Since(p.shownAt) >= lineInterval {
+	case time.Since(p.shownAt) >= lineInterval:
 		_, _ = fmt.Fprintln(p.Out, line)
-	} else {
+	default:
 		return
 	}
 	p.shown, p.shownAt = line, time.Now()

@@ -38,6 +38,9 @@ func (r SnapshotRequest) Job() (checkpoint.Snapshot, error) {
 		if filter.UnmarshalText([]byte(r.Filter)) != nil {
 			return job, Mistakef(`--filter: want one JSON object, with quotes around its keys: '{"status": "open"}'`)
 		}
+		if bson.Raw(filter).Lookup("$text").Type != 0 {
+			return job, Mistakef("--filter: $text cannot be read in the order of ids")
+		}
 		if elements, _ := bson.Raw(filter).Elements(); len(elements) > 0 {
 			clauses = append(clauses, bson.Raw(filter))
 		}

@@ -22,10 +22,10 @@ const examined = 200
 
 func (c Check) sample(ctx context.Context, r *Report, existing []event.Namespace) {
 	for _, ns := range existing {
-		r.failed(c.sampleCollection(ctx, r, c.Rules.For(ns)))
+		r.Failed(c.sampleCollection(ctx, r, c.Rules.For(ns)))
 	}
 	for _, entry := range c.Rules.Redacting {
-		r.failed(c.checkReach(ctx, r, entry, existing))
+		r.Failed(c.checkReach(ctx, r, entry, existing))
 	}
 }
 
@@ -52,7 +52,7 @@ func (c Check) sampleCollection(ctx context.Context, r *Report, collection rules
 	}
 	r.Samples = append(r.Samples, sample)
 	for _, path := range slices.Sorted(maps.Keys(suspects)) {
-		r.warn("%s: %q looks sensitive, and is published as it is", collection.Namespace, path)
+		r.Warn("%s: %q looks sensitive, and is published as it is", collection.Namespace, path)
 	}
 	return nil
 }
@@ -119,7 +119,7 @@ func (c Check) checkReach(ctx context.Context, r *Report, entry rules.Entry, exi
 		paths, total = left, total+documents
 	}
 	for _, path := range paths {
-		r.warn("%s: %s %q matched nothing in %d documents; check its spelling and letter case", entry.Pattern, kinds[path], path, total)
+		r.Warn("%s: %s %q matched nothing in %d documents; check its spelling and letter case", entry.Pattern, kinds[path], path, total)
 	}
 	return nil
 }

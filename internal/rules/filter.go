@@ -28,8 +28,19 @@ func (m *Match) UnmarshalText(text []byte) error {
 }
 
 // Mentions reports whether the filter may depend on a top-level field of the event.
-func (m Match) Mentions(field string) bool {
-	return regexp.MustCompile(`"\$?` + field + `[."]|"\$\$(ROOT|CURRENT)`).MatchString(bson.Raw(m).String())
+func (m Match) Mentions(field string) bool { return mentions(bson.Raw(m).String(), field) }
+
+var deleteClause = regexp.MustCompile(`([\[,])\{"operationType": "delete"\}`)
+
+// JudgesChanges reports whether the filter may pass a change to a document whose
+// insert it would not pass. A clause that lets deletes through does no harm.
+func (m Match) JudgesChanges() bool {
+	const ofTheChange = `(operationType|updateDescription|fullDocumentBeforeChange|clusterTime|wallTime|lsid|txnNumber)`
+	return mentions(deleteClause.ReplaceAllString(bson.Raw(m).String(), "$1"), ofTheChange)
+}
+
+func mentions(text, field string) bool {
+	return regexp.MustCompile(`"\$?` + field + `[."]|"\$\$(ROOT|CURRENT)`).MatchString(text)
 }
 
 // Where selects documents by equality. It is a BSON document with a list of

@@ -12,8 +12,8 @@ type Images struct {
 func cursorImages(kinds []Collection) Images {
 	cursor := Images{After: event.ImageOff, Before: event.ImageOff}
 	for _, c := range kinds {
-		if c.Redaction.KeysOnly && c.Where == "" && c.Match == "" {
-			continue // nothing would see the documents
+		if c.blind() {
+			continue
 		}
 		if c.Before != event.ImageOff {
 			cursor.Before = event.ImageWhenAvailable
@@ -32,3 +32,20 @@ func cursorImages(kinds []Collection) Images {
 func (s *Set) LooksUpItself(c Collection) bool {
 	return c.After == event.ImageLookup && s.Cursor.After != event.ImageLookup && (!c.Redaction.KeysOnly || c.Where != "")
 }
+
+// ImageNeed says how much c depends on MongoDB keeping pre- and post-images: not
+// at all (off), when they are available, or as a requirement.
+func (c Collection) ImageNeed() event.ImageMode {
+	switch {
+	case c.blind():
+		return event.ImageOff
+	case c.After == event.ImageRequired || c.Before == event.ImageRequired:
+		return event.ImageRequired
+	case c.After == event.ImageWhenAvailable || c.Before == event.ImageWhenAvailable:
+		return event.ImageWhenAvailable
+	}
+	return event.ImageOff
+}
+
+// blind reports whether nothing would see the documents.
+func (c Collection) blind() bool { return c.Redaction.KeysOnly && c.Where == "" && c.Match == "" }

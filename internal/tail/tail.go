@@ -8,10 +8,10 @@ import (
 	"log/slog"
 	"strings"
 	"time"
-	"unicode"
 
 	"tailrace/consumer"
 	"tailrace/internal/event"
+	"tailrace/internal/logging"
 	"tailrace/internal/wire"
 )
 
@@ -67,11 +67,11 @@ func (p Printer) summary(m consumer.Message, body []byte) string {
 		colour = red
 	}
 	clock, op, ns := clockOf(m.ID), fmt.Sprintf("%-7s", m.Op), wire.NamespaceHeader(m.Namespace)
-	detail := []rune(printable(detailOf(body)))
+	detail := []rune(logging.Printable(detailOf(body)))
 	if room := p.Width - len(clock+op+ns) - 3; p.Width > 0 && len(detail) > room {
 		detail = append(detail[:max(room-1, 0)], '…')
 	}
-	return strings.Join([]string{p.paint(faint, clock), p.paint(colour, op), p.paint(bold, printable(ns)), string(detail)}, " ")
+	return strings.Join([]string{p.paint(faint, clock), p.paint(colour, op), p.paint(bold, logging.Printable(ns)), string(detail)}, " ")
 }
 
 func (p Printer) paint(code, text string) string {
@@ -127,14 +127,4 @@ func detailOf(body []byte) string {
 		return "to " + string(e.To)
 	}
 	return string(e.Key)
-}
-
-// printable keeps a document from sending commands to the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
 }

@@ -88,7 +88,7 @@ func (s *Sink) Identify(ctx context.Context) (string, error) {
 
 // Open implements sink.Sink.
 func (s *Sink) Open(ctx context.Context, stamp sink.Stamper) (sink.Writer, sink.Tail, error) {
-	if err := s.plan(ctx); err != nil {
+	if err := s.Plan(ctx); err != nil {
 		return nil, sink.Tail{}, err
 	}
 	w := &writer{Sink: s, stamp: stamp, topics: map[string]topic{}, routes: map[event.Namespace]route{}}
@@ -104,7 +104,8 @@ func (s *Sink) Open(ctx context.Context, stamp sink.Stamper) (sink.Writer, sink.
 	return w, tail, nil
 }
 
-func (s *Sink) plan(ctx context.Context) error {
+// Plan implements sink.Sink.
+func (s *Sink) Plan(ctx context.Context) error {
 	if s.planned {
 		return nil
 	}

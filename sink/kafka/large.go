@@ -1,8 +1,8 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -10,7 +10,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"tailrace/internal/conn"
 	"tailrace/internal/event"
 	"tailrace/internal/wire"
 	"tailrace/sink"
@@ -19,18 +18,26 @@ import (
 // chunkGrace is how much longer than its stub a large message is kept.
 const chunkGrace = 24 * time.Hour
 
+func outliving(retention int64) int64 {
+	if retention == forever {
+		return forever
+	}
+	return retention + chunkGrace.Milliseconds()
+}
+
+// largeSpec is the side topic, for stubs that are kept so long.
+func largeSpec(retention int64) spec {
+	return spec{own: true, partitions: 1, config: map[string]string{
+		"cleanup.policy": "delete", "retention.ms": strconv.FormatInt(outliving(retention), 10), "retention.bytes": "-1",
+	}}
+}
+
 // storeLarge writes a body as consecutive records of the side topic, within any
 // open transaction, and returns the offset of the first.
 func (w *writer) storeLarge(ctx context.Context, large *sink.Object, stubs topic) (int64, error) {
-	retention := stubs.retention
-	if retention != forever {
-		retention += chunkGrace.Milliseconds()
-	}
-	side, err := w.ensure(ctx, wire.LargeTopic(w.opts.Prefix, w.opts.Pipeline), spec{partitions: 1, config: map[string]string{
-		"cleanup.policy": "delete", "retention.ms": strconv.FormatInt(retention, 10), "retention.bytes": "-1",
-	}})
+	side, err := w.ensure(ctx, wire.LargeTopic(w.opts.Prefix, w.opts.Pipeline), largeSpec(stubs.retention))
 	if err == nil {
-		err = w.outlive(ctx, side, retention)
+		err = w.outlive(ctx, side, outliving(stubs.retention))
 	}
 	if err != nil {
 		return 0, err
@@ -55,16 +62,8 @@ func (w *writer) outlive(ctx context.Context, side topic, retention int64) error
 	if side.retention == forever || retention != forever && side.retention >= retention {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
-	defer cancel()
-	value := strconv.FormatInt(retention, 10)
-	replies, err := kadm.NewClient(w.client.Client).AlterTopicConfigs(ctx, []kadm.AlterConfig{{Name: "retention.ms", Value: &value}}, side.name)
-	if err != nil {
-		return w.client.Explain("change the topic "+side.name, err)
-	}
-	if reply, err := replies.On(side.name, nil); cmp.Or(err, reply.Err) != nil {
-		return event.Fatalf("large messages in %s would expire before their stubs, and it cannot be changed: %v", side.name, cmp.Or(err, reply.Err)).
-			Fixf("set its retention.ms to %s, or allow the user AlterConfigs on it", value)
+	if err := w.alter(ctx, side.name, kadm.AlterConfig{Name: "retention.ms", Value: new(strconv.FormatInt(retention, 10))}); err != nil {
+		return fmt.Errorf("large messages would expire before their stubs: %w", err)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -16,26 +16,34 @@ import (
 	"tailrace/sink"
 )
 
+// positionSpec has small segments, because the one that is being written is never compacted.
+var positionSpec = spec{own: true, partitions: 1, config: map[string]string{"cleanup.policy": "compact", "segment.bytes": "16777216"}}
+
+var errShortTransactions = event.Fatalf("Kafka does not allow transactions of %s", transactionTimeout).Fixf("raise the broker's transaction.max.timeout.ms")
+
+func checkPositions(t topic) error {
+	if !t.compacted || t.retention != forever {
+		return event.Fatalf("the topic %s would delete the position when it is old", t.name).Fixf(`run "tailrace provision --yes" to set its cleanup.policy to compact`)
+	}
+	return nil
+}
+
 // open fences, and then reads the tail. A sequence is the offset after a
 // position's record.
 func (w *writer) open(ctx context.Context) (sink.Tail, error) {
 	var err error
-	// Small segments, because the one that is being written is never compacted.
-	positions := spec{partitions: 1, config: map[string]string{"cleanup.policy": "compact", "segment.bytes": "16777216"}}
-	if w.positions, err = w.ensure(ctx, w.positionTopic(), positions); err != nil {
+	if w.positions, err = w.ensure(ctx, w.positionTopic(), positionSpec); err != nil {
 		return sink.Tail{}, err
 	}
-	if !w.positions.compacted || w.positions.retention != forever {
-		return sink.Tail{}, event.Fatalf("the topic %s would delete the position when it is old", w.positions.name).
-			Fixf("set its cleanup.policy to compact")
+	if err := checkPositions(w.positions); err != nil {
+		return sink.Tail{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
 	defer cancel()
 	// This ends a predecessor's open transaction, and refuses all its later ones.
 	if _, _, err := w.client.ProducerID(ctx); err != nil {
 		if errors.Is(err, kerr.InvalidTransactionTimeout) {
-			return sink.Tail{}, event.Fatalf("Kafka does not allow transactions of %s", transactionTimeout).
-				Fixf("raise the broker's transaction.max.timeout.ms")
+			return sink.Tail{}, errShortTransactions
 		}
 		return sink.Tail{}, w.client.Explain("start a producer (a lone broker needs transaction.state.log.replication.factor=1)", err)
 	}

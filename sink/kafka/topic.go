@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
+	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -20,8 +21,9 @@ import (
 
 // topic is what matters about a topic as it is in the broker.
 type topic struct {
-	name, id   string
-	partitions int
+	name, id             string
+	partitions, replicas int
+	config               map[string]string
 	// maxBytes bounds a batch of records.
 	maxBytes int
 	// retention is how long a record is kept at most, in milliseconds, or forever.
@@ -39,6 +41,19 @@ const (
 type spec struct {
 	partitions int
 	config     map[string]string
+	// own marks one of Tailrace's own topics.
+	own bool
+}
+
+// durable gives Tailrace's own topics the min.insync.replicas of the collections'.
+func (w *writer) durable(s spec) spec {
+	const key = "min.insync.replicas"
+	if value, set := w.opts.TopicConfig[key]; set {
+		config := map[string]string{key: value}
+		maps.Copy(config, s.config)
+		s.config = config
+	}
+	return s
 }
 
 // ensure returns a topic, which it creates if it is missing. It never changes one.
@@ -53,7 +68,8 @@ func (w *writer) ensure(ctx context.Context, name string, create spec) (topic, e
 	defer cancel()
 	t, err := w.describe(ctx, name)
 	if errors.Is(err, kerr.UnknownTopicOrPartition) {
-		if err = w.create(ctx, name, create); err == nil {
+		if err = w.create(ctx, name, w.durable(create), (*kadm.Client).CreateTopics); err == nil {
+			w.opts.Log.Info("created the topic", "topic", name)
 			t, err = w.awaitTopic(ctx, name)
 		}
 	}
@@ -77,18 +93,20 @@ func (w *writer) awaitTopic(ctx context.Context, name string) (topic, error) {
 	}, backoff.WithBackOff(backoff.NewConstantBackOff(10*time.Millisecond)))
 }
 
-func (w *writer) create(ctx context.Context, name string, create spec) error {
+// creator makes topics, or only says whether it could.
+type creator func(*kadm.Client, context.Context, int32, int16, map[string]*string, ...string) (kadm.CreateTopicResponses, error)
+
+func (w *writer) create(ctx context.Context, name string, create spec, do creator) error {
 	const brokerDefault = -1
 	config := map[string]*string{}
 	for key, value := range create.config {
 		config[key] = &value
 	}
-	reply, err := kadm.NewClient(w.client.Client).CreateTopic(ctx,
+	replies, err := do(kadm.NewClient(w.client.Client), ctx,
 		int32(cmp.Or(create.partitions, brokerDefault)), int16(cmp.Or(w.opts.Replicas, brokerDefault)), config, name)
+	reply := replies[name]
 	refused := event.Fatalf("Kafka refuses to create the topic %s: %s", name, cmp.Or(reply.ErrMessage, "it gives no reason"))
-	switch {
-	case err == nil:
-		w.opts.Log.Info("created the topic", "topic", name)
+	switch err = cmp.Or(err, reply.Err); {
 	case errors.Is(err, kerr.TopicAlreadyExists):
 		return nil
 	case errors.Is(err, kerr.InvalidTopicException):
@@ -113,7 +131,11 @@ func locate(ctx context.Context, client *conn.Kafka, name string) (topic, error)
 		return topic{}, kerr.UnknownServerError
 	}
 	found := reply.Topics[0]
-	return topic{name: name, id: hex.EncodeToString(found.TopicID[:]), partitions: len(found.Partitions)}, kerr.ErrorForCode(found.ErrorCode)
+	t := topic{name: name, id: hex.EncodeToString(found.TopicID[:]), partitions: len(found.Partitions)}
+	if t.partitions > 0 {
+		t.replicas = len(found.Partitions[0].Replicas)
+	}
+	return t, kerr.ErrorForCode(found.ErrorCode)
 }
 
 func (w *writer) describe(ctx context.Context, name string) (topic, error) {
@@ -126,10 +148,8 @@ func (w *writer) describe(ctx context.Context, name string) (topic, error) {
 		return t, err
 	}
 	described, err := all.On(name, nil)
-	config := map[string]string{}
-	for _, c := range described.Configs {
-		config[c.Key] = c.MaybeValue()
-	}
+	config := configOf(described)
+	t.config = config
 	const defaultMaxBytes = 1_000_012
 	limit, _ := strconv.Atoi(config["max.message.bytes"])
 	t.maxBytes = min(cmp.Or(limit, defaultMaxBytes), largestBatch)
@@ -138,6 +158,28 @@ func (w *writer) describe(ctx context.Context, name string) (topic, error) {
 		t.retention = millis
 	}
 	return t, cmp.Or(err, described.Err)
+}
+
+func configOf(described kadm.ResourceConfig) map[string]string {
+	config := map[string]string{}
+	for _, c := range described.Configs {
+		config[c.Key] = c.MaybeValue()
+	}
+	return config
+}
+
+func (w *writer) alter(ctx context.Context, name string, changes ...kadm.AlterConfig) error {
+	ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
+	defer cancel()
+	replies, err := kadm.NewClient(w.client.Client).AlterTopicConfigs(ctx, changes, name)
+	if err != nil {
+		return w.client.Explain("change the topic "+name, err)
+	}
+	if reply, err := replies.On(name, nil); cmp.Or(err, reply.Err) != nil {
+		return event.Fatalf("the topic %s cannot be changed: %v", name, cmp.Or(err, reply.Err)).
+			Fixf("set its %s to %s, or allow the user AlterConfigs on it", changes[0].Name, *changes[0].Value)
+	}
+	return nil
 }
 
 // batchLimit keeps the client's batches within each topic's own limit.

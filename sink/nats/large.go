@@ -11,6 +11,7 @@ import (
 
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
+	"tailrace/internal/wire"
 	"tailrace/sink"
 )
 
@@ -81,17 +82,19 @@ func (w *writer) transferContext(ctx context.Context, large *sink.Object) (conte
 	return ctx, func() { unbind(); cancel() }
 }
 
-func (w *writer) openBucket(ctx context.Context) (jetstream.ObjectStore, error) {
-	var ttl time.Duration
-	if w.config.MaxAge > 0 {
-		ttl = w.config.MaxAge + objectGrace
+func bucketFor(stream jetstream.StreamConfig) jetstream.ObjectStoreConfig {
+	bucket := jetstream.ObjectStoreConfig{Bucket: wire.Bucket(stream.Name), Description: "Messages too large for the stream " + stream.Name, Replicas: stream.Replicas}
+	if stream.MaxAge > 0 {
+		bucket.TTL = stream.MaxAge + objectGrace
 	}
+	return bucket
+}
+
+func (w *writer) openBucket(ctx context.Context) (jetstream.ObjectStore, error) {
+	want := bucketFor(w.config)
 	objects, err := w.nats.JS.ObjectStore(ctx, w.bucket)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		objects, err = w.nats.JS.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{
-			Bucket: w.bucket, Description: "Messages too large for the stream " + w.opts.Stream,
-			TTL: ttl, Replicas: w.config.Replicas,
-		})
+		objects, err = w.nats.JS.CreateObjectStore(ctx, want)
 		err = conn.CreationError("the bucket "+w.bucket, err)
 	}
 	if err != nil {
@@ -101,9 +104,16 @@ func (w *writer) openBucket(ctx context.Context) (jetstream.ObjectStore, error) 
 	if err != nil {
 		return nil, err
 	}
-	if kept := status.TTL(); kept > 0 && (ttl == 0 || kept < ttl) {
-		return nil, event.Fatalf("the bucket %s keeps large messages for %s, so they may expire before their stubs in the stream", w.bucket, kept).
-			Fixf("set the max_age of the stream OBJ_%s to %s", w.bucket, ttl)
+	if err := checkBucket(want, status.TTL()); err != nil {
+		return nil, err
 	}
 	return objects, nil
+}
+
+func checkBucket(want jetstream.ObjectStoreConfig, kept time.Duration) error {
+	if kept > 0 && (want.TTL == 0 || kept < want.TTL) {
+		return event.Fatalf("the bucket %s keeps large messages for %s, so they may expire before their stubs in the stream", want.Bucket, kept).
+			Fixf(`run "tailrace provision --yes" to set the max_age of the stream OBJ_%s to %s`, want.Bucket, want.TTL)
+	}
+	return nil
 }

@@ -29,8 +29,12 @@ type Options struct {
 	Replicas int
 	MaxAge   time.Duration
 	MaxBytes int64
+	Explicit Explicit
 	Log      *slog.Logger
 }
+
+// Explicit says which limits someone has chosen. Provisioning corrects only those.
+type Explicit struct{ Replicas, MaxAge, MaxBytes bool }
 
 // Sink is a sink.Sink for one stream.
 type Sink struct {
@@ -64,6 +68,9 @@ func (s *Sink) Identify(ctx context.Context) (string, error) {
 	return identity(stream.CachedInfo()), nil
 }
 
+// Plan implements sink.Sink. Every collection has subjects of its own.
+func (*Sink) Plan(context.Context) error { return nil }
+
 // Open implements sink.Sink. Exactly once, the fence is in every write, which
 // succeeds only if the stream still ends where this writer last saw it end.
 func (s *Sink) Open(ctx context.Context, stamp sink.Stamper) (sink.Writer, sink.Tail, error) {
@@ -86,7 +93,11 @@ func (s *Sink) open(ctx context.Context, nc *conn.NATS, stamp sink.Stamper) (sin
 		return nil, sink.Tail{}, err
 	}
 	info := stream.CachedInfo()
-	s.advise.Do(func() { s.warnOfWeakStream(info.Config) })
+	s.advise.Do(func() {
+		for _, weakness := range weaknesses(info.Config) {
+			s.opts.Log.Warn(weakness)
+		}
+	})
 	found, err := s.readTail(ctx, nc, info)
 	if err != nil {
 		return nil, sink.Tail{}, err

@@ -19,28 +19,13 @@ const orAtLeastOnce = `, or set sink.nats.delivery = "at_least_once"`
 
 // ensureStream creates the stream if it is missing. It never changes one.
 func (s *Sink) ensureStream(ctx context.Context, nc *conn.NATS) (jetstream.Stream, error) {
-	exactlyOnce := s.opts.Delivery == sink.ExactlyOnce
 	version := nc.Conn.ConnectedServerVersion()
-	if exactlyOnce && !atLeast(version, 12) {
-		return nil, event.Fatalf("exactly-once delivery needs NATS 2.12 or later, and this server is %s", version).
-			Fixf("upgrade it" + orAtLeastOnce)
+	if err := s.checkVersion(version); err != nil {
+		return nil, err
 	}
 	stream, err := nc.JS.Stream(ctx, s.opts.Stream)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = nc.JS.CreateStream(ctx, jetstream.StreamConfig{
-			Name:        s.opts.Stream,
-			Description: "MongoDB changes, published by Tailrace",
-			Metadata:    map[string]string{metadataID: nuid.Next()},
-			Subjects:    []string{s.opts.Prefix + ".>"},
-			Storage:     jetstream.FileStorage,
-			Replicas:    s.opts.Replicas,
-			MaxAge:      s.opts.MaxAge,
-			MaxBytes:    s.opts.MaxBytes,
-			// The default policy would drop unread messages to make room.
-			Discard:            jetstream.DiscardNew,
-			AllowAtomicPublish: atLeast(version, 12),
-			AllowBatchPublish:  atLeast(version, 14) && s.opts.Replicas == 1,
-		})
+		stream, err = nc.JS.CreateStream(ctx, s.newStream(version))
 		if err = conn.CreationError("the stream "+s.opts.Stream, err); err == nil {
 			s.opts.Log.Info("created the stream", "stream", s.opts.Stream, "subjects", s.opts.Prefix+".>")
 		}
@@ -48,7 +33,34 @@ func (s *Sink) ensureStream(ctx context.Context, nc *conn.NATS) (jetstream.Strea
 	if err != nil {
 		return nil, err
 	}
-	return stream, s.checkStream(stream.CachedInfo().Config)
+	if faults := s.faults(stream.CachedInfo().Config); faults != nil {
+		return nil, faults[0].err
+	}
+	return stream, nil
+}
+
+func (s *Sink) checkVersion(version string) error {
+	if s.opts.Delivery == sink.ExactlyOnce && !atLeast(version, 12) {
+		return event.Fatalf("exactly-once delivery needs NATS 2.12 or later, and this server is %s", version).Fixf("upgrade it" + orAtLeastOnce)
+	}
+	return nil
+}
+
+func (s *Sink) newStream(version string) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name:        s.opts.Stream,
+		Description: "MongoDB changes, published by Tailrace",
+		Metadata:    map[string]string{metadataID: nuid.Next()},
+		Subjects:    []string{s.opts.Prefix + ".>"},
+		Storage:     jetstream.FileStorage,
+		Replicas:    s.opts.Replicas,
+		MaxAge:      s.opts.MaxAge,
+		MaxBytes:    s.opts.MaxBytes,
+		// The default policy would drop unread messages to make room.
+		Discard:            jetstream.DiscardNew,
+		AllowAtomicPublish: atLeast(version, 12),
+		AllowBatchPublish:  atLeast(version, 14) && s.opts.Replicas == 1,
+	}
 }
 
 // atLeast reports whether version is 2.wantMinor or later.
@@ -58,29 +70,47 @@ func atLeast(version string, wantMinor int) bool {
 	return slices.Compare([]int{major, minor}, []int{2, wantMinor}) >= 0
 }
 
-func (s *Sink) checkStream(cfg jetstream.StreamConfig) error {
-	ours := s.opts.Prefix + ".>"
-	switch {
-	case !slices.ContainsFunc(cfg.Subjects, func(subject string) bool { return covers(subject, ours) }):
-		return event.Fatalf("the stream %s takes the subjects %v, not all of %s", cfg.Name, cfg.Subjects, ours).
-			Fixf("add %s to its subjects, or change sink.nats.prefix or sink.nats.stream", ours)
-	case cfg.Sealed:
-		return event.Fatalf("the stream %s is sealed", cfg.Name).Fixf("name another in sink.nats.stream")
-	case cfg.NoAck:
-		return event.Fatalf("the stream %s sends no acknowledgements", cfg.Name).Fixf("turn its no_ack setting off")
-	case s.opts.Delivery == sink.AtLeastOnce:
-		return nil
-	case cfg.Retention != jetstream.LimitsPolicy:
-		return event.Fatalf("the stream %s has %s retention, which removes the message that holds the position", cfg.Name, cfg.Retention).
-			Fixf("use a stream with limits retention" + orAtLeastOnce)
-	case len(cfg.Subjects) > 1 || len(cfg.Sources) > 0:
-		return event.Fatalf("the stream %s is shared with other subjects or sources, and exactly-once delivery needs it alone", cfg.Name).
-			Fixf("give Tailrace a stream of its own" + orAtLeastOnce)
-	case !cfg.AllowAtomicPublish:
-		return event.Fatalf("the stream %s does not allow atomic batches, which exactly-once delivery needs", cfg.Name).
-			Fixf("turn on its allow_atomic setting" + orAtLeastOnce)
+// fault is a setting of a stream that keeps the pipeline from running, with its
+// correction if there is a safe one.
+type fault struct {
+	err     error
+	change  string
+	correct func(*jetstream.StreamConfig)
+}
+
+func (s *Sink) faults(cfg jetstream.StreamConfig) (faults []fault) {
+	const provision = `run "tailrace provision --yes" to `
+	add := func(yes bool, f fault) {
+		if yes {
+			faults = append(faults, f)
+		}
 	}
-	return nil
+	ours, exactlyOnce := s.opts.Prefix+".>", s.opts.Delivery == sink.ExactlyOnce
+	subjects := fault{err: event.Fatalf("the stream %s takes the subjects %v, not all of %s", cfg.Name, cfg.Subjects, ours).
+		Fixf("add %s to its subjects, or change sink.nats.prefix or sink.nats.stream", ours)}
+	if others := slices.DeleteFunc(slices.Clone(cfg.Subjects), func(subject string) bool { return covers(ours, subject) }); !exactlyOnce || len(others) == 0 {
+		subjects.change, subjects.correct = "make it take "+ours, func(c *jetstream.StreamConfig) { c.Subjects = append(others, ours) }
+	}
+	add(!slices.ContainsFunc(cfg.Subjects, func(subject string) bool { return covers(subject, ours) }), subjects)
+	add(cfg.Sealed, fault{err: event.Fatalf("the stream %s is sealed", cfg.Name).Fixf("name another in sink.nats.stream")})
+	add(cfg.NoAck, fault{
+		event.Fatalf("the stream %s sends no acknowledgements", cfg.Name).Fixf(provision + "turn its no_ack setting off"),
+		"turn no_ack off", func(c *jetstream.StreamConfig) { c.NoAck = false },
+	})
+	add(exactlyOnce && cfg.Retention != jetstream.LimitsPolicy, fault{
+		err: event.Fatalf("the stream %s has %s retention, which removes the message that holds the position", cfg.Name, cfg.Retention).
+			Fixf("use a stream with limits retention" + orAtLeastOnce),
+	})
+	add(exactlyOnce && (len(cfg.Subjects) > 1 && subjects.correct == nil || len(cfg.Sources) > 0), fault{
+		err: event.Fatalf("the stream %s is shared with other subjects or sources, and exactly-once delivery needs it alone", cfg.Name).
+			Fixf("give Tailrace a stream of its own" + orAtLeastOnce),
+	})
+	add(exactlyOnce && !cfg.AllowAtomicPublish, fault{
+		event.Fatalf("the stream %s does not allow atomic batches, which exactly-once delivery needs", cfg.Name).
+			Fixf(provision + "turn on its allow_atomic setting" + orAtLeastOnce),
+		"allow atomic batches", func(c *jetstream.StreamConfig) { c.AllowAtomicPublish = true },
+	})
+	return faults
 }
 
 // covers reports whether filter matches every subject that pattern does.
@@ -99,13 +129,17 @@ func covers(filter, pattern string) bool {
 	return len(have) == len(want)
 }
 
-func (s *Sink) warnOfWeakStream(cfg jetstream.StreamConfig) {
+func dropsUnread(cfg jetstream.StreamConfig) bool {
 	limited := cfg.MaxBytes > 0 || cfg.MaxMsgs > 0
-	if limited && cfg.Discard == jetstream.DiscardOld || cfg.MaxMsgsPerSubject > 0 && !cfg.DiscardNewPerSubject {
-		s.opts.Log.Warn("at its limit the stream drops old messages, read or not; with the discard policy new, reading would pause instead",
-			"stream", cfg.Name)
+	return limited && cfg.Discard == jetstream.DiscardOld || cfg.MaxMsgsPerSubject > 0 && !cfg.DiscardNewPerSubject
+}
+
+func weaknesses(cfg jetstream.StreamConfig) (all []string) {
+	if dropsUnread(cfg) {
+		all = append(all, "at its limit the stream "+cfg.Name+" drops old messages, read or not; with the discard policy new, reading would pause instead")
 	}
 	if cfg.Storage == jetstream.MemoryStorage {
-		s.opts.Log.Warn("the stream is kept in memory, and a restart of NATS empties it", "stream", cfg.Name)
+		all = append(all, "the stream "+cfg.Name+" is kept in memory, and a restart of NATS empties it; use a stream with file storage")
 	}
+	return all
 }

@@ -45,19 +45,23 @@ type writer struct {
 	objects jetstream.ObjectStore
 }
 
+func messageLimit(nc *conn.NATS, config jetstream.StreamConfig) int {
+	most := int(nc.Conn.MaxPayload())
+	if limit := int(config.MaxMsgSize); limit > 0 {
+		most = min(most, limit)
+	}
+	if config.MaxBytes > 0 { // a larger message would wait for room for ever
+		const subjectAndFraming = 1024
+		most = min(most, int(config.MaxBytes)-subjectAndFraming)
+	}
+	return most
+}
+
 func newWriter(opts Options, nc *conn.NATS, stream jetstream.Stream, stamp sink.Stamper) *writer {
 	info := stream.CachedInfo()
-	maxMessage := int(nc.Conn.MaxPayload())
-	if limit := int(info.Config.MaxMsgSize); limit > 0 {
-		maxMessage = min(maxMessage, limit)
-	}
-	if info.Config.MaxBytes > 0 { // a larger message would wait for room for ever
-		const subjectAndFraming = 1024
-		maxMessage = min(maxMessage, int(info.Config.MaxBytes)-subjectAndFraming)
-	}
 	return &writer{
 		opts: opts, nats: nc, stream: stream, config: info.Config, stamp: stamp,
-		identity: identity(info), maxMessage: maxMessage, bucket: wire.Bucket(opts.Stream), sequence: info.State.LastSeq,
+		identity: identity(info), maxMessage: messageLimit(nc, info.Config), bucket: wire.Bucket(opts.Stream), sequence: info.State.LastSeq,
 		routes: map[routeKey]route{},
 	}
 }

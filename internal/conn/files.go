@@ -1,0 +1,58 @@
+package conn
+
+import (
+	"crypto/sha256"
+	"os"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// ReadText reads a file as Windows editors save it too: with a byte order mark,
+// in UTF-8 or UTF-16.
+func ReadText(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return string(data), err
+}
+
+// Renewed returns what the secret's file holds now. The secret stays as it is if
+// it has no file, or that is missing or empty in the middle of a rotation.
+func (s Secret) Renewed(path string) Secret {
+	if path == "" {
+		return s
+	}
+	if text, _ := ReadText(path); strings.TrimSpace(text) != "" {
+		return Secret(strings.TrimRight(text, "\r\n"))
+	}
+	return s
+}
+
+// Rotation notices changes to certificate and credential files.
+type Rotation struct {
+	paths  []string
+	digest [sha256.Size]byte
+}
+
+// NewRotation starts from what the files hold now.
+func NewRotation(paths []string) *Rotation {
+	r := &Rotation{paths: paths}
+	r.Changed()
+	return r
+}
+
+// Changed reports whether any file differs from the last call.
+func (r *Rotation) Changed() bool {
+	var all []byte
+	for _, path := range r.paths {
+		data, _ := os.ReadFile(path) // one that is gone has changed too
+		all = append(all, data...)
+	}
+	before := r.digest
+	r.digest = sha256.Sum256(all)
+	return r.digest != before
+}

@@ -1,0 +1,93 @@
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"tailrace/checkpoint"
+	"tailrace/internal/ops"
+)
+
+var (
+	leader        = prometheus.NewDesc("tailrace_leader", "1 if this instance holds the lease.", nil, nil)
+	ready         = prometheus.NewDesc("tailrace_ready", "1 if /readyz answers 200.", nil, nil)
+	bufferUsed    = prometheus.NewDesc("tailrace_buffer_used_bytes", "Memory held by messages that wait for a broker.", nil, nil)
+	bufferSize    = prometheus.NewDesc("tailrace_buffer_size_bytes", "The most memory for messages that wait for a broker.", nil, nil)
+	lag           = prometheus.NewDesc("tailrace_lag_seconds", "Age of the oldest change that some sink has not acknowledged.", nil, nil)
+	checkpointAge = prometheus.NewDesc("tailrace_checkpoint_age_seconds", "Time since the checkpoint was last stored.", nil, nil)
+	positionAge   = prometheus.NewDesc("tailrace_position_age_seconds", "Age of the stored position.", nil, nil)
+	oplogWindow   = prometheus.NewDesc("tailrace_oplog_window_seconds", "Time between the oplog's first and last entries.", nil, nil)
+	timeLeft      = prometheus.NewDesc("tailrace_oplog_time_left_seconds", "Time until the oplog would lose the position, if that stood still.", nil, nil)
+	sinkUp        = prometheus.NewDesc("tailrace_sink_up", "0 if the sink has not worked since its last error.", []string{"sink"}, nil)
+	gapsOpen      = prometheus.NewDesc("tailrace_gaps_open", "Gaps that need repair.", []string{"reason"}, nil)
+	snapshots     = prometheus.NewDesc("tailrace_snapshots", "Snapshots in the checkpoint.", []string{"state"}, nil)
+	snapshotDone  = prometheus.NewDesc("tailrace_snapshot_done_documents", "Documents that the running snapshot has gone through.", nil, nil)
+	snapshotTotal = prometheus.NewDesc("tailrace_snapshot_expected_documents", "Documents that the running snapshot is expected to go through.", nil, nil)
+)
+
+// Gauges is a prometheus.Collector of an instance's status at each scrape. A
+// figure that is not known is left out.
+type Gauges struct {
+	Status   func() ops.Status
+	Buffered func() int64
+	Buffer   int64
+}
+
+// Describe implements prometheus.Collector.
+func (Gauges) Describe(out chan<- *prometheus.Desc) {
+	for _, d := range []*prometheus.Desc{
+		leader, ready, bufferUsed, bufferSize, lag, checkpointAge, positionAge, oplogWindow, timeLeft, sinkUp, gapsOpen, snapshots, snapshotDone, snapshotTotal,
+	} {
+		out <- d
+	}
+}
+
+func bit(on bool) float64 {
+	if on {
+		return 1
+	}
+	return 0
+}
+
+// Collect implements prometheus.Collector.
+func (g Gauges) Collect(out chan<- prometheus.Metric) {
+	set := func(d *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
+	}
+	s := g.Status()
+	set(leader, bit(s.Instance.Leads))
+	set(ready, bit(s.Instance.Ready))
+	set(bufferUsed, float64(g.Buffered()))
+	set(bufferSize, float64(g.Buffer))
+	if s.Position.IsZero() {
+		return
+	}
+	set(lag, s.LagSeconds)
+	set(checkpointAge, s.CheckpointAgeSeconds)
+	set(positionAge, s.PositionAgeSeconds)
+	if s.Oplog != nil {
+		set(oplogWindow, s.Oplog.WindowSeconds)
+		set(timeLeft, s.Oplog.TimeLeftSeconds)
+	}
+	for _, sink := range s.Sinks {
+		set(sinkUp, bit(sink.State != ops.SinkFailing), sink.Name)
+	}
+	open := map[checkpoint.Reason]float64{}
+	for _, gap := range s.Gaps {
+		open[gap.Reason]++
+	}
+	for _, reason := range checkpoint.GapReasons() {
+		set(gapsOpen, open[reason], string(reason))
+	}
+	var running ops.SnapshotReport
+	states := map[checkpoint.State]float64{}
+	for _, job := range s.Snapshots {
+		if states[job.State]++; job.State == checkpoint.Running {
+			running = job
+		}
+	}
+	for _, state := range []checkpoint.State{checkpoint.Queued, checkpoint.Running, checkpoint.Failed} {
+		set(snapshots, states[state], string(state))
+	}
+	set(snapshotDone, float64(running.Progress))
+	set(snapshotTotal, float64(running.Total))
+}

@@ -1,0 +1,80 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"tailrace/internal/logging"
+	"tailrace/internal/survey"
+)
+
+// Provisioning is a plan, and what became of it.
+type Provisioning struct {
+	Steps []Outcome `json:"steps"`
+	// Errors are what no step can put right.
+	Errors []string `json:"errors"`
+}
+
+// Outcome is one step.
+type Outcome struct {
+	survey.Step
+	Done  bool   `json:"done"`
+	Error string `json:"error,omitempty"`
+}
+
+// Provision plans the changes that the servers need, and makes them if apply is set.
+func Provision(ctx context.Context, servers []survey.Surveyor, apply bool) Provisioning {
+	found := survey.New()
+	for _, server := range servers {
+		server.Survey(ctx, &found)
+	}
+	p := Provisioning{Steps: []Outcome{}, Errors: append([]string{}, found.Unfixed...)}
+	for _, step := range found.Steps {
+		outcome := Outcome{Step: step}
+		if apply {
+			err := step.Apply(ctx)
+			if outcome.Done = err == nil; err != nil {
+				outcome.Error = err.Error()
+			}
+		}
+		p.Steps = append(p.Steps, outcome)
+	}
+	return p
+}
+
+// Failed reports whether anything is left that --yes would not put right.
+func (p Provisioning) Failed() bool {
+	for _, step := range p.Steps {
+		if step.Error != "" {
+			return true
+		}
+	}
+	return len(p.Errors) > 0
+}
+
+// Text is the report for a person.
+func (p Provisioning) Text() string {
+	var out strings.Builder
+	planned := false
+	for _, step := range p.Steps {
+		switch what := logging.Printable(step.What); {
+		case step.Done:
+			fmt.Fprintf(&out, "done: %s\n", what)
+		case step.Error != "":
+			fmt.Fprintf(&out, "failed: %s\n  %s\n  An administrator can run:\n    %s\n", what, logging.Printable(step.Error), step.Command)
+		default:
+			planned = true
+			fmt.Fprintf(&out, "plan: %s\n    %s\n", what, step.Command)
+		}
+	}
+	for _, err := range p.Errors {
+		fmt.Fprintln(&out, "error:", logging.Printable(err))
+	}
+	if planned {
+		out.WriteString("Nothing was changed. Add --yes to do this, or give an administrator the commands.\n")
+	} else if out.Len() == 0 {
+		out.WriteString("There is nothing to change.\n")
+	}
+	return out.String()
+}

@@ -1,0 +1,54 @@
+package ops
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"tailrace/checkpoint"
+	"tailrace/internal/event"
+	"tailrace/pipeline"
+)
+
+const measureInterval = 10 * time.Second
+
+// Watcher gives a running instance's status without waiting for any server.
+type Watcher struct {
+	Name, Version string
+	Pipeline      *pipeline.Pipeline
+	Keeper        *checkpoint.Keeper
+
+	cluster atomic.Pointer[event.Cluster]
+}
+
+// Run keeps the oplog's figures fresh until ctx ends. During an outage the last ones stay.
+func (w *Watcher) Run(ctx context.Context, measure func(context.Context) (event.Cluster, error)) {
+	for ctx.Err() == nil {
+		wait := time.Second
+		if cluster, err := measure(ctx); err == nil {
+			w.cluster.Store(&cluster)
+			wait = measureInterval
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(wait):
+		}
+	}
+}
+
+// Status is as of now for a leader, and as of the leader's last write for a standby.
+func (w *Watcher) Status() Status {
+	instance := &Instance{Leads: w.Keeper.Held(), Version: w.Version}
+	instance.Ready, instance.State = w.Pipeline.Ready()
+	var live *checkpoint.Activity
+	if record := w.Keeper.Record(); w.Keeper.Owns(record) || record.Writes == 0 {
+		live = new(w.Pipeline.Activity())
+	}
+	var cluster event.Cluster
+	if measured := w.cluster.Load(); measured != nil {
+		cluster = *measured
+	}
+	status := NewStatus(w.Keeper.Record(), live, cluster)
+	status.Name, status.Instance = w.Name, instance
+	return status
+}
