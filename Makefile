@@ -4,7 +4,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 DURATION ?= 0
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: build dist test-dist demo test lint bench fuzz servers clean
+.PHONY: build dist test-dist test-examples demo test lint bench fuzz servers clean
 
 build: ## bin/tailrace, statically linked
 	$(BUILD) -o bin/tailrace ./cmd/tailrace
@@ -36,11 +36,21 @@ node_modules: package-lock.json
 	npm ci --no-audit --no-fund
 	@touch node_modules
 
-lint: node_modules
+.venv: examples/search-index/requirements.txt
+	python3 -m venv .venv
+	.venv/bin/pip install --quiet --disable-pip-version-check -r $< ruff==0.17.8 mypy==2.5.0
+	@touch .venv
+
+test-examples: servers node_modules .venv ## the examples, on real servers
+	go test -count=1 -tags examples -run TestExample ./e2e
+
+lint: node_modules .venv
 	@unformatted=$$(gofmt -l $$(git ls-files "*.go")); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	go vet ./...
 	golangci-lint run
 	npm run --silent lint
+	.venv/bin/ruff check --no-cache examples && .venv/bin/ruff format --no-cache --check examples/search-index
+	.venv/bin/mypy --strict --cache-dir /dev/null examples/search-index
 
 bench: build servers ## BENCH='-rounds 1' passes flags on
 	go run ./bench $(BENCH)
@@ -52,4 +62,4 @@ fuzz:
 	go test ./pipeline/redact -run '^$$' -fuzz FuzzEvent -fuzztime $(FUZZTIME)
 
 clean:
-	rm -rf bin dist node_modules
+	rm -rf bin dist node_modules .venv

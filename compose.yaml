@@ -3,6 +3,7 @@
 #   docker compose up --build --wait
 #   docker compose --profile demo up --build --attach tail
 #   docker compose --profile kafka up --build --wait
+#   docker compose --profile consumers up --build --wait
 #
 # Nothing here asks for credentials, so every port is published on loopback only.
 name: tailrace
@@ -93,6 +94,38 @@ services:
     # The image's check asks a running pipeline, and this container has none.
     healthcheck:
       disable: true
+    depends_on:
+      tailrace:
+        condition: service_healthy
+
+  # Both read only NATS. Their secrets are in the open, for development.
+  realtime:
+    profiles: [consumers]
+    build: .
+    command: [realtime]
+    environment:
+      TAILRACE_SINK__NATS__URL: *nats-url
+      TAILRACE_REALTIME__LISTEN: :9390
+      TAILRACE_REALTIME__COLLECTIONS: ${TAILRACE_WATCH:-shop.*}
+      TAILRACE_REALTIME__ORIGINS: http://127.0.0.1:8080
+      TAILRACE_REALTIME__SECRET: development-only-development-only
+    ports:
+      - 127.0.0.1:9390:9390
+    depends_on:
+      tailrace:
+        condition: service_healthy
+
+  triggers:
+    profiles: [consumers]
+    build: .
+    command: [triggers]
+    environment:
+      TAILRACE_SINK__NATS__URL: *nats-url
+      TAILRACE_TRIGGERS__SECRET: whsec_ZGV2ZWxvcG1lbnQtb25seS1kZXZlbG9wbWVudC1vbmx5
+      WEBHOOK_URL: ${WEBHOOK_URL:-http://host.docker.internal:8081/}
+    volumes:
+      - ./examples/webhook/triggers.toml:/data/tailrace.toml:ro
+    extra_hosts: [host.docker.internal:host-gateway]
     depends_on:
       tailrace:
         condition: service_healthy

@@ -38,6 +38,14 @@ type job struct {
 	Events      int
 }
 
+// environment names the job's broker.
+func (j job) environment() []string {
+	if j.KafkaBroker != "" {
+		return append(os.Environ(), "TAILRACE_SINK__KAFKA__BROKERS="+j.KafkaBroker, "TAILRACE_SINK__KAFKA__PREFIX="+j.Name)
+	}
+	return append(os.Environ(), "TAILRACE_SINK__NATS__URL="+j.NATSURL, "TAILRACE_SINK__NATS__STREAM="+stream)
+}
+
 type contender struct {
 	name string
 	// broker is nil for the bare cursor.
@@ -117,10 +125,7 @@ func tailrace(extra string) func(*rig, job) (*exec.Cmd, error) {
 		if !j.Start.IsZero() {
 			cmd.Args = append(cmd.Args, "--start", j.Start.Format(time.RFC3339))
 		}
-		cmd.Env = append(os.Environ(), "TAILRACE_SINK__NATS__URL="+j.NATSURL, "TAILRACE_SINK__NATS__STREAM="+stream)
-		if j.KafkaBroker != "" {
-			cmd.Env = append(os.Environ(), "TAILRACE_SINK__KAFKA__BROKERS="+j.KafkaBroker, "TAILRACE_SINK__KAFKA__PREFIX="+j.Name)
-		}
+		cmd.Env = j.environment()
 		return cmd, os.WriteFile(config, []byte(text), 0o600)
 	}
 }

@@ -42,7 +42,7 @@ func run() error {
 	flag.IntVar(&s.rounds, "rounds", 5, "the number of rounds, of which the median is shown")
 	flag.DurationVar(&s.delayFor, "delay-for", 3*time.Second, "how long each round measures delay; 0 leaves it out")
 	flag.StringVar(&s.binary, "tailrace", "bin/tailrace", "the tailrace binary")
-	flag.StringVar(&s.only, "only", "", `a regular expression for the rows to run beside the bare cursor, and for "snapshot"`)
+	flag.StringVar(&s.only, "only", "", `a regular expression for the rows to run beside the bare cursor, and for the parts "snapshot", "triggers" and "realtime"`)
 	flag.Parse()
 	only, err := regexp.Compile(s.only)
 	if err != nil {
@@ -73,8 +73,15 @@ func run() error {
 			return err
 		}
 	}
-	if only.MatchString("snapshot") {
-		return r.compareSnapshot(ctx)
+	for _, part := range []struct {
+		name    string
+		measure func(context.Context) error
+	}{{"snapshot", r.compareSnapshot}, {"triggers", r.measureTriggers}, {"realtime", r.measureRealtime}} {
+		if only.MatchString(part.name) {
+			if err := part.measure(ctx); err != nil {
+				return fmt.Errorf("%s: %w", part.name, err)
+			}
+		}
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os/exec"
 	"strings"
 	"time"
 
@@ -64,27 +65,37 @@ func (r *rig) writeBacklog(ctx context.Context, collection string, events int) (
 
 // trial is a contender that is running. The bare cursor has no broker.
 type trial struct {
+	job     job
 	process *testenv.Process
 	broker  broker
 	started time.Time
 }
 
-func (r *rig) start(ctx context.Context, c contender, j job) (*trial, error) {
+// prepare gives a run its name and its broker.
+func (r *rig) prepare(ctx context.Context, c contender, j job) (t *trial, err error) {
 	r.runs++
 	j.Name = fmt.Sprintf("run%d", r.runs)
-	t := &trial{}
-	if c.broker != nil {
-		var err error
-		if t.broker, err = c.broker(ctx, r, &j); err != nil {
-			return nil, err
-		}
+	if t = (&trial{job: j}); c.broker != nil {
+		t.broker, err = c.broker(ctx, r, &t.job)
 	}
-	cmd, err := c.command(r, j)
+	return t, err
+}
+
+func (r *rig) launch(t *trial, command func(*rig, job) (*exec.Cmd, error)) error {
+	cmd, err := command(r, t.job)
 	if err == nil {
 		t.started = time.Now()
 		t.process, err = testenv.Start(cmd)
 	}
+	return err
+}
+
+func (r *rig) start(ctx context.Context, c contender, j job) (*trial, error) {
+	t, err := r.prepare(ctx, c, j)
 	if err != nil {
+		return nil, err
+	}
+	if err := r.launch(t, c.command); err != nil {
 		t.close(ctx)
 		return nil, err
 	}
@@ -103,11 +114,12 @@ func (t *trial) close(ctx context.Context) {
 // await polls until done, and fails if the contender exits first.
 func (t *trial) await(ctx context.Context, done func() bool) error {
 	for !done() {
+		if t.process != nil && !t.process.Running() {
+			return errors.New("it exited:\n" + t.process.Log())
+		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-t.process.Exited():
-			return errors.New("it exited:\n" + t.process.Log())
 		case <-time.After(20 * time.Millisecond):
 		}
 	}

@@ -73,6 +73,8 @@ type Copy struct {
 	// Serial tells it from an earlier attempt.
 	Serial string         `json:"serial"`
 	Began  event.Position `json:"began"`
+	// Filters is a digest of the where and match that it began under.
+	Filters string `json:"filters,omitempty"`
 	// Cursor and Tally are those of the last page that the sinks acknowledged.
 	Cursor []byte `json:"cursor,omitempty"`
 	Tally  Tally  `json:"tally"`

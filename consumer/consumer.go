@@ -7,8 +7,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"maps"
 	"slices"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -29,6 +29,12 @@ type Message struct {
 	// Unresolved is set if Body is still a stub, because the large message is
 	// gone or damaged.
 	Unresolved error
+	// Sequence is its place in a NATS stream.
+	Sequence uint64
+
+	// stub is what the broker held in place of a large body, and reference its headers.
+	stub      []byte
+	reference struct{ name, offset string }
 }
 
 // JSON returns the body as Extended JSON, relaxed if it was BSON.
@@ -45,15 +51,35 @@ type Filter struct {
 	Ops        []event.Op
 }
 
-func (f Filter) match(ns event.Namespace, op event.Op) bool {
-	return (len(f.Ops) == 0 || slices.Contains(f.Ops, op)) &&
-		(len(f.Namespaces) == 0 || slices.ContainsFunc(f.Namespaces, func(p rules.Pattern) bool { return p.Match(ns) }))
+// Match reports whether a message is Tailrace's, and is selected.
+func (f Filter) Match(m Message) bool {
+	return m.ID != "" && (len(f.Ops) == 0 || slices.Contains(f.Ops, m.Op)) &&
+		(len(f.Namespaces) == 0 || slices.ContainsFunc(f.Namespaces, func(p rules.Pattern) bool { return p.Match(m.Namespace) }))
 }
 
-func messageOf(header func(string) string, body []byte) Message {
-	m := Message{ID: header(wire.HeaderID), Op: event.Op(header(wire.HeaderOp)), ContentType: header(wire.HeaderContentType), Body: body}
-	m.Namespace.DB, m.Namespace.Collection, _ = strings.Cut(header(wire.HeaderNamespace), ".")
+// MessageOf reads a message as a broker holds it.
+func MessageOf(header func(string) string, body []byte) Message {
+	m := Message{
+		ID: header(wire.HeaderID), Namespace: event.ParseNamespace(header(wire.HeaderNamespace)), Op: event.Op(header(wire.HeaderOp)),
+		ContentType: header(wire.HeaderContentType), Body: body,
+	}
+	if m.reference.name, m.reference.offset = header(wire.HeaderRef), header(wire.HeaderRefOffset); m.reference.name != "" {
+		m.stub = body
+	}
 	return m
+}
+
+// Stored undoes MessageOf.
+func (m Message) Stored() (headers map[string]string, body []byte) {
+	headers = map[string]string{
+		wire.HeaderID: m.ID, wire.HeaderNamespace: wire.NamespaceHeader(m.Namespace), wire.HeaderOp: string(m.Op), wire.HeaderContentType: m.ContentType,
+		wire.HeaderRef: m.reference.name, wire.HeaderRefOffset: m.reference.offset,
+	}
+	maps.DeleteFunc(headers, func(_, value string) bool { return value == "" })
+	if m.stub != nil {
+		return headers, m.stub
+	}
+	return headers, m.Body
 }
 
 // ref reads a stub's reference, which is empty if it has none.
@@ -78,6 +104,9 @@ var errGone = errors.New("the large message is gone")
 
 // resolve puts the large body in a stub's place. It fails only if trying again may help.
 func (m *Message) resolve(fetch func(wire.Ref) ([]byte, error)) error {
+	if m.stub == nil {
+		return nil
+	}
 	ref := m.ref()
 	if ref.Name == "" {
 		m.Unresolved = errors.New("the stub holds no reference")

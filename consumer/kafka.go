@@ -7,15 +7,15 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"tailrace/internal/conn"
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
 	"tailrace/internal/wire"
 )
 
@@ -23,18 +23,31 @@ import (
 type Kafka struct {
 	Cluster          conn.KafkaOptions
 	Pipeline, Prefix string
-	Templates        []wire.Template
+	Topics           rules.Setting[wire.Template]
 }
+
+// TopicsOf returns an expression for the topics that a filter's messages can be in.
+func (k Kafka) TopicsOf(filter Filter) string {
+	if len(filter.Namespaces) == 1 && filter.Namespaces[0].Literal() {
+		ns := event.ParseNamespace(filter.Namespaces[0].String())
+		return "^" + regexp.QuoteMeta(k.Topics.For(ns).Topic(k.Prefix, ns)) + "$"
+	}
+	patterns := []string{k.Topics.Default.Regexp(k.Prefix)}
+	for _, choice := range k.Topics.Choices {
+		patterns = append(patterns, choice.Value.Regexp(k.Prefix))
+	}
+	return strings.Join(patterns, "|")
+}
+
+// OwnTopics returns an expression for the topics that pipelines keep for themselves.
+func (k Kafka) OwnTopics() string { return "^" + regexp.QuoteMeta(wire.Meta(k.Prefix, "")) }
 
 // Read calls handle for each committed message until ctx ends or handle fails.
 // The order is that of each partition. It leaves out tombstones, gives what is in
 // every partition once, and joins no group.
 func (k Kafka) Read(ctx context.Context, opts Options, handle func(Message) error) error {
-	patterns := []string{"^" + regexp.QuoteMeta(wire.Meta(k.Prefix, k.Pipeline)) + "$"}
-	for _, template := range k.Templates {
-		patterns = append(patterns, template.Regexp(k.Prefix))
-	}
-	r := &kafkaReader{Kafka: k, opts: opts, handle: handle, topics: regexp.MustCompile(strings.Join(patterns, "|")), next: map[partition]int64{}, ids: map[string]kadm.TopicID{}}
+	topics := regexp.MustCompile("^" + regexp.QuoteMeta(wire.Meta(k.Prefix, k.Pipeline)) + "$|" + k.TopicsOf(Filter{}))
+	r := &kafkaReader{Kafka: k, opts: opts, handle: handle, topics: topics, next: map[partition]int64{}, ids: map[string]kadm.TopicID{}}
 	return persist(ctx, opts, r.read)
 }
 
@@ -55,12 +68,14 @@ type kafkaReader struct {
 	ids    map[string]kadm.TopicID
 }
 
-func committed(more ...kgo.Opt) []kgo.Opt {
+// Committed adds the options of a client that reads only committed records, and
+// sees how far it has got through the others.
+func Committed(more ...kgo.Opt) []kgo.Opt {
 	return append(more, kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxWait(500*time.Millisecond))
 }
 
 func (r *kafkaReader) read(ctx context.Context) error {
-	client, err := conn.DialKafka(ctx, r.Cluster, committed(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{}))...)
+	client, err := conn.DialKafka(ctx, r.Cluster, Committed(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{}))...)
 	if err != nil {
 		return err
 	}
@@ -152,52 +167,15 @@ func (r *kafkaReader) poll(ctx context.Context, client *conn.Kafka, wait time.Du
 }
 
 func (r *kafkaReader) deliver(ctx context.Context, record *kgo.Record) error {
-	header := func(key string) string {
-		if i := slices.IndexFunc(record.Headers, func(h kgo.RecordHeader) bool { return h.Key == key }); i >= 0 {
-			return string(record.Headers[i].Value)
-		}
-		return ""
-	}
-	m := messageOf(header, record.Value)
-	copied := m.Op.WholeCollection() && record.Partition > 0
-	if m.ID == "" || record.Value == nil || copied || !r.opts.Filter.match(m.Namespace, m.Op) {
+	m, ok := FromKafka(record)
+	if !ok || !r.opts.Filter.Match(m) {
 		return nil
 	}
-	if offset, err := strconv.ParseInt(header(wire.HeaderRefOffset), 10, 64); err == nil {
-		if err := m.resolve(func(ref wire.Ref) ([]byte, error) { return r.fetchChunks(ctx, ref, offset) }); err != nil {
-			return err
-		}
+	if err := r.Resolve(ctx, &m); err != nil {
+		return err
 	}
 	if err := r.handle(m); err != nil {
 		return handlerError{err}
 	}
 	return nil
-}
-
-func (r *kafkaReader) fetchChunks(ctx context.Context, ref wire.Ref, offset int64) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	client, err := conn.DialKafka(ctx, r.Cluster, committed(
-		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{ref.Topic: {0: kgo.NewOffset().At(offset)}}))...)
-	if err != nil {
-		return nil, err
-	}
-	defer client.Close()
-	ends, err := kadm.NewClient(client.Client).ListEndOffsets(ctx, ref.Topic)
-	if end, _ := ends.Lookup(ref.Topic, 0); err == nil && (errors.Is(ends.Error(), kerr.UnknownTopicOrPartition) || end.Err == nil && end.Offset <= offset) {
-		return nil, fmt.Errorf("%w from %s", errGone, ref.Topic)
-	}
-	var body []byte
-	for err == nil && int64(len(body)) < ref.Bytes {
-		fetches := client.PollFetches(ctx)
-		for record := range fetches.RecordsAll() {
-			if int64(len(body)) < ref.Bytes && string(record.Key) != ref.Name {
-				return nil, fmt.Errorf("%w from %s", errGone, ref.Topic)
-			} else if int64(len(body)) < ref.Bytes {
-				body = append(body, record.Value...)
-			}
-		}
-		err = fetches.Err()
-	}
-	return body, client.Explain("read the topic "+ref.Topic, err)
 }

@@ -171,8 +171,14 @@ func (w *world) spawn(cmd *exec.Cmd) *instance {
 // launch starts tailrace run, and waits for nothing.
 func (w *world) launch(args ...string) *instance {
 	w.Helper()
+	return w.serve("run", args...)
+}
+
+// serve starts a command that has HTTP routes.
+func (w *world) serve(command string, args ...string) *instance {
+	w.Helper()
 	http := testenv.NewAddress(w)
-	i := w.spawn(w.command(append([]string{"run", "--http-listen", http}, args...)...))
+	i := w.spawn(w.command(append([]string{command, "--http-listen", http}, args...)...))
 	i.http = http
 	return i
 }

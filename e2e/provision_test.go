@@ -147,3 +147,28 @@ func TestCheckSeesAMissingWriteACL(t *testing.T) {
 		})
 	})
 }
+
+func TestProvisionLeavesAnotherApplicationsStream(t *testing.T) {
+	w := newWorld(t)
+	w.createStream(func(c *jetstream.StreamConfig) { c.Subjects, c.MaxAge = []string{"billing.>"}, 0 })
+	w.keys["sink.nats.max_age"] = "1s"
+	w.spawn(w.command("provision", "--yes")).exits(1, "takes the subjects [billing.>]")
+	if len(w.streams()) != 1 {
+		t.Errorf("got %v", w.streams())
+	}
+	w.keys["sink.nats.delivery"] = "at_least_once"
+	if w.output("provision", "--yes"); w.stream().CachedInfo().Config.MaxAge != 0 {
+		t.Error("the limit was changed")
+	}
+}
+
+func TestCheckKnowsWhatRunWouldRefuseAndTheOplogsRetention(t *testing.T) {
+	w := newWorldWith(t, smallOplog())
+	testenv.Contains(t, w.output("check"), "minRetentionHours")
+	w.must(w.mongo.Admin(t.Context(), bson.D{{Key: "replSetResizeOplog", Value: 1}, {Key: "minRetentionHours", Value: 72.0}}))
+	testenv.Contains(t, w.output("check"), "ok: the oplog holds")
+	w.with("source.", keys{"start": "2100-01-01T00:00:00Z"}, func() { w.spawn(w.command("check")).exits(1, "future") })
+	w.start().stop()
+	w.keys["sink.nats.stream"], w.keys["sink.nats.prefix"] = "OTHER", "other"
+	w.spawn(w.command("check")).exits(1, "shares no sink")
+}

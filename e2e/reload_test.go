@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"syscall"
@@ -135,4 +136,37 @@ func TestRotatedCredentialsAreUsedOnReconnect(t *testing.T) {
 		w.insert("orders", 1)
 		w.wantExactly(w.oracle())
 	})
+}
+
+func TestAReloadRefusesAFileThatHasGone(t *testing.T) {
+	w := newWorld(t)
+	path := w.write("tailrace.toml", "[[collection]]\nname = '*.*'\nmask = ['ssn']")
+	address := testenv.NewAddress(t)
+	cmd := w.command("run", "--http-listen", address, "--watch", w.ns("users"))
+	cmd.Env = append(cmd.Env, "TAILRACE_CONFIG=")
+	running := w.spawn(cmd)
+	running.http = address
+	running.awaitState(true, "streaming")
+	w.must(os.Remove(path))
+	running.Signal(syscall.SIGHUP)
+	running.awaitLog("the reload is refused")
+}
+
+func TestReloadsDuringASnapshot(t *testing.T) {
+	w := newWorld(t)
+	w.seed("orders", 300)
+	w.update("orders", 0, bson.M{"$set": bson.M{"n": 1}})
+	w.keys["source.full_document"], w.keys["snapshot.rate"] = "updateLookup", "50"
+	w.file = `collection = [{name = "DB.orders", snapshot = true, where = {n = [0]}}]`
+	_, reload := w.reloadable()
+	for range 4 {
+		w.awaitSequence(w.sequence() + 5)
+		reload(w.file, "applied")
+	}
+	w.awaitSequence(w.sequence() + 5)
+	if rows := lines(w.rows("orders")); w.rows("orders")[len(rows)-1].json("documentKey") != fmt.Sprintf(`{"_id":%d}`, len(rows)) {
+		t.Errorf("rows were repeated: %v", rows)
+	}
+	reload(strings.Replace(w.file, "[0]", "[0, 1]", 1), "applied")
+	w.wantMirror("orders", true)
 }

@@ -50,6 +50,9 @@ func (s *session) commitRegularly(ctx context.Context) error {
 // advanced reports whether more than an idle position is waiting to be stored.
 func (s *session) advanced() bool {
 	record := s.opts.Keeper.Record()
+	if _, state := s.report.state(); state != record.Activity.State {
+		return true
+	}
 	if job, progress := record.NextSnapshot(), s.progress.Load(); job != nil && progress != nil &&
 		job.Current.Serial == progress.Serial && job.Current.Tally != progress.Tally {
 		return true
@@ -60,7 +63,7 @@ func (s *session) advanced() bool {
 // commitLast stores what was acknowledged before the session ended. If it
 // fails, the next session finds its place from the brokers' tails.
 func (s *session) commitLast(stop context.Context) {
-	if maps.Equal(s.acknowledged(), s.opts.Keeper.Record().Sinks) {
+	if maps.Equal(s.acknowledged(), s.opts.Keeper.Record().Sinks) && !s.advanced() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(stop), commitTimeout)

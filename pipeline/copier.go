@@ -48,6 +48,8 @@ func (c *copier) step(ctx context.Context) (pause, error) {
 	switch {
 	case job.Copying() && (interrupted || job.Current.Replaced || !c.named(event.ParseNamespace(job.Current.Namespace)).Watched):
 		return noPause, c.end(ctx, *job, false, nil)
+	case job.Copying() && job.Current.Filters != c.filtersOf(event.ParseNamespace(job.Current.Namespace)):
+		return noPause, c.amend(ctx, job.ID, func(_ *checkpoint.Record, job *checkpoint.Snapshot) { job.Restart = true })
 	case job.Cancel || orphaned:
 		return noPause, c.finish(ctx, *job, checkpoint.Cancelled)
 	case job.Restart:
@@ -141,9 +143,14 @@ func (c *copier) begin(ctx context.Context, job checkpoint.Snapshot) (pause, err
 		if stored.State == checkpoint.Queued {
 			stored.State, stored.Total, stored.Began = checkpoint.Running, job.Total, c.now()
 		}
-		stored.Current = checkpoint.Copy{Namespace: ns.String(), Serial: marker.Serial, Began: c.now()}
+		stored.Current = checkpoint.Copy{Namespace: ns.String(), Serial: marker.Serial, Began: c.now(), Filters: c.filtersOf(ns)}
 		return []checkpoint.Marker{marker}
 	})
+}
+
+func (c *copier) filtersOf(ns event.Namespace) string {
+	home := c.named(ns)
+	return c.ids.id(0, event.Token(string(home.Where)+string(home.Match)))
 }
 
 // now is the moment without its token, which the record would have to seal.

@@ -53,7 +53,7 @@ type incoming struct {
 	found *event.Found
 }
 
-func newDispatcher(reading context.Context, s *session) *dispatcher {
+func newDispatcher(s *session) *dispatcher {
 	d := &dispatcher{
 		session: s, ids: newIdentifier(s.salt), windowSize: firstWindow,
 		meta:        &collection{routes: make([]*encode.Route, len(s.lanes))},
@@ -61,7 +61,7 @@ func newDispatcher(reading context.Context, s *session) *dispatcher {
 		moment: moment{Position: event.Position{Generation: s.from.Generation, Time: s.from.Time}},
 		floor:  slices.MaxFunc(s.lanes, byStart).start.Position,
 	}
-	d.copier = copier{dispatcher: d, reading: reading}
+	d.copier = copier{dispatcher: d}
 	return d
 }
 

@@ -8,9 +8,9 @@ import (
 )
 
 // feed reads and encodes until a stop or a fault, then closes the lanes' queues.
-func (s *session) feed(ctx, stop context.Context) error {
+func (d *dispatcher) feed(ctx, stop context.Context) error {
 	defer func() {
-		for _, l := range s.lanes {
+		for _, l := range d.lanes {
 			l.queue.close()
 		}
 	}()
@@ -22,7 +22,7 @@ func (s *session) feed(ctx, stop context.Context) error {
 	var readErr error
 	go func() {
 		defer close(batches)
-		readErr = s.opts.Source.Read(reading, s.from.Time, func(batch event.Batch) error {
+		readErr = d.opts.Source.Read(reading, d.from.Time, func(batch event.Batch) error {
 			select {
 			case batches <- batch:
 				return nil
@@ -31,7 +31,8 @@ func (s *session) feed(ctx, stop context.Context) error {
 			}
 		})
 	}()
-	err := newDispatcher(reading, s).work(ctx, batches)
+	d.copier.reading = reading
+	err := d.work(ctx, batches)
 	cancel()
 	for range batches { //nolint:revive // until the reader has ended
 	}

@@ -9,6 +9,7 @@ import (
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
+	"tailrace/internal/survey"
 )
 
 const standbyPoll = 400 * time.Millisecond
@@ -76,11 +77,28 @@ func (p *Pipeline) admit(ctx context.Context, cluster event.Cluster) error {
 	return err
 }
 
+// Survey implements survey.Surveyor for a pipeline that is not running, with
+// what admit would refuse. Servers that are away are for others to report.
+func (p *Pipeline) Survey(ctx context.Context, found *survey.Survey) {
+	exists, err := p.opts.Keeper.Load(ctx)
+	if err != nil {
+		return
+	}
+	if exists {
+		err = p.checkSinks(ctx, p.opts.Keeper.Record())
+	} else if cluster, away := p.opts.Source.Inspect(ctx); away == nil {
+		_, err = p.startingTime(ctx, cluster)
+	}
+	if event.IsFatal(err) {
+		found.Failed(err)
+	}
+}
+
 // checkSinks keeps an instance with other brokers, such as one on a laptop,
 // from moving the checkpoint past events that the real brokers never got.
 func (p *Pipeline) checkSinks(ctx context.Context, record *checkpoint.Record) error {
 	sameAddress := func(o Output) bool { return record.Sinks[o.Name].Address == o.Sink.Address() }
-	if len(record.Sinks) == 0 || slices.ContainsFunc(p.opts.Outputs, sameAddress) {
+	if len(record.Sinks) == 0 || len(p.opts.Outputs) == 0 || slices.ContainsFunc(p.opts.Outputs, sameAddress) {
 		return nil
 	}
 	for _, o := range p.opts.Outputs {

@@ -47,10 +47,11 @@ func (s *session) run(stop context.Context) error {
 	})()
 
 	var feedErr, commitErr error
+	dispatch := newDispatcher(s)
 	work, workCtx := errgroup.WithContext(ctx)
 	work.Go(func() error {
 		// A fault on this side is held back until the events before it are out.
-		feedErr = s.feed(workCtx, stop)
+		feedErr = dispatch.feed(workCtx, stop)
 		return nil
 	})
 	var queues []*queue
@@ -70,6 +71,9 @@ func (s *session) run(stop context.Context) error {
 	publishErr := work.Wait()
 	<-committed
 
+	if dispatch.copier.pager != nil {
+		dispatch.copier.collect()
+	}
 	s.commitLast(stop)
 	return gravest(commitErr, publishErr, feedErr)
 }

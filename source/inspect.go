@@ -73,7 +73,7 @@ func (s *Source) inspect(ctx context.Context, client *mongo.Client) (event.Clust
 	if cluster.ID, err = replicaSetID(ctx, client); unlessRefused(err) != nil {
 		return cluster, err
 	}
-	cluster.Oldest, err = oldestEntry(ctx, client)
+	cluster.Oldest, cluster.Retention, err = oplogReach(ctx, client)
 	return cluster, unlessRefused(err)
 }
 
@@ -119,13 +119,16 @@ func identity(id bson.ObjectID) string {
 	return id.Hex()
 }
 
-func oldestEntry(ctx context.Context, client *mongo.Client) (event.Time, error) {
+func oplogReach(ctx context.Context, client *mongo.Client) (oldest event.Time, retention time.Duration, err error) {
 	reply, err := command[struct {
 		Oplog struct {
 			Earliest bson.Timestamp `bson:"earliestOptime"`
 		} `bson:"oplog"`
+		Truncation struct {
+			Hours float64 `bson:"oplogMinRetentionHours"`
+		} `bson:"oplogTruncation"`
 	}](ctx, client, bson.D{{Key: "serverStatus", Value: 1}, {Key: "oplog", Value: 1}})
-	return clusterTime(reply.Oplog.Earliest), err
+	return clusterTime(reply.Oplog.Earliest), time.Duration(reply.Truncation.Hours * float64(time.Hour)), err
 }
 
 func command[Reply any](ctx context.Context, client *mongo.Client, cmd bson.D) (Reply, error) {

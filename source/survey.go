@@ -31,7 +31,7 @@ func (s *Source) Survey(ctx context.Context, found *survey.Survey) {
 	default:
 		found.Fact("MongoDB %s is the replica set %s of %d members", version, cluster.Set, cluster.Members)
 	}
-	switch window := cluster.Latest.Wall().Sub(cluster.Oldest.Wall()); {
+	switch window := max(cluster.Latest.Wall().Sub(cluster.Oldest.Wall()), time.Second); {
 	case cluster.Set == "":
 		found.Warn("mongos does not show the oplog window, so no alert can watch it; check each shard with rs.printReplicationInfo()")
 	case cluster.Oldest == 0:

@@ -3,12 +3,14 @@ package main
 import (
 	"errors"
 	"log/slog"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"tailrace/internal/config"
 	"tailrace/internal/ops"
 	"tailrace/internal/survey"
+	"tailrace/pipeline"
 	"tailrace/source"
 )
 
@@ -27,7 +29,7 @@ func checkCommand() *cobra.Command {
 					check.CheckpointDB = cfg.Checkpoint.Database
 				}
 				found := check.Run(cmd.Context())
-				if found.Warnings = append(found.Warnings, cfg.Warnings...); len(others) == 1 && !cfg.Embedded.Enabled {
+				if found.Warnings = append(found.Warnings, cfg.Warnings...); cfg.Sink.NATS.URL == "" && len(cfg.Sink.Kafka.Brokers) == 0 {
 					found.Warn("no broker is configured, so none was checked; set sink.nats.url or sink.kafka.brokers, or run with --embedded")
 				}
 				if err := report(cmd, found); err != nil || len(found.Errors) == 0 {
@@ -64,11 +66,12 @@ func withServers(cmd *cobra.Command, do func(*config.Config, *source.Source, []s
 	}
 	defer store.close()
 	from, others := source.New(mongo, source.Options{Rules: cfg.Rules}), []survey.Surveyor{store.keeper()}
-	for _, output := range outputs(cfg, from, slog.New(slog.DiscardHandler)) {
+	settings := pipeline.Settings{Source: from, Rules: cfg.Rules, Outputs: outputs(cfg, from, slog.New(slog.DiscardHandler))}
+	for _, output := range settings.Outputs {
 		// An embedded broker exists only while its instance runs.
 		if output.Name != natsSink || !cfg.Embedded.Enabled {
 			others = append(others, output.Sink)
 		}
 	}
-	return do(cfg, from, others)
+	return do(cfg, from, append(others, pipeline.New(pipeline.Options{Settings: settings, Keeper: store.keeper(), Start: time.Time(cfg.Source.Start)})))
 }

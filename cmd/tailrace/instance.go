@@ -71,11 +71,11 @@ func run(ctx context.Context, cfg *config.Config, log logging.Logger, reloads re
 		registry.MustRegister(metrics.Gauges{Status: watcher.Status, Buffered: i.pipeline.Buffered, Buffer: int64(i.buffer)})
 		mux := http.NewServeMux()
 		admin.Pipeline{
-			Status: watcher.Status, Pprof: cfg.HTTP.Pprof,
-			Desk:  func() ops.Desk { return ops.Desk{Keeper: store.keeper(), Mongo: i.mongo, Rules: i.cfg.Load().Rules} },
-			Token: func() string { return string(cfg.HTTP.Token.Renewed(cfg.Files["http.token"])) },
+			Status: watcher.Status,
+			Desk:   func() ops.Desk { return ops.Desk{Keeper: store.keeper(), Mongo: i.mongo, Rules: i.cfg.Load().Rules} },
+			Token:  func() string { return string(cfg.HTTP.Token.Renewed(cfg.Files["http.token"])) },
 		}.Register(mux)
-		stop, err := admin.Serve(ctx, cfg.HTTP.Listen, mux, i.pipeline.Ready, registry.Handler())
+		stop, err := serveAdmin(ctx, cfg, mux, i.pipeline.Ready, registry)
 		if err != nil {
 			return err
 		}

@@ -63,7 +63,7 @@ func (r reloader) reload(ctx context.Context, i *instance) (refused bool, err er
 	}
 	i.cfg.Store(cfg)
 	i.pipeline.Reload(settings)
-	i.log.Info("reloaded the configuration")
+	i.log.Info("reloaded the configuration, which applies to every change that has not been read yet", "lag", i.pipeline.Activity().Lag.Round(time.Second).String())
 	if len(cfg.NeedRestart) > 0 {
 		i.log.Warn("these keys have changed, and keep their old values until a restart", "keys", strings.Join(cfg.NeedRestart, ", "))
 	}

@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"tailrace/internal/config"
-	"tailrace/internal/conn"
+	"tailrace/internal/logging"
 )
 
 func runCommand() *cobra.Command {
@@ -19,20 +19,7 @@ func runCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			reloads := newReloader(inputs(cmd, config.NeedPipeline))
-			cfg, log, err := load(cmd, config.NeedPipeline)
-			if err != nil {
-				return err
-			}
-			log.Info("starting", "version", currentBuild().Version, "name", cfg.Name)
-			for _, warning := range cfg.Warnings {
-				log.Warn(warning)
-			}
-			if err := run(cmd.Context(), cfg, log, reloads); err != nil {
-				log.Error(conn.Scrub(err.Error()))
-				return failureError{error: err, reported: true}
-			}
-			log.Info("stopped")
-			return nil
+			return serve(cmd, config.NeedPipeline, func(cfg *config.Config, log logging.Logger) error { return run(cmd.Context(), cfg, log, reloads) })
 		},
 	}
 	addWatchFlag(cmd)

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"time"
 
+	"tailrace/consumer"
 	"tailrace/internal/config"
 	"tailrace/pipeline"
 	"tailrace/pipeline/encode"
@@ -41,4 +42,12 @@ func outputs(cfg *config.Config, from *source.Source, log *slog.Logger) []pipeli
 		})
 	}
 	return all
+}
+
+func natsOf(cfg *config.Config) consumer.NATS {
+	return consumer.NATS{Server: cfg.Sink.NATS.Server(), Stream: cfg.Sink.NATS.Stream, Prefix: cfg.Sink.NATS.Prefix}
+}
+
+func kafkaOf(cfg *config.Config) consumer.Kafka {
+	return consumer.Kafka{Cluster: cfg.Sink.Kafka.Cluster(), Pipeline: cfg.Name, Prefix: cfg.Sink.Kafka.Prefix, Topics: cfg.Topics()}
 }

@@ -18,7 +18,6 @@ import (
 	"tailrace/internal/logging"
 	"tailrace/internal/rules"
 	"tailrace/internal/tail"
-	"tailrace/internal/wire"
 )
 
 type tailFlags struct {
@@ -98,16 +97,11 @@ type reader interface {
 }
 
 func brokerOf(cfg *config.Config, sink string) (reader, error) {
-	nats, kafka := cfg.Sink.NATS, cfg.Sink.Kafka
 	switch {
-	case sink == natsSink && nats.URL != "":
-		return consumer.NATS{Server: nats.Server(), Stream: nats.Stream, Prefix: nats.Prefix}, nil
-	case sink == kafkaSink && len(kafka.Brokers) > 0:
-		templates := []wire.Template{kafka.Topic}
-		for _, choice := range cfg.Topics().Choices {
-			templates = append(templates, choice.Value)
-		}
-		return consumer.Kafka{Cluster: kafka.Cluster(), Pipeline: cfg.Name, Prefix: kafka.Prefix, Templates: templates}, nil
+	case sink == natsSink && cfg.Sink.NATS.URL != "":
+		return natsOf(cfg), nil
+	case sink == kafkaSink && len(cfg.Sink.Kafka.Brokers) > 0:
+		return kafkaOf(cfg), nil
 	}
 	return nil, fmt.Errorf("--sink: %q is not a configured sink; they are called %s and %s", sink, natsSink, kafkaSink)
 }

@@ -28,7 +28,6 @@ type Pipeline struct {
 	Desk func() ops.Desk
 	// Token returns the bearer token. The POST routes are off if it is empty.
 	Token func() string
-	Pprof bool
 }
 
 // Register adds the routes.
@@ -42,11 +41,13 @@ func (p Pipeline) Register(mux *http.ServeMux) {
 	mux.Handle("POST /gaps/{id}/resolve", p.guarded(resolve))
 	mux.Handle("POST /snapshots", p.guarded(snapshot))
 	mux.Handle("POST /snapshots/{id}/cancel", p.guarded(cancel))
-	if p.Pprof {
-		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
-		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
-		mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
-	}
+}
+
+// RegisterPprof adds Go's profiles.
+func RegisterPprof(mux *http.ServeMux) {
+	mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+	mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 }
 
 type problem struct {

@@ -25,6 +25,9 @@ type Config struct {
 	Sink        Sinks        `toml:"sink"`
 	Embedded    Embedded     `toml:"embedded"`
 	Checkpoint  Checkpoint   `toml:"checkpoint"`
+	Triggers    Triggers     `toml:"triggers"`
+	Trigger     []Trigger    `toml:"trigger"`
+	Realtime    Realtime     `toml:"realtime"`
 	HTTP        HTTP         `toml:"http"`
 	Log         Log          `toml:"log"`
 
@@ -37,6 +40,8 @@ type Config struct {
 	NeedRestart []string
 	// Warnings are for the log, which cannot exist before the configuration.
 	Warnings []string
+
+	hadFile bool
 }
 
 // Source is [source].
@@ -152,7 +157,9 @@ func defaults() Config {
 			Database: "_tailrace", Bucket: "tailrace_checkpoints",
 			Interval: Duration(time.Second), LeaseTTL: Duration(15 * time.Second),
 		},
-		HTTP: HTTP{Listen: "127.0.0.1:9380"},
-		Log:  Log{Level: "info", Format: "auto"},
+		Triggers: defaultTriggers(),
+		Realtime: defaultRealtime(),
+		HTTP:     HTTP{Listen: "127.0.0.1:9380"},
+		Log:      Log{Level: "info", Format: "auto"},
 	}
 }

@@ -72,7 +72,6 @@ func TestTheExampleShowsTheDefaults(t *testing.T) {
 	got := load(t, example(t))
 	want := load(t, minimal+"keep = []\nsnapshot = false\n"+`operations = ["insert", "update", "replace", "delete"]`,
 		"TAILRACE_SOURCE__URI="+string(got.Source.URI), "TAILRACE_SINK__NATS__URL="+string(got.Sink.NATS.URL), "TAILRACE_SOURCE__EXCLUDE=")
-	want.Sink.NATS.Explicit = got.Sink.NATS.Explicit
 	sameConfig(t, want, got)
 }
 

@@ -24,6 +24,10 @@ type node = any
 // readFile applies the file, and reports whether it could be parsed.
 func (l *loader) readFile(root reflect.Value, path string) bool {
 	named := cmp.Or(path, l.env[envConfig])
+	// A reload must not lose the rules of a file that has gone.
+	if l.running != nil && l.running.hadFile {
+		named = cmp.Or(named, defaultFile)
+	}
 	path = cmp.Or(named, defaultFile)
 	text, err := conn.ReadText(path)
 	if named == "" && errors.Is(err, fs.ErrNotExist) {
@@ -44,6 +48,7 @@ func (l *loader) readFile(root reflect.Value, path string) bool {
 		return false
 	}
 	l.setTable(root, "", tree, path)
+	l.config.hadFile = true
 	return true
 }
 

@@ -22,22 +22,32 @@ const (
 	NeedRecord
 	// NeedBroker is the sinks alone.
 	NeedBroker
+	// NeedTriggers and NeedRealtime are the sinks, HTTP, and the consumer's own tables.
+	NeedTriggers
+	NeedRealtime
 	// NeedHTTP is the HTTP address alone.
 	NeedHTTP
 )
 
+// consumes reports whether the command reads a broker, and knows nothing of MongoDB.
+func (n Need) consumes() bool { return n == NeedBroker || n == NeedTriggers || n == NeedRealtime }
+
 func (n Need) uses(key string) bool {
 	section, _, _ := strings.Cut(key, ".")
-	switch n {
-	case NeedBroker:
-		return section == "name" || section == "sink" || section == "embedded"
-	case NeedHTTP:
+	switch {
+	case strings.HasPrefix(section, "trigger"):
+		return n == NeedTriggers
+	case section == "realtime":
+		return n == NeedRealtime
+	case n == NeedHTTP:
 		return key == "http.listen" || key == "name"
-	case NeedRecord:
+	case n == NeedRecord:
 		return section != "http" && !strings.HasPrefix(key, "sink.kafka")
-	default:
-		return true
+	case n.consumes():
+		return section == "name" || section == "sink" || section == "embedded" || n != NeedBroker && (key == "http.listen" || section == "log") ||
+			n == NeedRealtime && section == "redaction"
 	}
+	return true
 }
 
 // Flag is a command-line flag that sets a key.
@@ -93,6 +103,13 @@ func Load(in Inputs) (*Config, error) {
 	if in.Need == NeedPipeline || in.Need == NeedSource || in.Need == NeedRecord {
 		l.buildKeys()
 		l.buildRules(in.Watch)
+	}
+	if in.Need == NeedTriggers {
+		l.checkTriggers()
+	}
+	if in.Need == NeedRealtime {
+		l.buildKeys()
+		l.checkRealtime()
 	}
 	if len(l.problems) > 0 {
 		return nil, &Error{l.problems}

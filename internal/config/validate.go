@@ -26,6 +26,12 @@ func (l *loader) derive() {
 	}
 	kafka.SASL.PasswordFile = c.Files["sink.kafka.sasl.password"]
 	nats.Explicit.Replicas, nats.Explicit.MaxAge, nats.Explicit.MaxBytes = l.isSet("sink.nats.replicas"), l.isSet("sink.nats.max_age"), l.isSet("sink.nats.max_bytes")
+	// So that all three can run on one host with one file.
+	if !l.isSet("http.listen") && l.need == NeedTriggers {
+		c.HTTP.Listen = "127.0.0.1:9382"
+	} else if !l.isSet("http.listen") && l.need == NeedRealtime {
+		c.HTTP.Listen = "127.0.0.1:9383"
+	}
 	nats.Stream = cmp.Or(nats.Stream, strings.ToUpper(c.Name))
 
 	// A command that is told of no store looks for an embedded instance's file.
@@ -37,7 +43,7 @@ func (l *loader) derive() {
 	// A consumer that is told nothing looks for the embedded broker, and one
 	// that is given a URL on its command line goes there.
 	urlFlag := strings.HasPrefix(l.origins["sink.nats.url"], "--")
-	if c.Embedded.Enabled && (l.need == NeedPipeline || !urlFlag) || l.need == NeedBroker && nats.URL == "" && len(kafka.Brokers) == 0 {
+	if c.Embedded.Enabled && (l.need == NeedPipeline || !urlFlag) || l.need.consumes() && nats.URL == "" && len(kafka.Brokers) == 0 {
 		if l.need == NeedPipeline && nats.URL != "" {
 			l.warn("sink.nats.url is not used, because the broker is embedded; embedded.listen sets its address")
 		}
@@ -100,7 +106,7 @@ func (l *loader) validate() {
 	l.checkSinks()
 	l.checkCheckpoint()
 	inSource := c.Checkpoint.Store == StoreMongoDB && !l.isSet("checkpoint.uri")
-	if l.need == NeedBroker || l.need == NeedHTTP || l.need == NeedRecord && c.Source.URI == "" && !inSource {
+	if l.need.consumes() || l.need == NeedHTTP || l.need == NeedRecord && c.Source.URI == "" && !inSource {
 		return
 	}
 	if c.Source.URI == "" {
@@ -122,7 +128,7 @@ func (l *loader) checkCheckpoint() {
 	if c.LeaseTTL < Duration(time.Second) {
 		l.fail("checkpoint.lease_ttl", "want 1s or more")
 	}
-	if l.failed["checkpoint.store"] || l.need == NeedBroker || l.need == NeedHTTP {
+	if l.failed["checkpoint.store"] || l.need.consumes() || l.need == NeedHTTP {
 		return
 	}
 	if c.Store == StoreFile && c.Path == "" {

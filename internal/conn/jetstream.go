@@ -1,8 +1,10 @@
 package conn
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -54,4 +56,12 @@ func (o NATSOptions) Step(doing string, change func(context.Context, jetstream.J
 		defer nc.Close()
 		return nc.Explain(doing, CreationError("it", change(ctx, nc.JS)))
 	}
+}
+
+// StreamIDKey is in the metadata of a stream that Tailrace created.
+const StreamIDKey = "tailrace.id"
+
+// StreamIdentity tells a stream from another that had the same name.
+func StreamIdentity(info *jetstream.StreamInfo) string {
+	return cmp.Or(info.Config.Metadata[StreamIDKey], info.Created.UTC().Format(time.RFC3339Nano))
 }

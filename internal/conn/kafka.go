@@ -142,6 +142,8 @@ func (k *Kafka) Explain(doing string, err error) error {
 	case errors.Is(err, kerr.TransactionalIDAuthorizationFailed):
 		return event.Fatalf("cannot %s: the Kafka user lacks an ACL on the transactional id", doing).
 			Fixf(`allow it Write and Describe on the transactional id that is the pipeline's name, or set sink.kafka.delivery = "at_least_once"`)
+	case errors.Is(err, kerr.GroupAuthorizationFailed):
+		return event.Fatalf("cannot %s: the Kafka user lacks an ACL on the group", doing).Fixf("allow it Read on that group")
 	case errors.Is(err, kerr.ClusterAuthorizationFailed):
 		return event.Fatalf("cannot %s: the Kafka user lacks an ACL", doing).Fixf("allow it Write on the pipeline's topics, or IdempotentWrite on the cluster")
 	case errors.Is(err, kerr.ProducerFenced), errors.Is(err, kerr.InvalidProducerEpoch):

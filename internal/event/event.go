@@ -149,6 +149,8 @@ type Cluster struct {
 	Oldest Time
 	// Fill is how much of its size the oplog uses, or zero when unknown.
 	Fill float64
+	// Retention is the least time for which the oplog keeps an entry, whatever its size.
+	Retention time.Duration
 	// Members counts those of the replica set that hold data.
 	Members int
 }
@@ -162,9 +164,10 @@ func (c Cluster) InFuture(t Time) bool {
 // Headroom is how long the oplog can grow, at its write rate so far, before it loses anything.
 func (c Cluster) Headroom() time.Duration {
 	const longest = 365 * 24 * time.Hour
-	if c.Fill <= 0 || c.Fill >= 1 {
-		return 0
-	}
 	window := max(c.Latest.Wall().Sub(c.Oldest.Wall()), time.Second)
-	return time.Duration(min(float64(window)*(1/c.Fill-1), float64(longest)))
+	var room time.Duration
+	if c.Fill > 0 && c.Fill < 1 {
+		room = time.Duration(min(float64(window)*(1/c.Fill-1), float64(longest)))
+	}
+	return max(room, c.Retention-window)
 }

@@ -18,7 +18,7 @@ import (
 // Status is how a pipeline is doing.
 type Status struct {
 	Name string `json:"name"`
-	// Healthy says that a leader is streaming, and that no gap is open.
+	// Healthy says that a leader is streaming less than a minute behind, and that no gap is open.
 	Healthy bool `json:"healthy"`
 	// State is the leader's, or "stopped".
 	State  string  `json:"state"`
@@ -98,7 +98,7 @@ func NewStatus(record *checkpoint.Record, live *checkpoint.Activity, cluster eve
 		Name: record.Name, State: activity.State, LagSeconds: seconds(activity.Lag), Gaps: Gaps(record, false).Gaps,
 		Collections: append([]checkpoint.Rate{}, activity.Rates...), Sinks: sinksOf(record, activity), Snapshots: []SnapshotReport{},
 	}
-	if s.Healthy = activity.Streaming && len(s.Gaps) == 0; record.Writes == 0 {
+	if s.Healthy = activity.Streaming && activity.Lag < time.Minute && len(s.Gaps) == 0; record.Writes == 0 {
 		return s
 	}
 	if led {

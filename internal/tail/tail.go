@@ -66,7 +66,7 @@ func (p Printer) summary(m consumer.Message, body []byte) string {
 	case event.Delete, event.Leave:
 		colour = red
 	}
-	clock, op, ns := clockOf(m.ID), fmt.Sprintf("%-7s", m.Op), wire.NamespaceHeader(m.Namespace)
+	clock, op, ns := m.Time().Local().Format(time.TimeOnly), fmt.Sprintf("%-7s", m.Op), wire.NamespaceHeader(m.Namespace)
 	detail := []rune(logging.Printable(detailOf(body)))
 	if room := p.Width - len(clock+op+ns) - 3; p.Width > 0 && len(detail) > room {
 		detail = append(detail[:max(room-1, 0)], '…')
@@ -79,12 +79,6 @@ func (p Printer) paint(code, text string) string {
 		return text
 	}
 	return "\x1b[" + code + "m" + text + "\x1b[0m"
-}
-
-// clockOf reads the time with which an event id starts.
-func clockOf(id string) string {
-	at, _ := event.ParseTime(id[:min(len(id), 16)])
-	return at.Wall().Local().Format(time.TimeOnly)
 }
 
 // detailOf picks what a person most wants to see of an event.

@@ -2,7 +2,6 @@
 package nats
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -65,7 +64,7 @@ func (s *Sink) Identify(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", nc.Explain("look up the stream "+s.opts.Stream, err)
 	}
-	return identity(stream.CachedInfo()), nil
+	return conn.StreamIdentity(stream.CachedInfo()), nil
 }
 
 // Plan implements sink.Sink. Every collection has subjects of its own.
@@ -109,18 +108,10 @@ func (s *Sink) open(ctx context.Context, nc *conn.NATS, stamp sink.Stamper) (sin
 	return newExactWriter(w, found.unstamped), found.Tail, nil
 }
 
-// metadataID marks a stream that Tailrace created.
-const metadataID = "tailrace.id"
-
-// identity tells a stream from another that had the same name.
-func identity(info *jetstream.StreamInfo) string {
-	return cmp.Or(info.Config.Metadata[metadataID], info.Created.UTC().Format(time.RFC3339Nano))
-}
-
 // olderThanItsIdentity reports whether a stream has messages from before the
 // time at which it claims to have been created. Up to NATS 2.12, an edit between
 // two restarts moves that time.
 func olderThanItsIdentity(info *jetstream.StreamInfo) bool {
 	before := func(t time.Time) bool { return t.Unix() > 0 && t.Before(info.Created) }
-	return info.Config.Metadata[metadataID] == "" && (before(info.State.FirstTime) || before(info.State.LastTime))
+	return info.Config.Metadata[conn.StreamIDKey] == "" && (before(info.State.FirstTime) || before(info.State.LastTime))
 }

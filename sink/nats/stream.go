@@ -50,7 +50,7 @@ func (s *Sink) newStream(version string) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name:        s.opts.Stream,
 		Description: "MongoDB changes, published by Tailrace",
-		Metadata:    map[string]string{metadataID: nuid.Next()},
+		Metadata:    map[string]string{conn.StreamIDKey: nuid.Next()},
 		Subjects:    []string{s.opts.Prefix + ".>"},
 		Storage:     jetstream.FileStorage,
 		Replicas:    s.opts.Replicas,
@@ -89,7 +89,7 @@ func (s *Sink) faults(cfg jetstream.StreamConfig) (faults []fault) {
 	subjects := fault{err: event.Fatalf("the stream %s takes the subjects %v, not all of %s", cfg.Name, cfg.Subjects, ours).
 		Fixf("add %s to its subjects, or change sink.nats.prefix or sink.nats.stream", ours)}
 	if others := slices.DeleteFunc(slices.Clone(cfg.Subjects), func(subject string) bool { return covers(ours, subject) }); !exactlyOnce || len(others) == 0 {
-		subjects.change, subjects.correct = "make it take "+ours, func(c *jetstream.StreamConfig) { c.Subjects = append(others, ours) }
+		subjects.change, subjects.correct = "make it take "+ours, func(c *jetstream.StreamConfig) { c.Subjects = slices.Concat(others, []string{ours}) }
 	}
 	add(!slices.ContainsFunc(cfg.Subjects, func(subject string) bool { return covers(subject, ours) }), subjects)
 	add(cfg.Sealed, fault{err: event.Fatalf("the stream %s is sealed", cfg.Name).Fixf("name another in sink.nats.stream")})

@@ -38,7 +38,10 @@ func (s *Sink) Survey(ctx context.Context, found *survey.Survey) {
 		return
 	}
 	if exists {
-		config = s.surveyStream(found, nc, config)
+		var usable bool
+		if config, usable = s.surveyStream(found, nc, config); !usable {
+			return
+		}
 	} else {
 		config = s.newStream(version)
 		found.Fact("the stream %s does not exist; tailrace run or provision creates it", config.Name)
@@ -70,12 +73,14 @@ func streamConfig(ctx context.Context, nc *conn.NATS, name string) (config jetst
 	return stream.CachedInfo().Config, true, nil
 }
 
-// surveyStream returns the stream as provisioning would leave it.
-func (s *Sink) surveyStream(found *survey.Survey, nc *conn.NATS, config jetstream.StreamConfig) jetstream.StreamConfig {
+// surveyStream returns the stream as provisioning would leave it. One that cannot be
+// put right may be another application's, and nothing is planned for it.
+func (s *Sink) surveyStream(found *survey.Survey, nc *conn.NATS, config jetstream.StreamConfig) (_ jetstream.StreamConfig, usable bool) {
 	var changes []string
 	faults := s.faults(config)
+	usable = !slices.ContainsFunc(faults, func(f fault) bool { return f.correct == nil })
 	for _, f := range faults {
-		if f.correct == nil {
+		if !usable {
 			found.Failed(f.err)
 		} else {
 			found.Fixable(f.err)
@@ -83,12 +88,17 @@ func (s *Sink) surveyStream(found *survey.Survey, nc *conn.NATS, config jetstrea
 			changes = append(changes, f.change)
 		}
 	}
+	if !usable {
+		return config, false
+	}
 	if faults == nil {
 		found.Fact("the stream %s suits the pipeline", config.Name)
 	}
 	want, explicit := s.newStream(nc.Conn.ConnectedServerVersion()), s.opts.Explicit
+	// The limits of a stream with other subjects are not Tailrace's to change.
+	own := !slices.ContainsFunc(config.Subjects, func(subject string) bool { return !covers(s.opts.Prefix+".>", subject) })
 	differs := func(yes bool, format string, args ...any) bool {
-		if yes {
+		if yes = yes && own; yes {
 			changes = append(changes, fmt.Sprintf(format, args...))
 			found.Warn("the stream %s is not as Tailrace would make it; tailrace provision would %s", config.Name, changes[len(changes)-1])
 		}
@@ -97,12 +107,12 @@ func (s *Sink) surveyStream(found *survey.Survey, nc *conn.NATS, config jetstrea
 	if differs(explicit.Replicas && config.Replicas != want.Replicas, "change its replicas from %d to %d", config.Replicas, want.Replicas) {
 		config.Replicas = want.Replicas
 	}
-	if differs(explicit.MaxAge && config.MaxAge != want.MaxAge, "change max_age from %s to %s (older messages are removed)", config.MaxAge, want.MaxAge) {
+	if differs(explicit.MaxAge && config.MaxAge != want.MaxAge, "change max_age from %s", limitChange(config.MaxAge, want.MaxAge)) {
 		if config.MaxAge = want.MaxAge; config.MaxAge > 0 {
 			config.Duplicates = min(config.Duplicates, config.MaxAge)
 		}
 	}
-	if have := max(config.MaxBytes, 0); differs(explicit.MaxBytes && have != want.MaxBytes, "change max_bytes from %d to %d (messages beyond it are removed)", have, want.MaxBytes) {
+	if have := max(config.MaxBytes, 0); differs(explicit.MaxBytes && have != want.MaxBytes, "change max_bytes from %s", limitChange(have, want.MaxBytes)) {
 		config.MaxBytes = want.MaxBytes
 	}
 	if differs(dropsUnread(config) && config.Discard != want.Discard, "set its discard policy to new") {
@@ -114,7 +124,19 @@ func (s *Sink) surveyStream(found *survey.Survey, nc *conn.NATS, config jetstrea
 	if changes != nil {
 		s.planStream(found, nc, "correct the stream "+config.Name+": "+strings.Join(changes, ", "), "UPDATE", config)
 	}
-	return config
+	return config, true
+}
+
+func limitChange[T ~int64](from, to T) string {
+	switch {
+	case to == 0:
+		return fmt.Sprintf("%v to no limit", from)
+	case from == 0:
+		return fmt.Sprintf("no limit to %v, which removes the messages beyond it", to)
+	case to < from:
+		return fmt.Sprintf("%v to %v, which removes the messages beyond it", from, to)
+	}
+	return fmt.Sprintf("%v to %v", from, to)
 }
 
 func (s *Sink) surveyBucket(ctx context.Context, found *survey.Survey, nc *conn.NATS, stream jetstream.StreamConfig) {

@@ -43,7 +43,7 @@ type messageKey struct{ id, namespace string }
 // readTail walks back from the stream's end to this pipeline's newest position.
 func (s *Sink) readTail(ctx context.Context, nc *conn.NATS, info *jetstream.StreamInfo) (tail, error) {
 	state := info.State
-	t := tail{Tail: sink.Tail{Identity: identity(info), Continued: olderThanItsIdentity(info), Sequence: state.LastSeq}, unstamped: map[messageKey]struct{}{}}
+	t := tail{Tail: sink.Tail{Identity: conn.StreamIdentity(info), Continued: olderThanItsIdentity(info), Sequence: state.LastSeq}, unstamped: map[messageKey]struct{}{}}
 	exactlyOnce := s.opts.Delivery == sink.ExactlyOnce
 	for seq := state.LastSeq; seq >= max(state.FirstSeq, 1) && state.LastSeq-seq < tailSearch; seq-- {
 		header, found, err := storedHeader(ctx, nc, s.opts.Stream, seq)

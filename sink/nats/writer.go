@@ -61,7 +61,7 @@ func newWriter(opts Options, nc *conn.NATS, stream jetstream.Stream, stamp sink.
 	info := stream.CachedInfo()
 	return &writer{
 		opts: opts, nats: nc, stream: stream, config: info.Config, stamp: stamp,
-		identity: identity(info), maxMessage: messageLimit(nc, info.Config), bucket: wire.Bucket(opts.Stream), sequence: info.State.LastSeq,
+		identity: conn.StreamIdentity(info), maxMessage: messageLimit(nc, info.Config), bucket: wire.Bucket(opts.Stream), sequence: info.State.LastSeq,
 		routes: map[routeKey]route{},
 	}
 }
@@ -78,7 +78,7 @@ func (w *writer) Check(ctx context.Context) error {
 	if err != nil {
 		return w.nats.Explain("check the stream "+w.opts.Stream, err)
 	}
-	if identity(info) != w.identity || info.State.LastSeq < w.sequence {
+	if conn.StreamIdentity(info) != w.identity || info.State.LastSeq < w.sequence {
 		return w.replaced()
 	}
 	return nil

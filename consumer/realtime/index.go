@@ -1,0 +1,119 @@
+package realtime
+
+import (
+	"fmt"
+	"maps"
+
+	"tailrace/consumer"
+	"tailrace/internal/event"
+)
+
+type views = map[*view]struct{}
+
+// index finds the views that a change may concern. Views of one collection that
+// filter on the same paths are found together, by their values.
+type index map[event.Namespace]map[string]*shape
+
+type shape struct {
+	paths   []string
+	all     views
+	byValue map[string]views
+}
+
+// combine returns each way to take one key from every list, or false if there are too many.
+func combine(lists [][]string) ([]string, bool) {
+	combined := []string{""}
+	for _, keys := range lists {
+		if len(combined)*len(keys) > maxKeys {
+			return nil, false
+		}
+		var longer []string
+		for _, start := range combined {
+			for _, key := range keys {
+				longer = append(longer, start+key+"\x00")
+			}
+		}
+		combined = longer
+	}
+	return combined, true
+}
+
+func (v *view) place() (name string, paths, values []string) {
+	var lists [][]string
+	for _, c := range v.conditions {
+		paths, lists = append(paths, c.path), append(lists, c.keys)
+	}
+	values, _ = combine(lists) // newView has bounded them
+	return fmt.Sprintf("%q", paths), paths, values
+}
+
+func (x index) add(v *view) {
+	name, paths, values := v.place()
+	if x[v.ns] == nil {
+		x[v.ns] = map[string]*shape{}
+	}
+	s := x[v.ns][name]
+	if s == nil {
+		s = &shape{paths: paths, all: views{}, byValue: map[string]views{}}
+		x[v.ns][name] = s
+	}
+	s.all[v] = struct{}{}
+	for _, value := range values {
+		if s.byValue[value] == nil {
+			s.byValue[value] = views{}
+		}
+		s.byValue[value][v] = struct{}{}
+	}
+}
+
+func (x index) remove(v *view) {
+	name, _, values := v.place()
+	s := x[v.ns][name]
+	for _, value := range values {
+		if delete(s.byValue[value], v); len(s.byValue[value]) == 0 {
+			delete(s.byValue, value)
+		}
+	}
+	if delete(s.all, v); len(s.all) == 0 {
+		delete(x[v.ns], name)
+	}
+	if len(x[v.ns]) == 0 {
+		delete(x, v.ns)
+	}
+}
+
+// candidates returns the views that had or have the document. Where the event
+// does not show that, or is nil, it returns all that might.
+func (x index) candidates(ns event.Namespace, c *consumer.Change) views {
+	found := views{}
+	for _, s := range x[ns] {
+		values, known := s.valuesOf(c)
+		if !known {
+			maps.Copy(found, s.all)
+		}
+		for _, value := range values {
+			maps.Copy(found, s.byValue[value])
+		}
+	}
+	return found
+}
+
+func (s *shape) valuesOf(c *consumer.Change) (values []string, known bool) {
+	if c == nil || c.Op.WholeCollection() {
+		return nil, false
+	}
+	for _, side := range []side{before, after} {
+		lists := make([][]string, len(s.paths))
+		for i, path := range s.paths {
+			if lists[i], known = valuesOn(c, side, path); !known {
+				return nil, false
+			}
+		}
+		combined, few := combine(lists)
+		if !few {
+			return nil, false
+		}
+		values = append(values, combined...)
+	}
+	return values, true
+}

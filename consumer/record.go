@@ -1,0 +1,104 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/wire"
+)
+
+// Headers returns a lookup of a record's headers.
+func Headers(record *kgo.Record) func(string) string {
+	return func(key string) string {
+		if i := slices.IndexFunc(record.Headers, func(h kgo.RecordHeader) bool { return h.Key == key }); i >= 0 {
+			return string(record.Headers[i].Value)
+		}
+		return ""
+	}
+}
+
+// FromKafka reads a record. It reports false for a tombstone, and for all but one
+// copy of what is in every partition.
+func FromKafka(record *kgo.Record) (Message, bool) {
+	m := MessageOf(Headers(record), record.Value)
+	return m, record.Value != nil && (!m.Op.WholeCollection() || record.Partition == 0)
+}
+
+// Scan visits a partition's records, its control records too, from an offset until
+// one reaches end.
+func (k Kafka) Scan(ctx context.Context, topic string, partition int32, from, end int64, visit func(*kgo.Record) error) error {
+	if from >= end {
+		return nil
+	}
+	client, err := conn.DialKafka(ctx, k.Cluster, Committed(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {partition: kgo.NewOffset().At(from)}}))...)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for {
+		brief, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
+		fetches := client.PollFetches(brief)
+		cancel()
+		for record := range fetches.RecordsAll() {
+			if err := visit(record); err != nil || record.Offset+1 >= end {
+				return err
+			}
+		}
+		if err := fetches.Err(); err != nil {
+			return client.Explain("read the topic "+topic, err)
+		}
+	}
+}
+
+// Resolve puts the large body in a stub's place. It fails only if trying again may help.
+func (k Kafka) Resolve(ctx context.Context, m *Message) error {
+	return m.resolve(func(ref wire.Ref) (body []byte, err error) {
+		ctx, cancel := context.WithTimeout(ctx, time.Minute)
+		defer cancel()
+		offset, _ := strconv.ParseInt(m.reference.offset, 10, 64)
+		end, err := k.end(ctx, ref.Topic)
+		if err != nil {
+			return nil, err
+		}
+		whole := errors.New("whole")
+		if err := k.Scan(ctx, ref.Topic, 0, offset, end, func(chunk *kgo.Record) error {
+			if string(chunk.Key) != ref.Name {
+				return fmt.Errorf("%w from %s", errGone, ref.Topic)
+			}
+			if body = append(body, chunk.Value...); int64(len(body)) >= ref.Bytes {
+				return whole
+			}
+			return nil
+		}); !errors.Is(err, whole) {
+			return nil, cmp.Or(err, fmt.Errorf("%w from %s", errGone, ref.Topic))
+		}
+		return body, nil
+	})
+}
+
+// end returns the offset after a topic's first partition, or zero if it is gone or empty.
+func (k Kafka) end(ctx context.Context, topic string) (int64, error) {
+	client, err := conn.DialKafka(ctx, k.Cluster)
+	if err != nil {
+		return 0, err
+	}
+	defer client.Close()
+	admin := kadm.NewClient(client.Client)
+	starts, errStarts := admin.ListStartOffsets(ctx, topic)
+	ends, err := admin.ListEndOffsets(ctx, topic)
+	err = cmp.Or(errStarts, err, starts.Error(), ends.Error())
+	if errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && starts[topic][0].Offset == ends[topic][0].Offset {
+		return 0, nil
+	}
+	return ends[topic][0].Offset, client.Explain("read the topic "+topic, err)
+}

@@ -1,0 +1,134 @@
+package trigger
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/expr-lang/expr"
+	"github.com/expr-lang/expr/ast"
+	"github.com/expr-lang/expr/file"
+	"github.com/expr-lang/expr/vm"
+
+	"tailrace/consumer"
+	"tailrace/internal/event"
+)
+
+// Condition is a compiled expression. The zero value always holds.
+type Condition struct{ program *vm.Program }
+
+// scope is what an expression can name. The images are functions, so that one is
+// needed only if evaluation reaches it.
+type scope struct {
+	Op      string                                       `expr:"op"`
+	Before  func() (consumer.Value, error)               `expr:"$before"`
+	After   func() (consumer.Value, error)               `expr:"$after"`
+	Changed func(path string) (bool, error)              `expr:"changed"`
+	Member  func(of, name consumer.Value) consumer.Value `expr:"$member"`
+}
+
+// UnmarshalText compiles an expression.
+func (c *Condition) UnmarshalText(text []byte) (err error) {
+	if c.program, err = expr.Compile(string(text), expr.Env(scope{}), expr.Patch(lenient{}), expr.AsBool()); err != nil {
+		first, _, _ := strings.Cut(err.Error(), "\n")
+		return errors.New(first)
+	}
+	return nil
+}
+
+// lenient rewrites an expression for documents, whose fields may be missing: a
+// member of nothing is nil, and nil is neither less nor more than anything.
+type lenient struct{}
+
+func (lenient) Visit(node *ast.Node) {
+	call := func(name string, args ...ast.Node) {
+		ast.Patch(node, &ast.CallNode{Callee: &ast.IdentifierNode{Value: name}, Arguments: args})
+	}
+	binary := func(left ast.Node, operator string, right ast.Node) ast.Node {
+		return &ast.BinaryNode{Left: left, Operator: operator, Right: right}
+	}
+	switch n := (*node).(type) {
+	case *ast.IdentifierNode:
+		if n.Value == "before" || n.Value == "after" {
+			call("$" + n.Value)
+		}
+	case *ast.MemberNode:
+		if !n.Method {
+			call("$member", n.Node, n.Property)
+		}
+	case *ast.BinaryNode:
+		if slices.Contains([]string{"<", "<=", ">", ">="}, n.Operator) {
+			guarded := binary(n.Left, n.Operator, n.Right)
+			for _, side := range []ast.Node{n.Right, n.Left} {
+				guarded = binary(binary(side, "!=", &ast.NilNode{}), "&&", guarded)
+			}
+			ast.Patch(node, guarded)
+		}
+	}
+}
+
+func member(of, name consumer.Value) consumer.Value {
+	switch v := of.(type) {
+	case consumer.Document:
+		return v[fmt.Sprint(name)]
+	case []consumer.Value:
+		if i, ok := name.(int); ok && i >= -len(v) && i < len(v) {
+			return v[(i+len(v))%len(v)]
+		}
+	}
+	return nil
+}
+
+// missingImageError names the image.
+type missingImageError string
+
+func (e missingImageError) Error() string {
+	return "the condition needs the document " + string(e) + " the change, which the event lacks"
+}
+
+func (c Condition) holds(change *consumer.Change) (bool, error) {
+	if c.program == nil {
+		return true, nil
+	}
+	i := images{change}
+	result, err := expr.Run(c.program, scope{Op: string(change.Op), Before: i.before, After: i.after, Changed: i.changed, Member: member})
+	if missing, ok := errors.AsType[missingImageError](err); ok {
+		return false, missing
+	}
+	if failure, ok := errors.AsType[*file.Error](err); ok {
+		return false, errors.New(failure.Message)
+	}
+	holds, _ := result.(bool)
+	return holds, err
+}
+
+type images struct{ *consumer.Change }
+
+func (i images) before() (consumer.Value, error) {
+	return image(&i.Before, "before", slices.Contains([]event.Op{event.Update, event.Replace, event.Delete, event.Leave}, i.Op))
+}
+
+func (i images) after() (consumer.Value, error) {
+	return image(&i.After, "after", slices.Contains([]event.Op{event.Insert, event.Update, event.Replace, event.Snapshot, event.Leave}, i.Op))
+}
+
+func image(part *consumer.Part, name string, existed bool) (consumer.Value, error) {
+	switch {
+	case part.Present():
+		return part.Document(), nil
+	case existed:
+		return nil, missingImageError(name)
+	}
+	return nil, nil
+}
+
+func (i images) changed(path string) (bool, error) {
+	if effect := i.EffectOn(path); effect != consumer.Unknown {
+		return effect == consumer.Touched, nil
+	}
+	before, errBefore := i.before()
+	after, errAfter := i.after()
+	return !reflect.DeepEqual(consumer.At(before, path), consumer.At(after, path)), errors.Join(errBefore, errAfter)
+}

@@ -1,0 +1,94 @@
+package kafkaqueue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"tailrace/consumer/trigger"
+	"tailrace/internal/conn"
+)
+
+// topics returns the existing ones that the trigger reads.
+func (q *queue) topics(ctx context.Context) ([]string, error) {
+	all, err := q.admin.ListTopics(ctx)
+	wanted, own := regexp.MustCompile(q.TopicsOf(q.Filter)), regexp.MustCompile(q.OwnTopics())
+	return slices.DeleteFunc(all.Names(), func(name string) bool { return !wanted.MatchString(name) || own.MatchString(name) }), err
+}
+
+// subscribe starts a new trigger at the end of the topics that exist. Any other
+// partition is read from its start. The journal shows that this has been done.
+func (q *queue) subscribe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
+	defer cancel()
+	if listed, err := q.admin.ListTopics(ctx, q.journal()); err != nil || !errors.Is(listed.Error(), kerr.UnknownTopicOrPartition) {
+		return cmp.Or(err, listed.Error())
+	}
+	topics, err := q.topics(ctx)
+	if err != nil {
+		return err
+	}
+	committed, err := q.admin.FetchOffsets(ctx, q.journal())
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return err
+	}
+	if len(topics) > 0 && len(committed) == 0 {
+		ends, err := q.admin.ListCommittedOffsets(ctx, topics...)
+		if err := cmp.Or(err, ends.Error()); err != nil {
+			return err
+		}
+		if err := q.admin.CommitAllOffsets(ctx, q.journal(), ends.Offsets()); err != nil {
+			return err
+		}
+	}
+	config := map[string]*string{"cleanup.policy": new("compact"), "max.message.bytes": new(strconv.Itoa(largestEntry))}
+	if _, err := q.admin.CreateTopic(ctx, 1, int16(cmp.Or(q.Replicas, -1)), config, q.journal()); !errors.Is(err, kerr.TopicAlreadyExists) {
+		return err
+	}
+	return nil
+}
+
+func (q *queue) Backlog(ctx context.Context) (backlog trigger.Backlog, err error) {
+	ctx, cancel := context.WithTimeout(ctx, conn.KafkaTimeout)
+	defer cancel()
+	topics, err := q.topics(ctx)
+	if err != nil || len(topics) == 0 {
+		return backlog, q.client.Explain("list the topics", err)
+	}
+	committed, err := q.admin.FetchOffsets(ctx, q.journal())
+	if errors.Is(err, kerr.GroupIDNotFound) {
+		return backlog, nil
+	}
+	starts, errStarts := q.admin.ListStartOffsets(ctx, topics...)
+	ends, errEnds := q.admin.ListCommittedOffsets(ctx, topics...)
+	if err := cmp.Or(err, errStarts, errEnds); err != nil {
+		return backlog, q.client.Explain("read the offsets of the group "+q.journal(), err)
+	}
+	var furthest kadm.ListedOffset
+	var most int64
+	ends.Each(func(end kadm.ListedOffset) {
+		commit, _ := committed.Lookup(end.Topic, end.Partition)
+		p := decodeProgress(commit.At, commit.Metadata)
+		first := max(p.first(), starts[end.Topic][end.Partition].Offset)
+		waiting := min(int64(len(p.pending))+end.Offset-p.next, end.Offset-first)
+		if backlog.Messages += max(waiting, 0); end.Offset-first > most {
+			most, furthest, furthest.Offset = end.Offset-first, end, first
+		}
+	})
+	if most == 0 {
+		return backlog, nil
+	}
+	// One partition stands for all, as each takes a read.
+	err = q.Scan(ctx, furthest.Topic, furthest.Partition, furthest.Offset, furthest.Offset+1, func(first *kgo.Record) error {
+		backlog.Oldest = first.Timestamp
+		return nil
+	})
+	return backlog, err
+}

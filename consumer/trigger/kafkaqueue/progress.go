@@ -1,0 +1,74 @@
+package kafkaqueue
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"slices"
+	"strings"
+)
+
+// progress is what is done in one partition: every offset before next, but for
+// those pending. A commit has the first offset that is not done, and the rest of
+// this in its metadata, so that a slow job makes no other repeat.
+type progress struct {
+	pending []int64
+	next    int64
+}
+
+const metadataFormat = "t1:"
+
+func (p *progress) first() int64 {
+	if len(p.pending) > 0 {
+		return p.pending[0]
+	}
+	return p.next
+}
+
+// arrive reports whether an offset is still to be done. Offsets arrive in order,
+// and one that compaction has removed does not arrive at all.
+func (p *progress) arrive(offset, after int64) bool {
+	p.pending = slices.DeleteFunc(p.pending, func(o int64) bool { return o > after && o < offset })
+	if offset < p.next {
+		_, pending := slices.BinarySearch(p.pending, offset)
+		return pending
+	}
+	p.pending, p.next = append(p.pending, offset), offset+1
+	return true
+}
+
+func (p *progress) done(offset int64) {
+	if at, found := slices.BinarySearch(p.pending, offset); found {
+		p.pending = slices.Delete(p.pending, at, at+1)
+	}
+}
+
+// encode gives the distance from each pending offset to the one after it, and from
+// the last to next. Where Kafka's limit cuts it short, the rest counts as not done.
+func (p *progress) encode() string {
+	const maxBytes = 3000 // 4,000 in base64
+	var data []byte
+	for i := 0; i < len(p.pending) && len(data) < maxBytes; i++ {
+		following := p.next
+		if i+1 < len(p.pending) {
+			following = p.pending[i+1]
+		}
+		data = binary.AppendUvarint(data, uint64(following-p.pending[i]))
+	}
+	return metadataFormat + base64.RawStdEncoding.EncodeToString(data)
+}
+
+// decodeProgress takes the metadata of another program, such as a tool that has
+// reset the offsets, as none.
+func decodeProgress(committed int64, metadata string) progress {
+	p := progress{next: max(committed, 0)}
+	text, ours := strings.CutPrefix(metadata, metadataFormat)
+	data, err := base64.RawStdEncoding.DecodeString(text)
+	for ours && err == nil {
+		distance, n := binary.Uvarint(data)
+		if n <= 0 {
+			break
+		}
+		p.pending, p.next, data = append(p.pending, p.next), p.next+int64(distance), data[n:]
+	}
+	return p
+}

@@ -1,0 +1,32 @@
+package kafkaqueue
+
+import (
+	"math/rand/v2"
+	"testing"
+)
+
+func TestACommitNeverPassesAJobThatIsNotDone(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, offsets := range []int64{1, 100, 30_000} {
+		p, undone := progress{}, map[int64]bool{}
+		for offset := range offsets {
+			if p.arrive(offset, offset-1); random.IntN(5) > 0 {
+				p.done(offset)
+			} else {
+				undone[offset] = true
+			}
+		}
+		metadata := p.encode()
+		resumed := decodeProgress(p.first(), metadata)
+		for offset := resumed.first(); offset < offsets; offset++ {
+			// Only what does not fit in the metadata may repeat.
+			if again := resumed.arrive(offset, offset-1); again != undone[offset] && (!again || offsets < 1000) || len(metadata) > 4096 {
+				t.Fatalf("offset %d of %d: again is %t, with %d bytes", offset, offsets, again, len(metadata))
+			}
+			delete(undone, offset)
+		}
+		if len(undone) > 0 {
+			t.Errorf("%d jobs lie before the commit", len(undone))
+		}
+	}
+}

@@ -1,0 +1,112 @@
+package trigger
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"tailrace/internal/conn"
+	"tailrace/internal/event"
+)
+
+// CheckSecret says what is wrong with a signing secret, without quoting it.
+func CheckSecret(secret conn.Secret) error {
+	const shortest = 32 // the base64 of 24 bytes
+	if _, err := standardwebhooks.NewWebhook(string(secret)); err != nil || len(strings.TrimPrefix(string(secret), "whsec_")) < shortest {
+		return errors.New(`want whsec_ and 24 bytes or more in base64; make one with: echo "whsec_$(openssl rand -base64 32)"`)
+	}
+	return nil
+}
+
+// webhook makes one trigger's calls. A transport follows no redirect.
+type webhook struct {
+	Trigger
+	signer    *standardwebhooks.Webhook
+	transport *http.Transport
+}
+
+func newWebhook(t Trigger) webhook {
+	signer, _ := standardwebhooks.NewWebhook(string(t.Secret)) // it has passed CheckSecret
+	return webhook{t, signer, &http.Transport{
+		Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{MinVersion: tls.VersionTLS12}, ForceAttemptHTTP2: true,
+		MaxIdleConnsPerHost: t.Concurrency, IdleConnTimeout: time.Minute, DisableCompression: true, MaxResponseHeaderBytes: 64 << 10,
+	}}
+}
+
+// call makes one attempt, and returns how long the receiver asks to be left alone.
+func (w webhook) call(ctx context.Context, j job) (retryAfter time.Duration, err error) {
+	ctx, cancel := context.WithTimeout(ctx, w.Timeout)
+	defer cancel()
+	request, err := w.request(ctx, j)
+	if err != nil {
+		return 0, err
+	}
+	response, err := w.transport.RoundTrip(request)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return 0, fmt.Errorf("the webhook did not answer within %s", w.Timeout)
+	} else if err != nil {
+		return 0, fmt.Errorf("the webhook cannot be reached: %w", err)
+	}
+	defer response.Body.Close()
+	_, _ = io.Copy(io.Discard, io.LimitReader(response.Body, 64<<10)) // only so that the connection can be used again
+	switch response.StatusCode / 100 {
+	case 2:
+		return 0, nil
+	case 3:
+		return 0, fmt.Errorf("the webhook answered %d, and redirects are not followed", response.StatusCode)
+	}
+	return parseRetryAfter(response.Header.Get("Retry-After")), fmt.Errorf("the webhook answered %d", response.StatusCode)
+}
+
+func (w webhook) request(ctx context.Context, j job) (*http.Request, error) {
+	now := time.Now()
+	// None of these needs an escape.
+	body := fmt.Appendf(make([]byte, 0, 256+len(j.change.JSON)), `{"id":%q,"trigger":%q,"type":%q,"timestamp":%q,"snapshot":%t,"depth":%d,"stamp":%q,"data":`,
+		j.id, w.Name, j.message.Op, j.message.Time().Format(time.RFC3339), j.message.Op == event.Snapshot, j.depth, stamp(j, now))
+	body = append(append(body, j.change.JSON...), '}')
+	signature, errSign := w.signer.Sign(j.id, now, body)
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, string(w.URL), bytes.NewReader(body))
+	if errSign != nil || err != nil {
+		return nil, errors.New("the request cannot be made") // the cause would quote the URL
+	}
+	request.Header = http.Header{
+		"Content-Type": {"application/json"}, "User-Agent": {"tailrace"}, "Tailrace-Depth": {strconv.Itoa(j.depth)},
+		"Webhook-Id": {j.id}, "Webhook-Timestamp": {strconv.FormatInt(now.Unix(), 10)}, "Webhook-Signature": {signature},
+		// With this, the transport tries again at once if an idle connection turns out to be closed.
+		"Idempotency-Key": {j.id},
+	}
+	if user := request.URL.User; user != nil {
+		password, _ := user.Password()
+		request.SetBasicAuth(user.Username(), password)
+	}
+	return request, nil
+}
+
+// CheckURL says what is wrong with a webhook's address, without quoting it.
+func CheckURL(address conn.Secret) error {
+	if u, err := url.Parse(string(address)); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return errors.New("want an address that starts with http:// or https://")
+	}
+	return nil
+}
+
+func parseRetryAfter(value string) time.Duration {
+	const longest = time.Hour
+	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
+		return min(time.Duration(seconds)*time.Second, longest)
+	}
+	if at, err := http.ParseTime(value); err == nil {
+		return min(time.Until(at), longest)
+	}
+	return 0
+}
