@@ -59,7 +59,8 @@ func (r *rig) measureTriggers(ctx context.Context) error {
 	})}
 	go server.Serve(listener) //nolint:errcheck // it ends on Close
 	defer server.Close()      //nolint:errcheck // nothing is left to send
-	lines := fmt.Sprintf("\nWebhook calls a second to a handler that does nothing, for %d events, median of %d rounds\n", events, r.rounds)
+	var lines strings.Builder
+	fmt.Fprintf(&lines, "\nWebhook calls a second to a handler that does nothing, for %d events, median of %d rounds\n", events, r.rounds)
 	brokers := []contender{{name: "NATS", broker: newNATS}}
 	if testenv.HasJava() {
 		brokers = append(brokers, contender{name: "Kafka", broker: newKafka(true)})
@@ -76,10 +77,10 @@ func (r *rig) measureTriggers(ctx context.Context) error {
 				log.Printf("triggers, %s %s: %.0f calls/s", c.name, rule, rate)
 				rates = append(rates, rate)
 			}
-			lines += fmt.Sprintf("  %-5s %-32s %.0f\n", c.name, rule, percentile(rates, 50))
+			fmt.Fprintf(&lines, "  %-5s %-32s %.0f\n", c.name, rule, percentile(rates, 50))
 		}
 	}
-	_, err = io.WriteString(os.Stdout, lines)
+	_, err = io.WriteString(os.Stdout, lines.String())
 	return err
 }
 

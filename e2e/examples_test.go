@@ -20,7 +20,7 @@ func (w *world) node(script, address string, env ...string) *instance {
 	w.Helper()
 	_, port, _ := net.SplitHostPort(address)
 	cmd := testenv.Command(testenv.Program(w, "node"), "../examples/"+script)
-	cmd.Env = append(env, "PORT="+port)
+	cmd.Env = append([]string{"PORT=" + port}, env...)
 	running := w.spawn(cmd)
 	running.awaitLog("listening")
 	return running

@@ -133,7 +133,7 @@ func (b *browser) disconnect() {
 func (b *browser) connect(g gateway) {
 	b.w.Helper()
 	b.disconnect()
-	response := g.get(url.Values{"token": {b.token}, "filter": {b.filter}}, "Last-Event-ID", b.lastID) //nolint:bodyclose // disconnect does
+	response := g.get(url.Values{"token": {b.token}, "filter": {b.filter}}, "Last-Event-ID", b.lastID)
 	if b.body = response.Body; response.StatusCode != http.StatusOK || response.Header.Get("X-Accel-Buffering") != "no" {
 		b.w.Fatalf("got %s %v", response.Status, response.Header)
 	}

@@ -22,8 +22,9 @@ const (
 	NeedRecord
 	// NeedBroker is the sinks alone.
 	NeedBroker
-	// NeedTriggers and NeedRealtime are the sinks, HTTP, and the consumer's own tables.
+	// NeedTriggers is the sinks, HTTP and the triggers.
 	NeedTriggers
+	// NeedRealtime is the sinks, HTTP, [realtime] and the redaction key.
 	NeedRealtime
 	// NeedHTTP is the HTTP address alone.
 	NeedHTTP

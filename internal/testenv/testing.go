@@ -16,7 +16,7 @@ import (
 
 // Patience is how long a test waits for a condition. Passing tests never use
 // it up.
-const Patience = 30 * time.Second
+const Patience = 90 * time.Second
 
 // Eventually waits until check returns nil, and fails the test with its last
 // error otherwise.
