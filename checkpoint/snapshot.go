@@ -18,6 +18,8 @@ const (
 	Requested Reason = "requested"
 	// Moved is a copy of documents whose delete from one shard came after their insert on another.
 	Moved Reason = "moved"
+	// Repair is of documents that a broker was found to have wrong.
+	Repair Reason = "repair"
 )
 
 // State is how far a snapshot has got.
@@ -45,6 +47,8 @@ type Snapshot struct {
 	Except rules.Selection `json:"except,omitzero"`
 	// Filter is a query in BSON.
 	Filter []byte `json:"filter,omitempty"`
+	// Deletes asks for no rows, but for a delete of each of its IDs that has no document.
+	Deletes bool `json:"deletes,omitempty"`
 	// Sink is set if the other sinks need no copy.
 	Sink      string         `json:"sink,omitempty"`
 	NotBefore event.Position `json:"notBefore,omitzero"`
@@ -109,34 +113,38 @@ func (s Snapshot) Progress() int64 {
 }
 
 // Queue adds a job, unless the leader itself has queued the same and not begun it.
-func (r *Record) Queue(job Snapshot) {
+// It returns the id of the one that will do the work.
+func (r *Record) Queue(job Snapshot) string {
 	at := slices.IndexFunc(r.Snapshots, func(s Snapshot) bool {
 		return (s.State == Queued || s.Restart) && !s.Cancel && s.Reason != Requested && job.Reason != Requested &&
 			s.Filter == nil && job.Filter == nil && s.Sink == job.Sink && s.Select.Equal(job.Select) && s.Except.Equal(job.Except)
 	})
 	if at >= 0 {
 		r.Snapshots[at].NotBefore = event.Later(r.Snapshots[at].NotBefore, job.NotBefore)
-		return
+		return r.Snapshots[at].ID
 	}
 	if job.ID == "" {
 		job.ID = NewID()
 	}
 	job.Created, job.State = time.Now().UTC(), Queued
 	r.Snapshots = append(newest(r.Snapshots, maxFinishedSnapshots, func(s Snapshot) bool { return s.Over() && s.Owed == nil }), job)
+	return job.ID
 }
 
-// QueueDocument adds a document to a job that copies single ones and has not begun.
-func (r *Record) QueueDocument(reason Reason, ns event.Namespace, id bsoncore.Value, notBefore event.Position) {
+// QueueDocument adds a document to a job like the one given, which has not begun,
+// and returns its id.
+func (r *Record) QueueDocument(like Snapshot, id bsoncore.Value) string {
 	const maxFilter = 16 << 10
-	only := rules.Selection{Include: []string{ns.String()}}
 	job := r.findSnapshot(func(s Snapshot) bool {
-		return s.Reason == reason && s.State == Queued && !s.Cancel && s.Select.Equal(only) && len(s.Filter) < maxFilter
+		return s.Reason == like.Reason && s.Sink == like.Sink && s.Deletes == like.Deletes && s.Select.Equal(like.Select) &&
+			s.State == Queued && !s.Cancel && s.Filter != nil && len(s.Filter) < maxFilter
 	})
 	if job == nil {
-		r.Queue(Snapshot{Reason: reason, Select: only, Filter: filterOf([]bsoncore.Value{id}), NotBefore: notBefore})
-		return
+		like.Filter = filterOf([]bsoncore.Value{id})
+		return r.Queue(like)
 	}
-	job.Filter, job.NotBefore = filterOf(append(job.IDs(), id)), event.Later(job.NotBefore, notBefore)
+	job.Filter, job.NotBefore = filterOf(append(job.IDs(), id)), event.Later(job.NotBefore, like.NotBefore)
+	return job.ID
 }
 
 func filterOf(ids []bsoncore.Value) []byte {

@@ -27,8 +27,10 @@ type Change struct {
 	Description Part            `json:"updateDescription"`
 	// ChangedFields stands in for Description under keys_only.
 	ChangedFields []string `json:"changedFields"`
-	// Reason is that of a gap or a snapshot marker.
-	Reason string `json:"reason"`
+	// These are of gaps and snapshot markers.
+	Reason     string `json:"reason"`
+	SnapshotID string `json:"snapshotId"`
+	Partial    bool   `json:"partial"`
 
 	description *description
 }
@@ -64,11 +66,14 @@ func (m Message) Decode() (*Change, error) {
 	return c, nil
 }
 
-// Time is the second of the change, with which its id starts.
-func (m Message) Time() time.Time {
+// ClusterTime is that of the change, with which its id starts.
+func (m Message) ClusterTime() event.Time {
 	at, _ := event.ParseTime(m.ID[:min(len(m.ID), 16)])
-	return at.Wall()
+	return at
 }
+
+// Time is the second of the change.
+func (m Message) Time() time.Time { return m.ClusterTime().Wall() }
 
 // Updated returns an update's new values by their dotted keys, or nil.
 func (c *Change) Updated() Document {

@@ -46,7 +46,7 @@ func (k Kafka) OwnTopics() string { return "^" + regexp.QuoteMeta(wire.Meta(k.Pr
 // The order is that of each partition. It leaves out tombstones, gives what is in
 // every partition once, and joins no group.
 func (k Kafka) Read(ctx context.Context, opts Options, handle func(Message) error) error {
-	topics := regexp.MustCompile("^" + regexp.QuoteMeta(wire.Meta(k.Prefix, k.Pipeline)) + "$|" + k.TopicsOf(Filter{}))
+	topics := regexp.MustCompile("^" + regexp.QuoteMeta(wire.Meta(k.Prefix, k.Pipeline)) + "$|" + k.TopicsOf(opts.Filter))
 	r := &kafkaReader{Kafka: k, opts: opts, handle: handle, topics: topics, next: map[partition]int64{}, ids: map[string]kadm.TopicID{}}
 	return persist(ctx, opts, r.read)
 }

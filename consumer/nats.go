@@ -61,6 +61,17 @@ func (n NATS) Read(ctx context.Context, opts Options, handle func(Message) error
 	})
 }
 
+// Trimmed reports whether the stream's oldest messages are gone.
+func (n NATS) Trimmed(ctx context.Context, _ event.Namespace) (bool, error) {
+	s, err := n.Dial(ctx)
+	if err != nil {
+		return false, err
+	}
+	defer s.Close()
+	bounds, err := s.Bounds(ctx)
+	return bounds.First > 1, err
+}
+
 // Stream is one connection to the stream. After an error, dial again.
 type Stream struct {
 	*conn.NATS

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"tailrace/internal/conn"
+	"tailrace/internal/event"
 	"tailrace/internal/wire"
 )
 
@@ -31,6 +32,7 @@ func Headers(record *kgo.Record) func(string) string {
 // copy of what is in every partition.
 func FromKafka(record *kgo.Record) (Message, bool) {
 	m := MessageOf(Headers(record), record.Value)
+	m.Key = record.Key
 	return m, record.Value != nil && (!m.Op.WholeCollection() || record.Partition == 0)
 }
 
@@ -66,9 +68,13 @@ func (k Kafka) Resolve(ctx context.Context, m *Message) error {
 		ctx, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
 		offset, _ := strconv.ParseInt(m.reference.offset, 10, 64)
-		end, err := k.end(ctx, ref.Topic)
+		starts, ends, err := k.offsets(ctx, ref.Topic)
 		if err != nil {
 			return nil, err
+		}
+		end := ends[0].Offset
+		if starts[0].Offset > offset {
+			end = 0
 		}
 		whole := errors.New("whole")
 		if err := k.Scan(ctx, ref.Topic, 0, offset, end, func(chunk *kgo.Record) error {
@@ -86,19 +92,27 @@ func (k Kafka) Resolve(ctx context.Context, m *Message) error {
 	})
 }
 
-// end returns the offset after a topic's first partition, or zero if it is gone or empty.
-func (k Kafka) end(ctx context.Context, topic string) (int64, error) {
+// offsets returns the bounds of a topic's partitions, of which one that is gone has none.
+func (k Kafka) offsets(ctx context.Context, topic string) (starts, ends map[int32]kadm.ListedOffset, err error) {
 	client, err := conn.DialKafka(ctx, k.Cluster)
 	if err != nil {
-		return 0, err
+		return nil, nil, err
 	}
 	defer client.Close()
 	admin := kadm.NewClient(client.Client)
-	starts, errStarts := admin.ListStartOffsets(ctx, topic)
-	ends, err := admin.ListEndOffsets(ctx, topic)
-	err = cmp.Or(errStarts, err, starts.Error(), ends.Error())
-	if errors.Is(err, kerr.UnknownTopicOrPartition) || err == nil && starts[topic][0].Offset == ends[topic][0].Offset {
-		return 0, nil
+	first, errFirst := admin.ListStartOffsets(ctx, topic)
+	last, err := admin.ListEndOffsets(ctx, topic)
+	if err = cmp.Or(errFirst, err, first.Error(), last.Error()); errors.Is(err, kerr.UnknownTopicOrPartition) {
+		return nil, nil, nil
 	}
-	return ends[topic][0].Offset, client.Explain("read the topic "+topic, err)
+	return first[topic], last[topic], client.Explain("read the topic "+topic, err)
+}
+
+// Trimmed reports whether retention has removed the start of a collection's topic.
+func (k Kafka) Trimmed(ctx context.Context, ns event.Namespace) (trimmed bool, err error) {
+	starts, _, err := k.offsets(ctx, k.Topics.For(ns).Topic(k.Prefix, ns))
+	for _, start := range starts {
+		trimmed = trimmed || start.Offset > 0
+	}
+	return trimmed, err
 }

@@ -63,6 +63,8 @@ func (c *copier) step(ctx context.Context) (pause, error) {
 		return pause{}, nil
 	case time.Now().Before(c.resume):
 		return pause{timer: time.After(time.Until(c.resume))}, nil
+	case job.Deletes:
+		return c.deletes(ctx, *job)
 	case job.Copying():
 		return c.page(ctx, *job)
 	}
@@ -205,7 +207,7 @@ func (c *copier) finish(ctx context.Context, job checkpoint.Snapshot, state chec
 		return err
 	}
 	err := c.amend(ctx, job.ID, func(r *checkpoint.Record, stored *checkpoint.Snapshot) {
-		if stored.State, stored.Filter = state, nil; whole {
+		if stored.State, stored.Filter, stored.Error = state, nil, job.Error; whole {
 			r.Repair(job, job.Began, job.Select.Contains)
 		}
 	})

@@ -146,29 +146,36 @@ func (c *copier) mayStore(cursor []byte) bool {
 // queueRows returns the bytes that it took in.
 func (c *copier) queueRows(ctx context.Context, job checkpoint.Snapshot, at event.Time, rows []event.Row) (size int, err error) {
 	home := c.pager.home
-	homes := []*collection{home}
 	head := bsoncore.AppendStringElement(ownFields(nil, event.Snapshot, at, home), "snapshotId", job.ID)
 	fields, seed := slices.Clone(head), job.Current.Serial
-	position := event.Later(c.moment.Position, c.floor)
 	for _, row := range rows {
-		size, position = size+len(row.Document), position.Next()
+		size += len(row.Document)
 		fields = bsoncore.AppendDocumentElement(bsoncore.AppendDocumentElement(fields[:len(head)], "documentKey", row.Key), "fullDocument", row.Document)
 		change := event.Change{
-			Position: position, ID: c.ids.id(at, event.Token(seed+string(row.Key)+at.Hex())), Op: event.Snapshot,
+			ID: c.ids.id(at, event.Token(seed+string(row.Key)+at.Hex())), Op: event.Snapshot,
 			Namespace: home.Namespace, Document: documentHash(home.ns, row.Key), Fields: fields,
 		}
 		if err := c.redact(home, &change); err != nil {
 			return 0, err
 		}
-		for i, l := range c.lanes {
-			if !l.takes(job.Sink) {
-				continue
-			}
-			if err := c.append(ctx, i, &change, homes); err != nil {
-				return 0, err
-			}
+		if err := c.queue(ctx, job, home, &change); err != nil {
+			return 0, err
 		}
 	}
-	c.floor = position
-	return size, c.reach(ctx, position)
+	return size, c.reach(ctx, c.floor)
+}
+
+// queue gives a message that is not from the oplog the next position, and adds it to the job's lanes.
+func (c *copier) queue(ctx context.Context, job checkpoint.Snapshot, home *collection, change *event.Change) error {
+	c.floor = event.Later(c.moment.Position, c.floor).Next()
+	change.Position = c.floor
+	for i, l := range c.lanes {
+		if !l.takes(job.Sink) {
+			continue
+		}
+		if err := c.append(ctx, i, change, []*collection{home}); err != nil {
+			return err
+		}
+	}
+	return nil
 }

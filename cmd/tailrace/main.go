@@ -65,7 +65,7 @@ func rootCommand() *cobra.Command {
 	root.PersistentFlags().String(configFlag, "", "configuration `FILE` (default tailrace.toml, if it exists)")
 	_ = root.MarkPersistentFlagFilename(configFlag, "toml") // the flag exists
 	root.AddCommand(runCommand(), tailCommand(), checkCommand(), provisionCommand(), statusCommand(),
-		snapshotCommand(), gapsCommand(), resetCommand(), triggersCommand(), realtimeCommand(), healthCommand(), versionCommand())
+		snapshotCommand(), gapsCommand(), resetCommand(), verifyCommand(), triggersCommand(), realtimeCommand(), healthCommand(), versionCommand())
 	return root
 }
 

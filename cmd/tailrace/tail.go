@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -18,6 +17,7 @@ import (
 	"tailrace/internal/logging"
 	"tailrace/internal/rules"
 	"tailrace/internal/tail"
+	"tailrace/internal/verify"
 )
 
 type tailFlags struct {
@@ -92,11 +92,7 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 	return failed(err)
 }
 
-type reader interface {
-	Read(ctx context.Context, opts consumer.Options, handle func(consumer.Message) error) error
-}
-
-func brokerOf(cfg *config.Config, sink string) (reader, error) {
+func brokerOf(cfg *config.Config, sink string) (verify.Broker, error) {
 	switch {
 	case sink == natsSink && cfg.Sink.NATS.URL != "":
 		return natsOf(cfg), nil

@@ -50,6 +50,15 @@ func (d Desk) source() *source.Source {
 	return source.New(d.Mongo, source.Options{Rules: watched})
 }
 
+// AwaitPosition reports whether a sink has acknowledged every change up to a time, before ctx ends.
+func (d Desk) AwaitPosition(ctx context.Context, sink string, at event.Time) (passed bool, err error) {
+	err = d.follow(ctx, func(r *checkpoint.Record) bool {
+		passed = r.Sinks[sink].Position.Time > at
+		return passed
+	})
+	return passed, err
+}
+
 const followInterval = 200 * time.Millisecond
 
 // follow shows each state of the record to done, until that is content, ctx
