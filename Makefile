@@ -4,7 +4,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 DURATION ?= 0
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: build dist test-dist test-examples demo test lint bench fuzz servers clean
+.PHONY: build dist test-dist test-examples demo test lint chaos bench fuzz servers clean
 
 build: ## bin/tailrace, statically linked
 	$(BUILD) -o bin/tailrace ./cmd/tailrace
@@ -51,6 +51,9 @@ lint: node_modules .venv
 	npm run --silent lint
 	.venv/bin/ruff check --no-cache examples && .venv/bin/ruff format --no-cache --check examples/search-index
 	.venv/bin/mypy --strict --cache-dir /dev/null examples/search-index
+
+chaos: build servers ## a fault campaign; CHAOS='-for 10m -seed 2' passes flags on
+	go run ./chaos $(CHAOS)
 
 bench: build servers ## BENCH='-rounds 1' passes flags on
 	go run ./bench $(BENCH)

@@ -68,7 +68,7 @@ func TestTheFileStoreLocksOutInstancesAndNotCommands(t *testing.T) {
 
 func TestAReplicaSetWithStepDowns(t *testing.T) {
 	t.Parallel()
-	set, err := testenv.StartReplicaSet(t.Context(), t.TempDir())
+	set, err := testenv.StartReplicaSet(t.Context(), t.TempDir(), nil)
 	testenv.Must(t, err)
 	t.Cleanup(set.Close)
 	w := worldOn(t, set.Mongo)

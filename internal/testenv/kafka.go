@@ -1,7 +1,6 @@
 package testenv
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,11 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // KafkaOptions varies a broker.
@@ -22,6 +17,8 @@ type KafkaOptions struct {
 	Secure bool
 	// Tuned gives the JVM its optimising compiler, which starts more slowly.
 	Tuned bool
+	// Front, if set, gives the address that one more listener is known by.
+	Front func(address string) (string, error)
 }
 
 // Kafka is a running Apache Kafka in KRaft mode.
@@ -33,6 +30,8 @@ type Kafka struct {
 	// and the certificate's subject may do anything.
 	MutualTLS, SASL string
 	Certificates    *Certificates
+	// Fronted is what Front gave.
+	Fronted string
 
 	dir  string
 	opts KafkaOptions
@@ -45,7 +44,7 @@ const kafkaProperties = `process.roles=broker,controller
 node.id=1
 controller.listener.names=CONTROLLER
 inter.broker.listener.name=PLAINTEXT
-listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL,FRONTED:PLAINTEXT
 offsets.topic.replication.factor=1
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
@@ -107,8 +106,19 @@ func (k *Kafka) format(plain, controller string) (err error) {
 			args = append(args, "--add-scram", mechanism+"=[name=app,password="+KafkaPassword+"]")
 		}
 	}
-	text := fmt.Sprintf("%s%slisteners=%s,CONTROLLER://%s\nadvertised.listeners=%[3]s\ncontroller.quorum.voters=1@%[4]s\nlog.dirs=%s\n",
-		kafkaProperties, security, listeners, controller, filepath.Join(k.dir, "data"))
+	advertised := listeners
+	if k.opts.Front != nil {
+		address, err := FreeAddress()
+		if err == nil {
+			k.Fronted, err = k.opts.Front(address)
+		}
+		if err != nil {
+			return err
+		}
+		listeners, advertised = listeners+",FRONTED://"+address, advertised+",FRONTED://"+k.Fronted
+	}
+	text := fmt.Sprintf("%s%slisteners=%s,CONTROLLER://%s\ncontroller.quorum.voters=1@%[4]s\nadvertised.listeners=%s\nlog.dirs=%s\n",
+		kafkaProperties, security, listeners, controller, advertised, filepath.Join(k.dir, "data"))
 	cmd, err := k.java("kafka.tools.StorageTool", args...)
 	if err = errors.Join(err, os.WriteFile(k.properties(), []byte(text), 0o600)); err == nil {
 		_, err = output(cmd)
@@ -151,63 +161,4 @@ func (k *Kafka) Restart(ctx context.Context) error {
 func (k *Kafka) Close() {
 	k.Admin.Close()
 	k.Kill()
-}
-
-// KafkaClient looks into a cluster, real or fake.
-type KafkaClient struct {
-	Address string
-	Admin   *kadm.Client
-}
-
-// NewKafkaClient returns a client whose metadata is never stale.
-func NewKafkaClient(address string) (*KafkaClient, error) {
-	admin, err := kadm.NewOptClient(kgo.SeedBrokers(address), kgo.MetadataMinAge(10*time.Millisecond))
-	return &KafkaClient{Address: address, Admin: admin}, err
-}
-
-// Topics returns the topics whose names start with prefix, in order.
-func (k *KafkaClient) Topics(ctx context.Context, prefix string) ([]string, error) {
-	all, err := k.Admin.ListTopics(ctx)
-	return slices.DeleteFunc(all.Names(), func(name string) bool { return !strings.HasPrefix(name, prefix) }), err
-}
-
-// Committed returns what a read_committed consumer can read in the topics, by
-// topic, partition and offset.
-func (k *KafkaClient) Committed(ctx context.Context, topics ...string) ([]*kgo.Record, error) {
-	if len(topics) == 0 {
-		return nil, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	ends, err := k.Admin.ListCommittedOffsets(ctx, topics...)
-	if err := cmp.Or(err, ends.Error()); err != nil {
-		return nil, err
-	}
-	reader, err := kgo.NewClient(kgo.SeedBrokers(k.Address), kgo.ConsumeTopics(topics...), kgo.FetchMaxWait(20*time.Millisecond),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
-	if err != nil {
-		return nil, err
-	}
-	defer reader.Close()
-	unfinished := 0
-	ends.Each(func(end kadm.ListedOffset) { unfinished += int(min(end.Offset, 1)) })
-	var records []*kgo.Record
-	for unfinished > 0 {
-		fetches := reader.PollFetches(ctx)
-		if err := fetches.Err(); err != nil {
-			return nil, err
-		}
-		for r := range fetches.RecordsAll() {
-			if r.Offset+1 == ends[r.Topic][r.Partition].Offset {
-				unfinished--
-			}
-			if !r.Attrs.IsControl() {
-				records = append(records, r)
-			}
-		}
-	}
-	slices.SortStableFunc(records, func(a, b *kgo.Record) int {
-		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
-	})
-	return records, nil
 }

@@ -90,27 +90,36 @@ func (n *NATS) Close() {
 }
 
 // Messages returns all that a stream holds.
-func (n *NATS) Messages(ctx context.Context, name string) ([]jetstream.Msg, error) {
+func (n *NATS) Messages(ctx context.Context, name string) (messages []jetstream.Msg, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
+	err = n.Each(ctx, name, func(m jetstream.Msg) error { messages = append(messages, m); return nil })
+	return messages, err
+}
+
+// Each visits them in order.
+func (n *NATS) Each(ctx context.Context, name string, visit func(jetstream.Msg) error) error {
 	consumer, err := n.JS.CreateConsumer(ctx, name, jetstream.ConsumerConfig{
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, InactiveThreshold: 10 * time.Second,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, InactiveThreshold: 10 * time.Second, Replicas: 1,
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	iterator, err := consumer.Messages(jetstream.PullMaxBytes(16 << 20))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer iterator.Stop()
-	messages := make([]jetstream.Msg, consumer.CachedInfo().NumPending)
-	for i := range messages {
-		if messages[i], err = iterator.Next(jetstream.NextContext(ctx)); err != nil {
-			return nil, err
+	for range consumer.CachedInfo().NumPending {
+		m, err := iterator.Next(jetstream.NextContext(ctx))
+		if err == nil {
+			err = visit(m)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return messages, nil
+	return nil
 }
 
 // LastSequence returns a stream's last sequence, or 0 if it cannot be had.

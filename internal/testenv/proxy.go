@@ -1,15 +1,16 @@
 package testenv
 
 import (
+	"bytes"
 	"context"
-	"io"
 	"maps"
 	"net"
 	"slices"
 	"sync"
+	"time"
 )
 
-// Proxy forwards loopback TCP connections, and can record, hold back or cut them.
+// Proxy forwards loopback TCP connections, and can record, delay, hold back or cut them.
 type Proxy struct {
 	Address string
 
@@ -22,6 +23,10 @@ type Proxy struct {
 	// held, or negative for any number.
 	allowance int
 	held      chan struct{}
+	// marker is in the first bytes of the connections that faults apply to.
+	marker     string
+	delay      time.Duration
+	swallowing bool
 	// tapes has what each connection received, and is nil until Record.
 	tapes map[*link][]byte
 }
@@ -30,6 +35,8 @@ type Proxy struct {
 type link struct {
 	client, server net.Conn
 	received       int
+	// spared says that no fault applies to it, and deaf that it has lost bytes, after which none may pass.
+	spared, deaf bool
 }
 
 // StartProxy forwards to target.
@@ -67,6 +74,27 @@ func (p *Proxy) HoldAfter(n int) <-chan struct{} {
 	return p.held
 }
 
+// Only spares the connections whose first bytes lack a text.
+func (p *Proxy) Only(marker string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.marker = marker
+}
+
+// Delay holds each piece of data for a time, in both directions.
+func (p *Proxy) Delay(d time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.delay = d
+}
+
+// Swallow discards all data in both directions, until Cut.
+func (p *Proxy) Swallow() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.swallowing = true
+}
+
 // Record keeps what the server sends from now on.
 func (p *Proxy) Record() {
 	p.mu.Lock()
@@ -86,9 +114,11 @@ func (p *Proxy) Cut() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for l := range p.links {
-		l.close()
+		if !l.spared {
+			l.close()
+		}
 	}
-	p.allowance = -1
+	p.allowance, p.swallowing = -1, false
 }
 
 // Close stops the proxy.
@@ -108,8 +138,8 @@ func (p *Proxy) serve(ctx context.Context, client net.Conn) {
 		_ = client.Close()
 		return
 	}
-	l := &link{client: client, server: server}
 	p.mu.Lock()
+	l := &link{client: client, server: server, spared: p.marker != ""}
 	p.links[l] = struct{}{}
 	p.mu.Unlock()
 	defer func() {
@@ -118,16 +148,40 @@ func (p *Proxy) serve(ctx context.Context, client net.Conn) {
 		defer p.mu.Unlock()
 		delete(p.links, l)
 	}()
-	go func() {
-		_, _ = io.Copy(server, client)
-		l.close()
-	}()
-	for buf := make([]byte, 64<<10); err == nil; {
-		var n int
-		if n, err = server.Read(buf); p.passes(l, buf[:n]) {
-			_, _ = client.Write(buf[:n]) // the other direction notices a closed client
+	first := true
+	go forward(l, client, server, func(data []byte) bool {
+		defer func() { first = false }()
+		return p.carries(l, func() { l.spared = l.spared && (!first || !bytes.Contains(data, []byte(p.marker))) })
+	})
+	forward(l, server, client, func(data []byte) bool { return p.carries(l, func() {}) && p.passes(l, data) })
+}
+
+func forward(l *link, from, to net.Conn, passes func([]byte) bool) {
+	defer l.close()
+	for buf := make([]byte, 64<<10); ; {
+		n, err := from.Read(buf)
+		if passes(buf[:n]) {
+			_, _ = to.Write(buf[:n]) // the other direction notices a closed peer
+		}
+		if err != nil {
+			return
 		}
 	}
+}
+
+// carries waits out any delay, after it has let look see the link under the lock.
+func (p *Proxy) carries(l *link, look func()) bool {
+	p.mu.Lock()
+	look()
+	delay := p.delay
+	if l.spared {
+		delay = 0
+	}
+	l.deaf = l.deaf || p.swallowing && !l.spared
+	deaf := l.deaf
+	p.mu.Unlock()
+	time.Sleep(delay)
+	return !deaf
 }
 
 func (p *Proxy) passes(l *link, data []byte) bool {
@@ -136,7 +190,7 @@ func (p *Proxy) passes(l *link, data []byte) bool {
 	if p.tapes != nil {
 		p.tapes[l] = append(p.tapes[l], data...)
 	}
-	if l.received += len(data); p.allowance < 0 || l.received <= p.allowance {
+	if l.received += len(data); l.spared || p.allowance < 0 || l.received <= p.allowance {
 		return true
 	}
 	if p.held != nil {

@@ -18,7 +18,8 @@ type ReplicaSet struct {
 }
 
 // StartReplicaSet starts the set with its data in dir, and waits for a primary.
-func StartReplicaSet(ctx context.Context, dir string, args ...string) (_ *ReplicaSet, err error) {
+// front, unless it is nil, gives the address by which a member is known.
+func StartReplicaSet(ctx context.Context, dir string, front func(string) (string, error), args ...string) (_ *ReplicaSet, err error) {
 	set := &ReplicaSet{Mongo: &Mongo{}}
 	defer func() {
 		if err != nil {
@@ -32,8 +33,15 @@ func StartReplicaSet(ctx context.Context, dir string, args ...string) (_ *Replic
 		if err != nil {
 			return nil, err
 		}
-		set.Members, hosts = append(set.Members, m), append(hosts, m.Address)
-		members = append(members, bson.D{{Key: "_id", Value: i}, {Key: "host", Value: m.Address}})
+		set.Members = append(set.Members, m)
+		host := m.Address
+		if front != nil {
+			if host, err = front(host); err != nil {
+				return nil, err
+			}
+		}
+		hosts = append(hosts, host)
+		members = append(members, bson.D{{Key: "_id", Value: i}, {Key: "host", Value: host}})
 	}
 	settings := bson.D{{Key: "electionTimeoutMillis", Value: 3000}, {Key: "heartbeatIntervalMillis", Value: 250}}
 	config := bson.D{{Key: "_id", Value: "rs0"}, {Key: "members", Value: members}, {Key: "settings", Value: settings}}
