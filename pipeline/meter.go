@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
 	"tailrace/sink"
@@ -64,11 +66,18 @@ func (m *meter) watch(queues []*queue) {
 	m.queues = queues
 }
 
-// reply notes one of the cursor, and returns how old its changes are.
+// reply notes one of the cursor, and returns how old its first change is. That
+// can be far behind the reply's own time, which other collections' writes move.
 func (m *meter) reply(batch event.Batch) time.Duration {
+	through := batch.Reached
+	if len(batch.Events) > 0 {
+		if first, err := identify(bsoncore.Document(batch.Events[0]).Lookup("_id"), false); err == nil {
+			through = first.time
+		}
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.heard, m.through = time.Now(), m.local(batch.Reached); len(batch.Events) == 0 {
+	if m.heard, m.through = time.Now(), m.local(through); len(batch.Events) == 0 {
 		m.through = m.through.Add(idleAge)
 	}
 	return max(m.heard.Sub(m.through), 0)
