@@ -89,6 +89,8 @@ type Bounds struct {
 	// Identity tells it from a later stream of its name.
 	Identity    string
 	First, Last uint64
+	// Lossy is set if the stream removes messages from its middle, which no reader can notice.
+	Lossy error
 }
 
 // Open returns the client's handle on the stream.
@@ -111,82 +113,12 @@ func (s *Stream) Bounds(ctx context.Context) (Bounds, error) {
 		return Bounds{}, err
 	}
 	info := stream.CachedInfo()
-	return Bounds{Identity: conn.StreamIdentity(info), First: info.State.FirstSeq, Last: info.State.LastSeq}, nil
-}
-
-// Span is a part of the stream.
-type Span struct {
-	// It starts after a sequence, or at Since if that is set, and has no end unless Until is set.
-	After  uint64
-	Since  time.Time
-	Until  *uint64
-	Filter Filter
-	// Meta adds the messages on the pipelines' own subjects.
-	Meta bool
-}
-
-// Follow calls handle for each message of the span in order, through a consumer
-// that it removes again.
-func (s *Stream) Follow(ctx context.Context, span Span, handle func(Message) error) error {
-	config := jetstream.ConsumerConfig{
-		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: span.After + 1, FilterSubjects: s.Subjects(span.Filter),
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 30 * time.Second,
+	bounds := Bounds{Identity: conn.StreamIdentity(info), First: info.State.FirstSeq, Last: info.State.LastSeq}
+	if info.Config.MaxMsgsPerSubject > 0 && !info.Config.DiscardNewPerSubject {
+		bounds.Lossy = event.Fatalf("the stream %s keeps only the newest messages of each subject, so changes would be missed in silence", s.Name).
+			Fixf("remove its max_msgs_per_subject")
 	}
-	if !span.Since.IsZero() {
-		config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = jetstream.DeliverByStartTimePolicy, 0, &span.Since
-	}
-	if span.Meta {
-		config.FilterSubjects = append(config.FilterSubjects, wire.Meta(s.Prefix, "*"))
-	}
-	consumer, err := s.JS.CreateConsumer(ctx, s.Name, config)
-	if err != nil {
-		return s.Explain("read the stream "+s.Name, err)
-	}
-	defer func() {
-		ctx, cancel := context.WithTimeout(s.Lifetime(), time.Second)
-		defer cancel()
-		_ = s.JS.DeleteConsumer(ctx, s.Name, consumer.CachedInfo().Name) // the server removes an idle one too
-	}()
-	if span.Until != nil && consumer.CachedInfo().NumPending == 0 {
-		return nil
-	}
-	return s.consume(ctx, consumer, span, handle)
-}
-
-func (s *Stream) consume(ctx context.Context, consumer jetstream.Consumer, span Span, handle func(Message) error) error {
-	messages, err := consumer.Messages(jetstream.PullMaxMessages(200), jetstream.PullHeartbeat(2*time.Second), jetstream.WithMessagesErrOnMissingHeartbeat(true))
-	if err != nil {
-		return err
-	}
-	defer messages.Stop()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(s.Lifetime(), cancel)()
-	for delivered := uint64(1); ; delivered++ {
-		msg, err := messages.Next(jetstream.NextContext(ctx))
-		if err != nil {
-			return s.Explain("read the stream "+s.Name, errors.New("the connection or the stream went away"))
-		}
-		meta, err := msg.Metadata()
-		if err != nil || meta.Sequence.Consumer != delivered {
-			return errors.New("a message went missing on its way")
-		}
-		if span.Until != nil && meta.Sequence.Stream > *span.Until {
-			return nil
-		}
-		m := s.Message(msg.Subject(), msg.Headers(), msg.Data())
-		if m.Sequence = meta.Sequence.Stream; span.Filter.Match(m) {
-			if err := s.Resolve(ctx, &m); err != nil {
-				return err
-			}
-			if err := handle(m); err != nil {
-				return err
-			}
-		}
-		if span.Until != nil && (meta.NumPending == 0 || m.Sequence == *span.Until) {
-			return nil
-		}
-	}
+	return bounds, nil
 }
 
 // Subjects narrows a subscription as far as subjects can, with none that overlap.

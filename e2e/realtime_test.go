@@ -15,10 +15,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
+	"github.com/nats-io/nats.go/jetstream"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"tailrace/internal/testenv"
@@ -303,6 +305,7 @@ hash = ["_id"]
 [[collection]]
 name = "DB.users"
 keys_only = true
+hash = ["_id"]
 [[realtime.revoke]]
 collection = "DB.sessions"
 claim = "sid"
@@ -414,4 +417,36 @@ func TestASlowClientIsResetAndSlowsNoOther(t *testing.T) {
 	})
 	w.remove("orders", 1)
 	slow.want("delete 1")
+}
+
+func TestMessagesThatAnInstanceMissesAreAResetAndOthersAreNot(t *testing.T) {
+	w := realtimeWorld(t)
+	w.keys["realtime.heartbeat"] = "50ms"
+	w.start()
+	g := w.startRealtime()
+	b := g.open(w.token(`{}`, ""), "")
+	w.insert("stock", 5)
+	b.await(func() error {
+		if !strings.HasSuffix(b.lastID, "-5") {
+			return fmt.Errorf("the id stays at %s", b.lastID)
+		}
+		return nil
+	})
+	w.must(w.stream().Purge(t.Context()))
+	b.connect(w.startRealtime())
+	w.put("orders", bson.M{"_id": -1})
+	b.want("insert -1")
+
+	b = g.open(w.token(`{}`, ""), "")
+	g.Signal(syscall.SIGSTOP)
+	w.seed("orders", 400)
+	w.awaitSequence(406)
+	w.must(w.stream().Purge(t.Context(), jetstream.WithPurgeKeep(50)))
+	g.Signal(syscall.SIGCONT)
+	b.await(func() error {
+		if !slices.ContainsFunc(b.events, func(e sent) bool { return e.data.Reason == "expired" }) {
+			return fmt.Errorf("%d events, and no reset", len(b.events))
+		}
+		return nil
+	})
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -339,5 +340,60 @@ func TestMessagesThatExpireUnhandledAreAGap(t *testing.T) {
 		running.awaitLog("has missed changes")
 		w.output("reset", "--to", "now", "--yes")
 		w.awaitTrigger("all", func(s trigger.Status) bool { return s.Gaps[len(s.Gaps)-1].Reason == "reset" })
+	})
+}
+
+func TestOrderedJobsAreNotCalledTwiceAtOnceOrAfterAPause(t *testing.T) {
+	eachBroker(t, func(w *world) {
+		const documents = 9
+		var busy sync.Map
+		var refusing atomic.Bool
+		r := w.receiver(func(c call, _ http.Header) int {
+			if refusing.Load() {
+				return http.StatusServiceUnavailable
+			}
+			if _, twice := busy.LoadOrStore(c.key(), true); twice {
+				w.Errorf("the document %s has two calls at once", c.key())
+			}
+			defer busy.Delete(c.key())
+			if c.Type == "insert" {
+				time.Sleep(3 * time.Second) // through the second instance's arrival
+			}
+			return http.StatusOK
+		})
+		w.addTrigger("ordered", r.url, "ordered = true\nattempts = 100000\nbackoff = '200ms'\nmax_backoff = '200ms'")
+		w.start()
+		first := w.startTriggers()
+		w.seed("orders", documents)
+		testenv.Eventually(w, func() error {
+			if _, called := busy.Load("0"); !called {
+				return errors.New("no call yet")
+			}
+			return nil
+		})
+		second := w.startTriggers()
+		r.await("ordered", documents)
+		second.stop()
+
+		bump := func() {
+			_, err := w.db.Collection("orders").UpdateMany(w.Context(), bson.M{}, bson.M{"$inc": bson.M{"n": 1}})
+			w.must(err)
+		}
+		refusing.Store(true)
+		bump()
+		first.awaitMetric(`tailrace_trigger_calls_total{result="failure",trigger="ordered"}`, 5*documents)
+		first.Signal(syscall.SIGSTOP)
+		second = w.startTriggers()
+		second.awaitMetric(`tailrace_trigger_calls_total{result="failure",trigger="ordered"}`, 1)
+		refusing.Store(false)
+		bump()
+		r.await("ordered", 3*documents)
+		before := len(r.of("ordered"))
+		first.Signal(syscall.SIGCONT)
+		first.awaitLog("waiting to try again")
+		// One that was on its way out at the pause cannot be held back.
+		if late := len(r.of("ordered")) - before; late > documents/2 {
+			w.Errorf("the paused instance has made %d old calls", late)
+		}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"tailrace/consumer"
@@ -98,47 +99,58 @@ func (c client) follow(ctx context.Context) error {
 // replay sends what the client has missed up to a place, or a reset if that
 // cannot be had, and returns where the client then is.
 func (c client) replay(ctx context.Context, had, upTo place) (place, error) {
-	const patience = 5 * time.Second // others wait for their turn
-	if had == upTo {
-		return had, nil
+	for done := had == upTo; !done; done = had.sequence >= upTo.sequence {
+		frames, reached, err := c.missed(ctx, had, upTo)
+		if err == nil {
+			err = c.write(writeTimeout, frames...)
+		}
+		if had = reached; err != nil {
+			return had, err
+		}
 	}
+	return had, nil
+}
+
+// missed reads the next few frames. It writes nothing, so that a slow client does
+// not keep others from their turn.
+func (c client) missed(ctx context.Context, had, upTo place) (frames [][]byte, reached place, err error) {
 	if err := c.replays.Acquire(ctx, 1); err != nil {
-		return had, err
+		return nil, had, err
 	}
 	defer c.replays.Release(1)
 	broker := c.hub.connection()
 	if broker == nil {
-		return had, errors.New("the broker is away")
+		return nil, had, errors.New("the broker is away")
 	}
 	filter := consumer.Filter{Ops: operations}
 	for _, v := range c.stream.views {
 		filter.Namespaces = append(filter.Namespaces, rules.PatternOf(v.ns.String()))
 	}
+	const turnBytes, turnTime = 32 << 10, 250 * time.Millisecond
+	enough, size, started := errors.New("enough"), 0, time.Now()
+	reached = place{had.life, max(had.sequence, upTo.sequence)}
 	bounds, err := broker.Bounds(ctx)
 	if err == nil && !lacks(bounds, had) && had.sequence < upTo.sequence {
 		err = broker.Follow(ctx, consumer.Span{After: had.sequence, Until: &upTo.sequence, Filter: filter}, func(m consumer.Message) error {
 			o := newOccurrence(m, had.life)
-			for _, v := range c.stream.views {
-				if v.ns != m.Namespace {
-					continue
-				}
-				if _, text := o.frameFor(v); text != nil {
-					return c.write(patience, text)
-				}
+			v := c.stream.views[slices.IndexFunc(c.stream.views, func(v *view) bool { return v.ns == m.Namespace })]
+			if _, text := o.frameFor(v); text != nil {
+				frames, size = append(frames, text), size+len(text)
+			}
+			if size > turnBytes || time.Since(started) > turnTime {
+				reached = o.at
+				return enough
 			}
 			return nil
 		})
 		// Messages can expire while they are being read.
-		if err == nil {
+		if err == nil || errors.Is(err, enough) {
 			bounds, err = broker.Bounds(ctx)
 		}
 	}
-	switch {
-	case err != nil:
-		return had, err
-	case lacks(bounds, had):
+	if err == nil && lacks(bounds, had) {
 		c.opts.metrics.events.WithLabelValues(kindReset).Inc()
-		return upTo, c.write(patience, frame(upTo, kindReset, payload{Reason: reasonExpired}))
+		return [][]byte{frame(upTo, kindReset, payload{Reason: reasonExpired})}, upTo, nil
 	}
-	return place{had.life, max(had.sequence, upTo.sequence)}, nil
+	return frames, reached, err
 }

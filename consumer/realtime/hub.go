@@ -1,6 +1,7 @@
 package realtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -22,6 +23,8 @@ type hub struct {
 	users int
 	// opened is closed once at is known.
 	opened chan struct{}
+	// overtaken says that the last subscription lost messages.
+	overtaken bool
 
 	mu sync.Mutex
 	// broker is nil while it is away.
@@ -71,20 +74,28 @@ func (h *hub) follow(ctx context.Context, report func(error)) error {
 	}
 	defer broker.Close()
 	bounds, err := broker.Bounds(ctx)
-	if err != nil {
+	if err := cmp.Or(err, bounds.Lossy); err != nil {
 		return err
 	}
-	if h.position() == (place{}) && len(h.opts.Revokers) > 0 {
+	jumps := h.overtaken || lacks(bounds, h.position())
+	if jumps && len(h.opts.Revokers) > 0 {
 		recent := consumer.Span{Since: time.Now().Add(-h.opts.Remember), Until: &bounds.Last, Filter: consumer.Filter{Namespaces: h.opts.revoking(), Ops: operations}}
 		if err := broker.Follow(ctx, recent, func(m consumer.Message) error { h.note(newOccurrence(m, ""), false); return nil }); err != nil {
 			return err
 		}
 	}
-	from := h.connect(broker, bounds)
-	defer h.connect(nil, bounds)
+	from := h.connect(broker, bounds, jumps)
+	defer h.connect(nil, bounds, false)
 	report(nil)
 	live := consumer.Span{After: from.sequence, Filter: consumer.Filter{Namespaces: slices.Concat(h.opts.Collections, h.opts.revoking()), Ops: operations}}
-	return broker.Follow(ctx, live, func(m consumer.Message) error { h.note(newOccurrence(m, from.life), true); return nil })
+	live.Passed = func(sequence uint64) {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.at.sequence = sequence
+	}
+	err = broker.Follow(ctx, live, func(m consumer.Message) error { h.note(newOccurrence(m, from.life), true); return nil })
+	h.overtaken = errors.Is(err, consumer.ErrOvertaken)
+	return err
 }
 
 // lacks reports whether the stream cannot give everything after a place.
@@ -92,14 +103,19 @@ func lacks(bounds consumer.Bounds, after place) bool {
 	return after.life != lifeOf(bounds) || after.sequence > bounds.Last || bounds.First > after.sequence+1
 }
 
-func (h *hub) connect(broker *consumer.Stream, bounds consumer.Bounds) place {
+func (h *hub) connect(broker *consumer.Stream, bounds consumer.Bounds, jumps bool) place {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.broker = broker; broker == nil || !lacks(bounds, h.at) {
+	if h.broker = broker; !jumps {
 		return h.at
 	}
 	if h.at == (place{}) {
 		close(h.opened)
+	} else {
+		// What was missed may have revoked anyone.
+		for _, r := range h.opts.Revokers {
+			h.revokeAs(subject{collection: r.Collection}, time.Now(), h.streams)
+		}
 	}
 	h.at = place{lifeOf(bounds), bounds.Last}
 	reset := frame(h.at, kindReset, payload{Reason: reasonExpired})
@@ -148,9 +164,15 @@ func (h *hub) revoke(o *occurrence) {
 			return
 		}
 	}
-	h.revoked[who] = o.Time()
+	h.revokeAs(who, o.Time(), ending)
+}
+
+func (h *hub) revokeAs(who subject, at time.Time, ending map[*stream]struct{}) {
+	if at.After(h.revoked[who]) {
+		h.revoked[who] = at
+	}
 	for s := range ending {
-		if !s.token.issued.After(o.Time()) {
+		if !s.token.issued.After(at) {
 			s.end(reasonRevoked)
 		}
 	}

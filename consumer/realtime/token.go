@@ -8,16 +8,20 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/MicahParks/keyfunc/v3"
 	"github.com/golang-jwt/jwt/v5"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 	"golang.org/x/time/rate"
 
 	"tailrace/consumer"
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
+	"tailrace/internal/seal"
 )
 
 // grantsClaim maps each collection or pattern to the values that its holder may see.
@@ -91,15 +95,35 @@ func (v *verifier) verify(text string) (*token, error) {
 			return nil, fmt.Errorf("the token lacks the claim %s, by which it can be revoked", r.Claim)
 		}
 		t.subjects = append(t.subjects, subject{r.Collection, key})
-		// The collection's rules may hash its ids.
-		if text, isText := id.(string); isText && v.opts.Keys.Seals() {
-			mac := v.opts.Keys.NewMAC()
-			mac.Write([]byte(text))
-			key, _ = keyOf(hex.EncodeToString(mac.Sum(nil)))
-			t.subjects = append(t.subjects, subject{r.Collection, key})
+		for _, reading := range readings(id) {
+			if n, isNumber := reading.AsInt64OK(); isNumber {
+				key, _ = keyOf(n)
+				t.subjects = append(t.subjects, subject{r.Collection, key})
+			}
+			// The collection's rules may hash its ids.
+			if v.opts.Keys.Seals() {
+				key, _ = keyOf(hex.EncodeToString(seal.Digest(nil, v.opts.Keys.NewMAC(), reading)))
+				t.subjects = append(t.subjects, subject{r.Collection, key})
+			}
 		}
 	}
 	return t, nil
+}
+
+// readings returns each _id that a claim can stand for.
+func readings(claim consumer.Value) []bsoncore.Value {
+	text := fmt.Sprint(claim)
+	all := []bsoncore.Value{{Type: bsoncore.TypeString, Data: bsoncore.AppendString(nil, text)}}
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+		all = append(all, bsoncore.Value{Type: bsoncore.TypeInt64, Data: bsoncore.AppendInt64(nil, n)})
+	}
+	const objectID, uuid, uuidSubtype = 12, 16, 4
+	if raw, err := hex.DecodeString(strings.ReplaceAll(text, "-", "")); err == nil && len(raw) == objectID {
+		all = append(all, bsoncore.Value{Type: bsoncore.TypeObjectID, Data: raw})
+	} else if err == nil && len(raw) == uuid {
+		all = append(all, bsoncore.Value{Type: bsoncore.TypeBinary, Data: bsoncore.AppendBinary(nil, uuidSubtype, raw)})
+	}
+	return all
 }
 
 var errNotGranted = errors.New("the token does not name it")

@@ -39,7 +39,7 @@ func (c *Condition) UnmarshalText(text []byte) (err error) {
 }
 
 // lenient rewrites an expression for documents, whose fields may be missing: a
-// member of nothing is nil, and nil is neither less nor more than anything.
+// member of nothing is nil, and nil is false, and neither less nor more than anything.
 type lenient struct{}
 
 func (lenient) Visit(node *ast.Node) {
@@ -49,7 +49,18 @@ func (lenient) Visit(node *ast.Node) {
 	binary := func(left ast.Node, operator string, right ast.Node) ast.Node {
 		return &ast.BinaryNode{Left: left, Operator: operator, Right: right}
 	}
+	orFalse := func(operand *ast.Node) {
+		if _, isCall := (*operand).(*ast.CallNode); isCall {
+			ast.Patch(operand, binary(*operand, "??", &ast.BoolNode{}))
+		}
+	}
 	switch n := (*node).(type) {
+	case *ast.UnaryNode:
+		if n.Operator == "!" || n.Operator == "not" {
+			orFalse(&n.Node)
+		}
+	case *ast.ConditionalNode:
+		orFalse(&n.Cond)
 	case *ast.IdentifierNode:
 		if n.Value == "before" || n.Value == "after" {
 			call("$" + n.Value)
@@ -59,6 +70,10 @@ func (lenient) Visit(node *ast.Node) {
 			call("$member", n.Node, n.Property)
 		}
 	case *ast.BinaryNode:
+		if slices.Contains([]string{"&&", "||", "and", "or"}, n.Operator) {
+			orFalse(&n.Left)
+			orFalse(&n.Right)
+		}
 		if slices.Contains([]string{"<", "<=", ">", ">="}, n.Operator) {
 			guarded := binary(n.Left, n.Operator, n.Right)
 			for _, side := range []ast.Node{n.Right, n.Left} {
@@ -98,7 +113,7 @@ func (c Condition) holds(change *consumer.Change) (bool, error) {
 		return false, missing
 	}
 	if failure, ok := errors.AsType[*file.Error](err); ok {
-		return false, errors.New(failure.Message)
+		return false, fmt.Errorf("the condition fails at line %d, column %d; check the types of its fields", failure.Line, failure.Column+1) // its message can quote a value
 	}
 	holds, _ := result.(bool)
 	return holds, err

@@ -36,6 +36,8 @@ func TestConditions(t *testing.T) {
 		{`changed("total") && before.total > 1`, "update", updated(``), "false"},
 		{`!(before.total > 1)`, "update", order + `, 'fullDocumentBeforeChange': null`, ReasonImageMissing},
 		{`op == "delete" && after == nil`, "delete", "", "true"},
+		{`!after.deleted && (after.vip || true) && (after.vip ? false : true)`, "insert", order, "true"},
+		{`after.vip`, "insert", order, "false"},
 		{`after.by > 1`, "insert", order, ReasonCondition},
 		{`after.total`, "insert", order, ReasonCondition},
 	} {

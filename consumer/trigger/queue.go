@@ -47,6 +47,10 @@ type Delivery struct {
 	consumer.Message
 	// Held ends when the message may have gone to another instance.
 	Held context.Context
+	// Begin precedes each call, and reports whether the message is still this
+	// instance's. Once it is not, it never is again. Done or Pause follows the call.
+	Begin func() bool
+	Pause func()
 	// Done acknowledges it. With confirm, it returns once the broker has stored that.
 	Done func(confirm bool) error
 }

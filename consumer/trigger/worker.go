@@ -32,6 +32,7 @@ type worker struct {
 	log     *slog.Logger
 	metrics *Metrics
 	chained *rate.Limiter
+	clock   time.Time
 	// faults, failures and drops keep the log from flooding.
 	faults, failures, deaths, drops rate.Sometimes
 	fault                           atomic.Pointer[string]
@@ -142,13 +143,17 @@ func (s *session) take(d Delivery) {
 }
 
 func (s *session) dropsChained(j job) bool {
+	// By the events' own time, or a backlog would count as one burst.
+	if at := j.message.Time(); at.After(s.clock) {
+		s.clock = at
+	}
 	var limit string
 	switch {
 	case j.depth == 1:
 		return false
 	case j.depth > s.Chains.Max:
 		limit = "max_chain"
-	case !s.chained.Allow():
+	case !s.chained.AllowN(s.clock, 1):
 		limit = "max_chained_per_minute"
 	default:
 		return false
@@ -186,6 +191,10 @@ func (s *session) attempt(d Delivery, j job, hasSlot bool) bool {
 	defer context.AfterFunc(s.calling, cancel)()
 	delay := backoff.ExponentialBackOff{InitialInterval: s.Backoff, MaxInterval: s.MaxBackoff, Multiplier: 2, RandomizationFactor: 0.2}
 	for attempts := 1; hasSlot || s.slots.Acquire(s.taking, 1) == nil; attempts++ {
+		if !d.Begin() {
+			s.slots.Release(1)
+			return false
+		}
 		started := time.Now()
 		retryAfter, err := s.call(ctx, j)
 		s.slots.Release(1)
@@ -198,6 +207,7 @@ func (s *session) attempt(d Delivery, j job, hasSlot bool) bool {
 		if attempts >= s.Attempts {
 			return s.finish(d, j.deadLetter(ReasonFailed, err, attempts), s.Ordered)
 		}
+		d.Pause()
 		s.failures.Do(func() { s.log.Warn("a call has failed, and will be made again", "job", j.id, "cause", err) })
 		select {
 		case <-time.After(max(delay.NextBackOff(), retryAfter)):

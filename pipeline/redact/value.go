@@ -5,11 +5,11 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
-	"math"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/internal/rules"
+	"tailrace/internal/seal"
 )
 
 // maxDepth bounds the stack. MongoDB stores nothing deeper than 200 levels.
@@ -104,38 +104,11 @@ func hollow(v bsoncore.Value) bool {
 }
 
 // hash returns the value's HMAC, which is good until the next call.
-// docs/redaction.md specifies the bytes.
 func (r *Redactor) hash(v bsoncore.Value) []byte {
 	if r.mac == nil {
 		r.fail(errors.New("hash needs redaction.key"))
 		return nil
 	}
-	r.mac.Reset()
-	const notUTF8 = 0xff // so that no other type hashes like a string
-	if text, ok := v.StringValueOK(); ok {
-		r.scratch = append(r.scratch[:0], text...)
-	} else if n, ok := wholeNumber(v); ok {
-		r.scratch = bsoncore.AppendInt64(append(r.scratch[:0], notUTF8, byte(bsoncore.TypeInt64)), n)
-	} else {
-		r.scratch = append(append(r.scratch[:0], notUTF8, byte(v.Type)), v.Data...)
-	}
-	r.mac.Write(r.scratch)
-	const largestScratch = 4 << 10 // each collection has its own
-	if cap(r.scratch) > largestScratch {
-		r.scratch = nil
-	}
-	r.scratch = r.mac.Sum(r.scratch[:0])
+	r.scratch = seal.Digest(r.scratch, r.mac, v)
 	return r.scratch
-}
-
-// wholeNumber lets numbers that MongoDB holds equal join, whichever type a
-// driver wrote them with.
-func wholeNumber(v bsoncore.Value) (int64, bool) {
-	if f, ok := v.DoubleOK(); ok {
-		return int64(f), f == math.Trunc(f) && f >= math.MinInt64 && f < math.MaxInt64
-	}
-	if n, ok := v.Int32OK(); ok {
-		return int64(n), true
-	}
-	return v.Int64OK()
 }

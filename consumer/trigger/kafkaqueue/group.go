@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -22,6 +21,8 @@ import (
 const (
 	// sessionTimeout is how long a dead instance keeps its partitions.
 	sessionTimeout = 10 * time.Second
+	// handover is how long calls may take to end when their partition is taken away.
+	handover       = 20 * time.Second
 	commitInterval = 200 * time.Millisecond
 )
 
@@ -38,6 +39,7 @@ type group struct {
 
 	mu         sync.Mutex
 	partitions map[partitionID]*partition
+	awake      time.Time
 	// committed is closed by the next commit that succeeds.
 	committed chan struct{}
 	// waiting has those of the commits that failed, and belongs to whoever is committing.
@@ -56,6 +58,9 @@ type partition struct {
 	stored  string
 	held    context.Context
 	revoke  context.CancelFunc
+	// calling has the offsets whose calls are under way, and leaving says that no more may begin.
+	calling map[int64]bool
+	leaving bool
 }
 
 func (q *queue) Consume(ctx context.Context, ready func(), deliver func(trigger.Delivery)) error {
@@ -78,6 +83,8 @@ func (q *queue) Consume(ctx context.Context, ready func(), deliver func(trigger.
 		return err
 	}
 	q.group = g
+	g.awake = time.Now()
+	go g.stayAwake()
 	go g.commitRegularly()
 	ready()
 	ctx, cancel := context.WithCancel(ctx)
@@ -94,7 +101,7 @@ func (g *group) assigned(_ context.Context, _ *kgo.Client, response *kmsg.Offset
 	defer g.mu.Unlock()
 	for _, topic := range response.Topics {
 		for _, commit := range topic.Partitions {
-			p := &partition{progress: decodeProgress(commit.Offset, *cmp.Or(commit.Metadata, new(""))), arrived: -1}
+			p := &partition{progress: decodeProgress(commit.Offset, *cmp.Or(commit.Metadata, new(""))), arrived: -1, calling: map[int64]bool{}}
 			p.held, p.revoke = context.WithCancel(g.life)
 			id := partitionID{topic.Topic, commit.Partition}
 			if earlier := g.partitions[id]; earlier != nil {
@@ -165,6 +172,14 @@ func (g *group) revoked(ctx context.Context, revoked map[string][]int32, mayComm
 			}
 		}
 	}
+	// The next owner must not repeat a call that is still under way here.
+	for until, busy := time.Now().Add(handover), mayCommit; busy && time.Now().Before(until) && g.life.Err() == nil; time.Sleep(5 * time.Millisecond) {
+		busy = false
+		each(func(id partitionID) {
+			g.partitions[id].leaving = true
+			busy = busy || len(g.partitions[id].calling) > 0
+		})
+	}
 	each(func(id partitionID) { g.partitions[id].revoke() })
 	if mayCommit && len(revoked) > 0 {
 		_ = g.commit(ctx) // the next owner then repeats a little more
@@ -183,7 +198,7 @@ func (g *group) poll(ctx context.Context, deliver func(trigger.Delivery)) error 
 		}
 		m, ok := consumer.FromKafka(record)
 		if p.arrive(record.Offset, p.arrived) && ok && g.Filter.Match(m) {
-			deliveries = append(deliveries, trigger.Delivery{Message: m, Held: p.held, Done: func(confirm bool) error { return g.done(p, record.Offset, confirm) }})
+			deliveries = append(deliveries, g.delivery(m, p, record.Offset))
 		} else {
 			p.done(record.Offset)
 		}
@@ -202,9 +217,48 @@ func (g *group) poll(ctx context.Context, deliver func(trigger.Delivery)) error 
 	return g.member.Explain("read as the group "+g.journal(), cmp.Or(ctx.Err(), fetches.Err()))
 }
 
+func (g *group) delivery(m consumer.Message, p *partition, offset int64) trigger.Delivery {
+	return trigger.Delivery{
+		Message: m, Held: p.held,
+		Begin: func() bool {
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			if g.wasPaused(); p.leaving || p.held.Err() != nil {
+				return false
+			}
+			p.calling[offset] = true
+			return true
+		},
+		Pause: func() {
+			g.mu.Lock()
+			defer g.mu.Unlock()
+			delete(p.calling, offset)
+		},
+		Done: func(confirm bool) error { return g.done(p, offset, confirm) },
+	}
+}
+
+// wasPaused ends the membership of a process that has stood still, whose partitions
+// may be another's before it hears of that. mu must be held.
+func (g *group) wasPaused() {
+	if time.Since(g.awake) > sessionTimeout/2 {
+		g.end(errors.New("the process was paused for too long"))
+	}
+	g.awake = time.Now()
+}
+
+func (g *group) stayAwake() {
+	for ; g.life.Err() == nil; time.Sleep(time.Second) {
+		g.mu.Lock()
+		g.wasPaused()
+		g.mu.Unlock()
+	}
+}
+
 func (g *group) done(p *partition, offset int64, confirm bool) error {
 	g.mu.Lock()
 	p.done(offset)
+	delete(p.calling, offset)
 	committed := g.committed
 	g.mu.Unlock()
 	if !confirm {
@@ -222,72 +276,15 @@ func (g *group) done(p *partition, offset int64, confirm bool) error {
 	}
 }
 
-func (g *group) commitRegularly() {
-	for {
-		select {
-		case <-g.life.Done():
-			return
-		case <-g.hurry:
-		case <-time.After(commitInterval):
-		}
-		// A rebalance refuses commits until it is over, or takes the partitions away.
-		if err := g.commit(g.life); err != nil && !errors.Is(err, kerr.RebalanceInProgress) && !errors.Is(err, kerr.IllegalGeneration) {
-			g.end(g.member.Explain("commit as the group "+g.journal(), err))
-		}
-	}
-}
-
-func (g *group) commit(ctx context.Context) (err error) {
-	g.committing.Lock()
-	defer g.committing.Unlock()
-	g.mu.Lock()
-	offsets, metadata, stored := map[string]map[int32]kgo.EpochOffset{}, map[partitionID]string{}, map[*partition]string{}
-	for id, p := range g.partitions {
-		text := p.encode()
-		if state := fmt.Sprint(p.first(), text); state != p.stored && p.next > 0 {
-			if offsets[id.topic] == nil {
-				offsets[id.topic] = map[int32]kgo.EpochOffset{}
-			}
-			offsets[id.topic][id.number], metadata[id], stored[p] = kgo.EpochOffset{Epoch: -1, Offset: p.first()}, text, state
-		}
-	}
-	g.waiting, g.committed = append(g.waiting, g.committed), make(chan struct{})
-	g.mu.Unlock()
-
-	ctx, cancel := context.WithTimeout(ctx, sessionTimeout)
-	defer cancel()
-	ctx = kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error {
-		for _, topic := range request.Topics {
-			for i, p := range topic.Partitions {
-				topic.Partitions[i].Metadata = new(metadata[partitionID{topic.Topic, p.Partition}])
-			}
-		}
-		return nil
-	})
-	g.member.CommitOffsetsSync(ctx, offsets, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, failure error) {
-		for err = failure; response != nil && len(response.Topics) > 0; response.Topics = response.Topics[1:] {
-			for _, p := range response.Topics[0].Partitions {
-				err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode))
-			}
-		}
-	})
-	if err != nil {
-		return err
-	}
-	for p, state := range stored {
-		p.stored = state
-	}
-	for _, waiters := range g.waiting {
-		close(waiters)
-	}
-	g.waiting = nil
-	return nil
-}
-
 // leave commits, and lets the others have the partitions at once.
 func (g *group) leave() {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 	defer cancel()
+	g.mu.Lock()
+	for _, p := range g.partitions {
+		clear(p.calling) // they have had their time
+	}
+	g.mu.Unlock()
 	g.member.AllowRebalance()
 	_ = g.member.LeaveGroupContext(ctx) // otherwise the session runs out
 	g.end(nil)

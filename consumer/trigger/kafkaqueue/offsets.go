@@ -71,24 +71,26 @@ func (q *queue) Backlog(ctx context.Context) (backlog trigger.Backlog, err error
 	if err := cmp.Or(err, errStarts, errEnds); err != nil {
 		return backlog, q.client.Explain("read the offsets of the group "+q.journal(), err)
 	}
-	var furthest kadm.ListedOffset
-	var most int64
+	var firsts []kadm.ListedOffset
 	ends.Each(func(end kadm.ListedOffset) {
 		commit, _ := committed.Lookup(end.Topic, end.Partition)
 		p := decodeProgress(commit.At, commit.Metadata)
 		first := max(p.first(), starts[end.Topic][end.Partition].Offset)
 		waiting := min(int64(len(p.pending))+end.Offset-p.next, end.Offset-first)
-		if backlog.Messages += max(waiting, 0); end.Offset-first > most {
-			most, furthest, furthest.Offset = end.Offset-first, end, first
+		if backlog.Messages += max(waiting, 0); waiting > 0 {
+			end.Offset = first
+			firsts = append(firsts, end)
 		}
 	})
-	if most == 0 {
-		return backlog, nil
+	// Each takes a read, so a wide backlog is sampled.
+	const most = 16
+	for _, first := range firsts[:min(len(firsts), most)] {
+		err = cmp.Or(err, q.Scan(ctx, first.Topic, first.Partition, first.Offset, first.Offset+1, func(record *kgo.Record) error {
+			if backlog.Oldest.IsZero() || record.Timestamp.Before(backlog.Oldest) {
+				backlog.Oldest = record.Timestamp
+			}
+			return nil
+		}))
 	}
-	// One partition stands for all, as each takes a read.
-	err = q.Scan(ctx, furthest.Topic, furthest.Partition, furthest.Offset, furthest.Offset+1, func(first *kgo.Record) error {
-		backlog.Oldest = first.Timestamp
-		return nil
-	})
 	return backlog, err
 }

@@ -82,7 +82,7 @@ func (q *queue) every(interval time.Duration, duty func(context.Context) error) 
 				return
 			case <-time.After(interval):
 			}
-			ctx, cancel := context.WithTimeout(q.Lifetime(), leaseTTL/2)
+			ctx, cancel := context.WithTimeout(q.Lifetime(), leaseTTL)
 			if err := duty(ctx); err != nil {
 				q.release(err)
 			}
@@ -158,7 +158,7 @@ func (q *queue) deliver(ctx context.Context, msg jetstream.Msg, deliver func(tri
 		if !confirm {
 			return msg.Ack()
 		}
-		ctx, cancel := context.WithTimeout(q.holding, ackWait)
+		ctx, cancel := context.WithTimeout(q.Lifetime(), ackWait)
 		defer cancel()
 		return q.Explain("acknowledge a message", msg.DoubleAck(ctx))
 	}
@@ -169,8 +169,24 @@ func (q *queue) deliver(ctx context.Context, msg jetstream.Msg, deliver func(tri
 	if err := q.Resolve(ctx, &m); err != nil {
 		return err
 	}
-	deliver(trigger.Delivery{Message: m, Held: q.holding, Done: done})
+	deliver(trigger.Delivery{Message: m, Held: context.WithoutCancel(ctx), Begin: q.holds, Pause: func() {}, Done: done})
 	return nil
+}
+
+// holds goes by this instance's own clock, so that it knows at once after a pause.
+func (q *queue) holds() bool {
+	if until := q.leased.Load(); q.Ordered && time.Now().After(*until) {
+		q.release(errors.New("the lease on the trigger was not renewed in time"))
+	}
+	return q.holding.Err() == nil
+}
+
+func (q *queue) claim(ctx context.Context, sequence uint64) (err error) {
+	until := time.Now().Add(leaseTTL)
+	if q.lease, err = q.swap(ctx, "lease", "held", sequence); q.lease != 0 {
+		q.leased.Store(&until)
+	}
+	return err
 }
 
 // lead returns once this instance is an ordered trigger's only reader. The lease
@@ -183,7 +199,7 @@ func (q *queue) lead(ctx context.Context) error {
 			watched, since = sequence, time.Now()
 		}
 		if err == nil && (holder == "" || time.Since(since) >= leaseTTL) {
-			q.lease, err = q.swap(ctx, "lease", "held", sequence)
+			err = q.claim(ctx, sequence)
 		} else if err == nil {
 			select {
 			case <-ctx.Done():
@@ -195,8 +211,8 @@ func (q *queue) lead(ctx context.Context) error {
 			return err
 		}
 	}
-	q.every(time.Second, func(ctx context.Context) (err error) {
-		if q.lease, err = q.swap(ctx, "lease", "held", q.lease); q.lease == 0 {
+	q.every(time.Second, func(ctx context.Context) error {
+		if err := q.claim(ctx, q.lease); q.lease == 0 {
 			return cmp.Or(err, errors.New("another instance has taken the trigger over"))
 		}
 		return nil

@@ -34,8 +34,9 @@ type queue struct {
 	holding context.Context
 	release context.CancelCauseFunc
 	keepers sync.WaitGroup
-	// lease is the sequence of this instance's last claim, or zero.
-	lease uint64
+	// lease is the sequence of this instance's last claim, or zero, and leased when that runs out.
+	lease  uint64
+	leased atomic.Pointer[time.Time]
 	// delivered is the number of the last delivery, and alone says that all go here.
 	delivered atomic.Uint64
 	alone     atomic.Bool

@@ -52,7 +52,7 @@ func (q *queue) subscribe(ctx context.Context) (jetstream.Consumer, error) {
 	bounds, err := q.Bounds(ctx)
 	if errors.Is(err, consumer.ErrNoStream) && m.revision == 0 {
 		return nil, errors.Join(err, q.writeMark(ctx, mark{stream: noStream}))
-	} else if err != nil {
+	} else if err := cmp.Or(err, bounds.Lossy); err != nil {
 		return nil, err
 	}
 	if m.revision == 0 {

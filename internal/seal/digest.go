@@ -1,0 +1,41 @@
+package seal
+
+import (
+	"hash"
+	"math"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+)
+
+// Digest returns what the hash rule makes of a value, before it is written in
+// hex; docs/redaction.md specifies the bytes. It overwrites scratch, and returns
+// memory that can be the next call's scratch.
+func Digest(scratch []byte, mac hash.Hash, v bsoncore.Value) []byte {
+	const notUTF8 = 0xff // so that no other type hashes like a string
+	if text, ok := v.StringValueOK(); ok {
+		scratch = append(scratch[:0], text...)
+	} else if n, ok := wholeNumber(v); ok {
+		scratch = bsoncore.AppendInt64(append(scratch[:0], notUTF8, byte(bsoncore.TypeInt64)), n)
+	} else {
+		scratch = append(append(scratch[:0], notUTF8, byte(v.Type)), v.Data...)
+	}
+	mac.Reset()
+	mac.Write(scratch)
+	const largestScratch = 4 << 10 // each collection has its own
+	if cap(scratch) > largestScratch {
+		scratch = nil
+	}
+	return mac.Sum(scratch[:0])
+}
+
+// wholeNumber lets numbers that MongoDB holds equal join, whichever type a
+// driver wrote them with.
+func wholeNumber(v bsoncore.Value) (int64, bool) {
+	if f, ok := v.DoubleOK(); ok {
+		return int64(f), f == math.Trunc(f) && f >= math.MinInt64 && f < math.MaxInt64
+	}
+	if n, ok := v.Int32OK(); ok {
+		return int64(n), true
+	}
+	return v.Int64OK()
+}
