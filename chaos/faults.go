@@ -56,6 +56,9 @@ func (r *rig) faults() []fault {
 			return nil
 		})},
 		{"Tailrace reload", 8, onLeader(func(n int) error { r.instances[n].Signal(syscall.SIGHUP); return nil })},
+	}
+	ofTailrace := len(all)
+	all = append(all, []fault{
 		{"MongoDB primary step-down", 4, r.mongo.StepDown},
 		{"MongoDB primary kill", 2, func(ctx context.Context) error {
 			primary, err := r.mongo.Primary(ctx)
@@ -75,7 +78,7 @@ func (r *rig) faults() []fault {
 			return leader.Restart(ctx)
 		}},
 		{"Kafka broker kill", 1, func(ctx context.Context) error { r.kafka.Kill(); return r.kafka.Restart(ctx) }},
-	}
+	}...)
 	for _, kind := range []string{"MongoDB", "NATS", "Kafka"} {
 		network := func(name string, weight int, harm func(*testenv.Proxy), undo func(*testenv.Proxy)) fault {
 			return fault{kind + " " + name, weight, func(context.Context) error {
@@ -93,10 +96,21 @@ func (r *rig) faults() []fault {
 		all = append(all,
 			network("connections cut", 5, cut, func(*testenv.Proxy) {}),
 			network("delayed", 4, func(p *testenv.Proxy) { p.Delay(150 * time.Millisecond) }, func(p *testenv.Proxy) { p.Delay(0) }),
-			network("black hole", 4, (*testenv.Proxy).Swallow, cut),
+			network("black hole", 3, (*testenv.Proxy).Swallow, cut),
+			network("black hole, never reset", 1, (*testenv.Proxy).Swallow, (*testenv.Proxy).Reopen),
 			network("acknowledgements lost", 7, func(p *testenv.Proxy) { p.HoldAfter(0) }, cut))
 	}
-	return all
+	return append(all, fault{"Tailrace SIGKILL in another fault", 12, func(ctx context.Context) error {
+		leader, err := r.leader(ctx)
+		if err != nil {
+			return err
+		}
+		killed, victim := make(chan struct{}), r.instances[leader]
+		time.AfterFunc(time.Duration(r.random.Int64N(int64(time.Second))), func() { victim.Kill(); close(killed) })
+		err = pick(r.random, all[ofTailrace:]).make(ctx)
+		<-killed
+		return errors.Join(err, r.launch(leader))
+	}})
 }
 
 // sabotage breaks the promises that the configuration has not broken already.

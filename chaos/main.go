@@ -34,7 +34,7 @@ func main() {
 	flag.DurationVar(&s.duration, "for", time.Minute, "the least time for which faults are made")
 	flag.IntVar(&s.faults, "faults", 0, "the least number of faults")
 	flag.IntVar(&s.events, "events", 0, "the least number of events")
-	flag.IntVar(&s.rate, "rate", 1000, "the events a second to aim for")
+	flag.IntVar(&s.rate, "rate", 1500, "the events a second to aim for")
 	flag.StringVar(&s.binary, "tailrace", "bin/tailrace", "the tailrace binary")
 	flag.StringVar(&s.only, "only", "", "make only the faults whose names have this text")
 	flag.BoolVar(&s.broken, "broken", false, "break every promise on purpose, and succeed only if every validator notices")
@@ -74,7 +74,7 @@ func run(s settings) (err error) {
 	total := 0
 	for _, name := range slices.Sorted(maps.Keys(made)) {
 		total += len(made[name])
-		fmt.Printf("%4d × %-32s longest wait for progress: %s\n", len(made[name]), name, slices.Max(made[name]).Round(100*time.Millisecond))
+		fmt.Printf("%4d × %-36s longest wait for progress: %s\n", len(made[name]), name, slices.Max(made[name]).Round(100*time.Millisecond))
 	}
 	fmt.Printf("seed %d: %d faults over %d events\n", s.seed, total, events)
 	return found.verdict(s.broken)

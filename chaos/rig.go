@@ -70,6 +70,7 @@ snapshot = true
 
 const rules = `drop = ["customer.ssn"]
 mask = ["pin"]
+hash = ["customer.email"]
 `
 
 func (r *rig) start(ctx context.Context) (err error) {

@@ -21,6 +21,7 @@ const (
 	// Each writer has so many orders of its own, which it changes again and again.
 	ordersEach = 2000
 	writers    = 2
+	perBatch   = 200
 )
 
 func (r *rig) createCollections(ctx context.Context) error {
@@ -32,12 +33,12 @@ func (r *rig) createCollections(ctx context.Context) error {
 // knows which took effect.
 func (r *rig) write(ctx context.Context) (stop func()) {
 	writing, cancel := context.WithCancel(ctx)
-	pace := rate.NewLimiter(rate.Limit(r.rate), 200)
+	pace := rate.NewLimiter(rate.Limit(r.rate), writers*perBatch)
 	var all sync.WaitGroup
 	for n := range writers {
 		all.Go(func() {
 			w := writer{db: r.mongo.Client.Database(database), random: rand.New(rand.NewPCG(r.seed, uint64(n+1))), first: n * ordersEach}
-			for lastSplit := (time.Time{}); pace.WaitN(writing, 50) == nil; {
+			for lastSplit := (time.Time{}); pace.WaitN(writing, perBatch) == nil; {
 				// Its own context, so that no write is still under way after stop.
 				ctx, done := context.WithTimeout(ctx, time.Minute)
 				if n == 0 && time.Since(lastSplit) > 45*time.Second {
@@ -67,10 +68,10 @@ func (w writer) models(n int) (models []mongo.WriteModel) {
 			models = append(models, mongo.NewDeleteOneModel().SetFilter(id))
 		case 1:
 			models = append(models, mongo.NewReplaceOneModel().SetFilter(id).SetUpsert(true).
-				SetReplacement(bson.M{"version": version, "pin": secret, "customer": bson.M{"ssn": secret, "name": "Ada"}}))
+				SetReplacement(bson.M{"version": version, "pin": secret, "customer": bson.M{"ssn": secret, "email": secret, "name": "Ada"}}))
 		default:
 			models = append(models, mongo.NewUpdateOneModel().SetFilter(id).SetUpsert(true).
-				SetUpdate(bson.M{"$set": bson.M{"version": version, "pin": secret, "customer.ssn": secret}}))
+				SetUpdate(bson.M{"$set": bson.M{"version": version, "pin": secret, "customer.ssn": secret, "customer.email": secret}}))
 		}
 	}
 	return models
@@ -86,16 +87,16 @@ func (w writer) batch(ctx context.Context) (events int64) {
 		return err
 	}
 	if w.random.IntN(3) > 0 {
-		_ = write(ctx, "orders", 50)
+		_ = write(ctx, "orders", perBatch)
 		return events
 	}
 	if w.db.Client().UseSession(ctx, func(ctx context.Context) error {
 		_, err := mongo.SessionFromContext(ctx).WithTransaction(ctx, func(ctx context.Context) (any, error) {
 			events = 0
-			if err := write(ctx, "orders", 30); err != nil {
+			if err := write(ctx, "orders", perBatch/2); err != nil {
 				return nil, err
 			}
-			return nil, write(ctx, "stock", 20)
+			return nil, write(ctx, "stock", perBatch/2)
 		})
 		return err
 	}) != nil {

@@ -95,6 +95,13 @@ func (p *Proxy) Swallow() {
 	p.swallowing = true
 }
 
+// Reopen lets new connections flow. Those that lost data stay open and silent.
+func (p *Proxy) Reopen() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.swallowing = false
+}
+
 // Record keeps what the server sends from now on.
 func (p *Proxy) Record() {
 	p.mu.Lock()
