@@ -65,3 +65,6 @@ type Ref struct {
 
 // Bucket names the object store that holds a stream's large messages.
 func Bucket(stream string) string { return stream + "_LARGE" }
+
+// HeaderFollows says where the writer of a position believed the destination to end.
+const HeaderFollows = "Tailrace-Follows"

@@ -98,6 +98,40 @@ func TestATransactionThatLandsInAShortenedLogIsNotCommitted(t *testing.T) {
 	d.Want(t, 3)
 }
 
+func TestAtLeastOnceDistrustsAPositionThatLandedInAShortenedLog(t *testing.T) {
+	_, d := fake(t)
+	testenv.Must(t, sinktest.Resume(t.Context(), d.Sink(sink.AtLeastOnce), 2))
+	opened, before, err := sinktest.Open(t.Context(), d.Sink(sink.AtLeastOnce))
+	testenv.Must(t, err)
+	w, _ := opened.(*writer)
+	w.sequence = 100
+	errPublish := sinktest.Publish(t.Context(), w, sinktest.Units(7, 8))
+	w.Close()
+	opened, after, err := sinktest.Open(t.Context(), d.Sink(sink.AtLeastOnce))
+	testenv.Must(t, err)
+	defer opened.Close()
+	if errPublish == nil || after.Stamp != before.Stamp || !after.Rewound {
+		t.Errorf("got %+v after %v, want the stamp of %+v", after, errPublish, before)
+	}
+}
+
+func TestATopicThatDoesNotAnswerIsNotTakenForEmpty(t *testing.T) {
+	cluster, d := fake(t)
+	s, _ := d.Sink(sink.ExactlyOnce).(*Sink)
+	opened, _, err := sinktest.Open(t.Context(), s)
+	testenv.Must(t, err)
+	defer opened.Close()
+	testenv.Must(t, sinktest.Publish(t.Context(), opened, sinktest.Units(1, 2)))
+	cluster.ControlKey(int16(kmsg.ListOffsets), func(kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		return nil, errors.New("the connection is cut"), true
+	})
+	w, _ := opened.(*writer)
+	if name, err := w.anyFilledTopic(t.Context()); err == nil {
+		t.Errorf("got %q and no error", name)
+	}
+}
+
 func TestTheTailIsFoundBehindManyAbortedTransactions(t *testing.T) {
 	cluster, d := fake(t)
 	testenv.Must(t, sinktest.Resume(t.Context(), d.Sink(sink.ExactlyOnce), 2))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -13,6 +14,7 @@ import (
 
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
+	"tailrace/internal/wire"
 	"tailrace/sink"
 )
 
@@ -69,11 +71,16 @@ func (w *writer) anyFilledTopic(ctx context.Context) (name string, err error) {
 			name = "the topic " + end.Topic
 		}
 	})
-	// Most topics may be missing, and any other fault shows when they are used.
-	if name != "" || ctx.Err() == nil {
-		err = nil
+	// Most topics may be missing, and a lack of ACLs shows when they are used.
+	if denied := new(kadm.AuthError); name != "" || errors.As(err, &denied) {
+		return name, nil
 	}
-	return name, err
+	ends.Each(func(end kadm.ListedOffset) {
+		if kerr.IsRetriable(end.Err) && !errors.Is(end.Err, kerr.UnknownTopicOrPartition) {
+			err = end.Err
+		}
+	})
+	return "", err
 }
 
 func (w *writer) offset(ctx context.Context, list func(*kadm.Client, context.Context, ...string) (kadm.ListedOffsets, error)) (int64, error) {
@@ -96,8 +103,8 @@ func (w *writer) readTail(ctx context.Context) (sink.Tail, error) {
 	}
 	for from, span := end, int64(64); from > start; span *= 16 {
 		from = max(start, end-span)
-		last, err := w.lastCommitted(ctx, from, end)
-		if err != nil {
+		last, rewound, err := w.lastCommitted(ctx, from, end)
+		if tail.Rewound = rewound; err != nil {
 			return tail, err
 		}
 		if last != nil {
@@ -110,28 +117,42 @@ func (w *writer) readTail(ctx context.Context) (sink.Tail, error) {
 	return tail, nil
 }
 
-func (w *writer) lastCommitted(ctx context.Context, from, end int64) (*kgo.Record, error) {
+// follows reports whether a position landed after what its writer knew. Without a
+// transaction to withhold, one can land in a log that has just lost records.
+func follows(position *kgo.Record) bool {
+	for _, header := range position.Headers {
+		if header.Key == wire.HeaderFollows {
+			known, _ := strconv.ParseInt(string(header.Value), 10, 64)
+			return known <= position.Offset
+		}
+	}
+	return true
+}
+
+// lastCommitted returns the last position that can be trusted, and whether one after it cannot.
+func (w *writer) lastCommitted(ctx context.Context, from, end int64) (last *kgo.Record, rewound bool, err error) {
 	reader, err := conn.DialKafka(ctx, w.opts.Cluster,
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{w.positions.name: {0: kgo.NewOffset().At(from)}}),
 		// The markers show how far reading has got through aborted records.
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(), kgo.FetchMaxWait(50*time.Millisecond))
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	defer reader.Close()
-	var last *kgo.Record
 	for from < end {
 		fetches := reader.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		for record := range fetches.RecordsAll() {
 			if from = record.Offset + 1; !record.Attrs.IsControl() && string(record.Key) == w.opts.Pipeline {
-				last = record
+				if rewound = !follows(record); !rewound {
+					last = record
+				}
 			}
 		}
 	}
-	return last, nil
+	return last, rewound, nil
 }
 
 // Check implements sink.Writer.

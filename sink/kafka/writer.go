@@ -104,7 +104,10 @@ func (w *writer) Publish(ctx context.Context, units []sink.Unit) (sink.Receipt, 
 			return sink.Receipt{}, err
 		}
 	}
-	w.records = append(w.records, kgo.Record{Topic: w.positions.name, Key: []byte(w.opts.Pipeline), Value: []byte(w.stamp(position))})
+	w.records = append(w.records, kgo.Record{
+		Topic: w.positions.name, Key: []byte(w.opts.Pipeline), Value: []byte(w.stamp(position)),
+		Headers: []kgo.RecordHeader{{Key: wire.HeaderFollows, Value: strconv.AppendUint(nil, w.sequence, 10)}},
+	})
 	// Kafka would commit a transaction even if one of its records had failed.
 	if err := w.send(ctx, w.records); err != nil {
 		return sink.Receipt{}, err

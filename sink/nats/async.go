@@ -6,6 +6,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"tailrace/internal/wire"
 	"tailrace/sink"
 )
 
@@ -31,7 +32,7 @@ func (w *asyncWriter) Publish(ctx context.Context, units []sink.Unit) (sink.Rece
 		out := &nats.Msg{Header: nats.Header{}}
 		if w.fill(out, m); len(acks) == 0 {
 			w.setPosition(out.Header, sink.Before(units))
-			out.Header.Set(headerFollows, followsValue(w.identity, w.sequence))
+			out.Header.Set(wire.HeaderFollows, followsValue(w.identity, w.sequence))
 		}
 		ack, err := w.nats.JS.PublishMsgAsync(out, jetstream.WithRetryAttempts(0))
 		if err != nil {

@@ -29,6 +29,9 @@ type fixture struct {
 
 func newFixture(t *testing.T, delivery sink.Delivery, server testenv.NATSOptions) *fixture {
 	t.Helper()
+	if delivery == sink.ExactlyOnce {
+		testenv.NeedsExactlyOnce(t)
+	}
 	f := &fixture{T: t, server: testenv.NewNATS(t, server)}
 	f.opts = Options{
 		Server: conn.NATSOptions{URL: conn.Secret(f.server.URL)}, Pipeline: "test", Stream: streamName, Prefix: "cdc", Delivery: delivery, Replicas: 1,
@@ -83,7 +86,7 @@ func (f *fixture) wantBodies(last int) {
 func eachWrite(t *testing.T, server testenv.NATSOptions, test func(f *fixture, base func(*jetstream.StreamConfig))) {
 	t.Helper()
 	for name, base := range map[string]func(*jetstream.StreamConfig){
-		"chains":            func(c *jetstream.StreamConfig) { c.AllowBatchPublish = true },
+		"chains":            func(c *jetstream.StreamConfig) { c.AllowBatchPublish = testenv.HasNATS(14) },
 		"batches on disk":   func(*jetstream.StreamConfig) {},
 		"batches in memory": func(c *jetstream.StreamConfig) { c.Storage = jetstream.MemoryStorage },
 	} {

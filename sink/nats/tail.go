@@ -20,10 +20,6 @@ import (
 const (
 	headerPosition = "Tailrace-Position"
 	headerPipeline = "Tailrace-Pipeline"
-	// headerFollows holds the stream's identity and sequence as an at-least-once
-	// writer knew them. Its writes are unconditional, so they can land in a
-	// stream that was replaced a moment before, where the position is a lie.
-	headerFollows = "Tailrace-Follows"
 )
 
 // tailSearch is how far back a position is looked for: past one batch that was
@@ -58,7 +54,7 @@ func (s *Sink) readTail(ctx context.Context, nc *conn.NATS, info *jetstream.Stre
 		case writer == s.opts.Pipeline:
 			t.Stamp = header.Get(headerPosition)
 			return t, nil
-		case writer != "" && (exactlyOnce || header.Get(headerFollows) == ""):
+		case writer != "" && (exactlyOnce || header.Get(wire.HeaderFollows) == ""):
 			return tail{}, event.Fatalf("the pipeline %q writes to the stream %s, and an exactly-once stream can have only one writer", writer, s.opts.Stream).
 				Fixf("give the pipeline %q its own sink.nats.stream and sink.nats.prefix", s.opts.Pipeline)
 		case header.Get(wire.HeaderID) != "" && header.Get(headerBatchID)+header.Get(jetstream.ExpectedLastSeqHeader) != "":
@@ -76,9 +72,10 @@ func followsValue(identity string, sequence uint64) string {
 	return identity + " " + strconv.FormatUint(sequence, 10)
 }
 
-// follows reports whether the message at seq landed after what its writer knew.
+// follows reports whether the message at seq landed after what its writer knew. At least
+// once, writes are unconditional, so they can land in a stream that was just replaced.
 func follows(header nats.Header, stream sink.Tail, seq uint64) bool {
-	knownIdentity, number, unconditional := strings.Cut(header.Get(headerFollows), " ")
+	knownIdentity, number, unconditional := strings.Cut(header.Get(wire.HeaderFollows), " ")
 	known, _ := strconv.ParseUint(number, 10, 64)
 	return !unconditional || (knownIdentity == stream.Identity || stream.Continued) && known < seq
 }
