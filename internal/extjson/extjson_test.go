@@ -140,6 +140,12 @@ func TestDeepNesting(t *testing.T) {
 	}
 }
 
+var sameNumber = cmp.Comparer(func(a, b json.Number) bool {
+	x, _ := a.Float64()
+	y, _ := b.Float64()
+	return a == b || x == y && strings.Contains(string(a+b), ".")
+})
+
 func FuzzAppendDocument(f *testing.F) {
 	for seed := range 50 {
 		doc, err := bson.Marshal(gen.Document(2).Example(seed))
@@ -155,7 +161,7 @@ func FuzzAppendDocument(f *testing.F) {
 			}
 			var text string
 			if !json.Valid(got) || !utf8.Valid(got) || json.Unmarshal(extjson.AppendAsText(nil, got, extjson.SpaceAfterBoth), &text) != nil ||
-				!cmp.Equal(tokens(t, got), tokens(t, []byte(text))) {
+				!cmp.Equal(tokens(t, got), tokens(t, []byte(text)), sameNumber) {
 				t.Fatalf("%q is not valid JSON, or as text is %q", got, text)
 			}
 		}

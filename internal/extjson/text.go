@@ -1,5 +1,14 @@
 package extjson
 
+import (
+	"bytes"
+	"math"
+	"strconv"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
 // Spacing is where MongoDB's Java driver puts spaces in JSON.
 type Spacing bool
 
@@ -10,12 +19,13 @@ const (
 )
 
 // AppendAsText appends a JSON string whose content is the given JSON, which
-// must be this package's, with spaces added.
+// must be this package's, as that driver spaces and spells it.
 func AppendAsText(dst, json []byte, spacing Spacing) []byte {
+	const del = 0x7f
 	dst = append(dst, '"')
-	inString := false
+	inString, hasDel := false, bytes.IndexByte(json, del) >= 0
 	for i := 0; i < len(json); i++ {
-		if inString {
+		if inString && !hasDel {
 			run := plainRun(json[i:])
 			dst, i = append(dst, json[i:i+run]...), i+run
 		}
@@ -26,11 +36,54 @@ func AppendAsText(dst, json []byte, spacing Spacing) []byte {
 			if dst = append(dst, '\\', '\\'); json[i+1] == '"' || json[i+1] == '\\' {
 				dst, i = append(dst, '\\', json[i+1]), i+1
 			}
+		case c >= del:
+			r, size := utf8.DecodeRune(json[i:])
+			dst, i = appendJavaRune(dst, r), i+size-1
+		case inString:
+			dst = append(dst, c)
 		case c == ':', c == ',' && spacing == SpaceAfterBoth:
 			dst = append(dst, c, ' ')
+		case '0' <= c && c <= '9':
+			end := i
+			for end < len(json) && json[end] != ',' && json[end] != '}' && json[end] != ']' {
+				end++
+			}
+			dst, i = appendJavaNumber(dst, json[i:end]), end-1
 		default:
 			dst = append(dst, c)
 		}
 	}
 	return append(dst, '"')
+}
+
+// appendJavaRune escapes all but the visible characters of the first plane.
+func appendJavaRune(dst []byte, r rune) []byte {
+	if high, low := utf16.EncodeRune(r); high != utf8.RuneError {
+		return appendEscape(append(appendEscape(append(dst, '\\'), high), '\\'), low)
+	}
+	if unicode.In(r, unicode.Lo, unicode.Ll, unicode.Lu, unicode.Lt, unicode.P, unicode.S, unicode.N, unicode.Zs) {
+		return utf8.AppendRune(dst, r)
+	}
+	return appendEscape(append(dst, '\\'), r)
+}
+
+// appendJavaNumber takes one without its sign. Java writes an exponent outside
+// the range from a thousandth to ten million.
+func appendJavaNumber(dst, number []byte) []byte {
+	if bytes.IndexByte(number, 'E') < 0 && !bytes.HasPrefix(number, []byte("0.000")) {
+		return append(dst, number...)
+	}
+	f, _ := strconv.ParseFloat(string(number), 64) // it is this package's
+	if 1e-3 <= f && f < 1e7 {
+		if dst = strconv.AppendFloat(dst, f, 'f', -1, 64); f == math.Trunc(f) {
+			dst = append(dst, ".0"...)
+		}
+		return dst
+	}
+	digits, exponent, _ := bytes.Cut(strconv.AppendFloat(nil, f, 'E', -1, 64), []byte("E"))
+	if dst = append(dst, digits...); len(digits) == 1 {
+		dst = append(dst, ".0"...)
+	}
+	power, _ := strconv.ParseInt(string(exponent), 10, 64)
+	return strconv.AppendInt(append(dst, 'E'), power, 10)
 }

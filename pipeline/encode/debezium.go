@@ -52,12 +52,16 @@ func (o Options) debezium(dst []byte, c *event.Change, fields []byte) ([]byte, e
 	e.description(description)
 
 	seconds, increment := c.Position.Time.Split()
+	millis, hasWall := wall.Int64OK()
+	if !hasWall || c.Op == event.Snapshot {
+		millis, wall = int64(seconds)*1e3, bsoncore.Value{}
+	}
 	e.string(`,"source":{"version":"tailrace","connector":"mongodb","name":`, o.Origin)
-	e.number(`,"ts_ms":`, int64(seconds)*1e3)
+	e.number(`,"ts_ms":`, millis)
 	e.string(`,"snapshot":`, strconv.FormatBool(c.Op == event.Snapshot))
 	e.string(`,"db":`, c.Namespace.DB)
-	e.number(`,"sequence":null,"ts_us":`, int64(seconds)*1e6)
-	e.number(`,"ts_ns":`, int64(seconds)*1e9)
+	e.number(`,"sequence":null,"ts_us":`, millis*1e3)
+	e.number(`,"ts_ns":`, millis*1e6)
 	e.string(`,"collection":`, c.Namespace.Collection)
 	e.number(`,"ord":`, int64(increment))
 	e.text(`,"lsid":`, session, extjson.Legacy, extjson.SpaceAfterColon)

@@ -75,7 +75,7 @@ func TestDebeziumEnvelope(t *testing.T) {
 	}{
 		{
 			event.Insert, `{"wallTime":{"$date":{"$numberLong":"1700000000123"}},"documentKey":{"_id":1},"fullDocument":{"_id":1,"at":{"$date":"2022-11-10T17:50:00.716Z"}}}`,
-			`{"before":null,"after":"{\"_id\": 1,\"at\": {\"$date\": 1668102600716}}","updateDescription":null,` + source +
+			`{"before":null,"after":"{\"_id\": 1,\"at\": {\"$date\": 1668102600716}}","updateDescription":null,` + strings.ReplaceAll(source, "1700000000000", "1700000000123") +
 				`"lsid":null,"txnNumber":null,"wallTime":1700000000123},"op":"c","transaction":null}`,
 		},
 		{
@@ -83,6 +83,11 @@ func TestDebeziumEnvelope(t *testing.T) {
 				`"updateDescription":{"updatedFields":{"a":{"$numberLong":"1"},"b":2},"removedFields":[],"truncatedArrays":[{"field":"x","newSize":1},{"field":"y","newSize":0}]}}`,
 			`{"before":"{\"n\": {\"$numberLong\": \"1\"}}","after":null,"updateDescription":{"removedFields":null,"updatedFields":"{\"a\": 1, \"b\": 2}",` +
 				`"truncatedArrays":[{"field":"x","size":1},{"field":"y","size":0}]},` + source + `"lsid":"{\"id\": 1}","txnNumber":4,"wallTime":null},"op":"u","transaction":null}`,
+		},
+		{
+			event.Snapshot, `{"wallTime":{"$date":{"$numberLong":"1700000000123"}},"documentKey":{"_id":1},"fullDocument":{"n":[1234567.0,1e10,-12345678.9,0.001,0.0005,1e-7],"s":"é😀ー\u007f, :1E1"}}`,
+			`{"before":null,"after":"{\"n\": [1234567.0,1.0E10,-1.23456789E7,0.001,5.0E-4,1.0E-7],\"s\": \"é\\ud83d\\ude00\\u30fc\\u007f, :1E1\"}","updateDescription":null,` +
+				strings.Replace(source, "false", "true", 1) + `"lsid":null,"txnNumber":null,"wallTime":null},"op":"r","transaction":null}`,
 		},
 		{
 			event.Leave, `{"documentKey":{"_id":1}}`,
