@@ -4,7 +4,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 DURATION ?= 0
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: build dist test-dist test-examples demo test lint chaos bench fuzz servers clean
+.PHONY: build dist test-dist test-examples demo test lint chaos bench bench-peers test-versions fuzz servers clean
 
 build: ## bin/tailrace, statically linked
 	$(BUILD) -o bin/tailrace ./cmd/tailrace
@@ -32,6 +32,14 @@ servers:
 test: servers ## every test, on real servers
 	go test $(RACE) -count=1 -parallel 4 -timeout 30m ./...
 
+# Each is a MongoDB and a NATS. On NATS 2.10 the tests deliver at least once.
+VERSIONS ?= 6.0.16/2.12.15 7.0.34/2.10.27 8.3.7/
+test-versions: ## the tests on other versions of the servers
+	@set -e; for pair in $(VERSIONS); do \
+	  export TEST_MONGODB=$${pair%/*} TEST_NATS=$${pair#*/}; echo "MongoDB $$TEST_MONGODB, NATS $${TEST_NATS:-as in go.mod}"; \
+	  $(MAKE) --no-print-directory test RACE=; \
+	done
+
 node_modules: package-lock.json
 	npm ci --no-audit --no-fund
 	@touch node_modules
@@ -57,6 +65,9 @@ chaos: build servers ## a fault campaign; CHAOS='-for 10m -seed 2' passes flags 
 
 bench: build servers ## BENCH='-rounds 1' passes flags on
 	go run ./bench $(BENCH)
+
+bench-peers: build servers ## beside the Kafka connectors of Debezium and MongoDB
+	go run ./bench -peers $(BENCH)
 
 FUZZTIME ?= 30s
 fuzz:

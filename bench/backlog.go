@@ -2,28 +2,18 @@ package main
 
 import (
 	"context"
-	"errors"
+	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
-	"os/exec"
 	"strings"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"tailrace/internal/shop"
-	"tailrace/internal/testenv"
 )
-
-// rig is the servers and files that all runs share.
-type rig struct {
-	settings
-	dir   string
-	mongo *testenv.Mongo
-	// kafka is started by the first run that needs it.
-	kafka *testenv.Kafka
-	runs  int
-}
 
 // order makes a document whose event takes about 1.4 KB.
 func order(random *rand.Rand, id int64) shop.Order {
@@ -35,124 +25,98 @@ func order(random *rand.Rand, id int64) shop.Order {
 	return o
 }
 
+// blob is a document of a chosen size.
+type blob struct {
+	ID   int64  `bson:"_id"`
+	Text string `bson:"text"`
+}
+
+func blobs(bytes int) func(*rand.Rand, int64) blob {
+	const framing = 30
+	return func(random *rand.Rand, id int64) blob {
+		noise := make([]byte, (bytes-framing)/2)
+		for i := range noise {
+			noise[i] = byte(random.Uint32())
+		}
+		return blob{id, hex.EncodeToString(noise)}
+	}
+}
+
+// shape is a kind of backlog.
+type shape struct {
+	name string
+	// events is the backlog's size, and perWrite divides a tenth of that.
+	events, perWrite int
+	// collections, if it is set, is the number of those that are written to in turn.
+	collections int
+	images      bool
+	// write makes the events from first on, up to end.
+	write func(ctx context.Context, c *mongo.Collection, first, end int) error
+}
+
+func inserts[T any](document func(*rand.Rand, int64) T) func(context.Context, *mongo.Collection, int, int) error {
+	random := rand.New(rand.NewPCG(1, 2))
+	return func(ctx context.Context, c *mongo.Collection, first, end int) error {
+		documents := make([]T, end-first)
+		for i := range documents {
+			documents[i] = document(random, int64(first+i))
+		}
+		_, err := c.InsertMany(ctx, documents)
+		return err
+	}
+}
+
+func updateAll(ctx context.Context, c *mongo.Collection, _, _ int) error {
+	_, err := c.UpdateMany(ctx, bson.M{}, bson.M{"$inc": bson.M{"total": 1}})
+	return err
+}
+
+func orders(events int) shape {
+	return shape{name: "1.4 KB events", events: events, perWrite: 1000, write: inserts(order)}
+}
+
 type backlog struct {
 	job
+	// lastTenth is the same backlog from a later start.
+	lastTenth  job
 	eventBytes int
 }
 
-func (r *rig) writeBacklog(ctx context.Context, collection string, events int) (backlog, error) {
-	b := backlog{job: job{MongoURI: r.mongo.URI, Collection: collection, Start: time.Now(), Events: events}}
-	random := rand.New(rand.NewPCG(1, 2))
-	const perInsert = 1000
-	for written := 0; written < events; written += perInsert {
-		orders := make([]shop.Order, min(perInsert, events-written))
-		for i := range orders {
-			orders[i] = order(random, int64(written+i))
-		}
-		if _, err := r.mongo.Client.Database(database).Collection(b.Collection).InsertMany(ctx, orders); err != nil {
+// nextSecond waits for one, as a start is given in whole seconds.
+func nextSecond() time.Time {
+	start := time.Now().Truncate(time.Second).Add(time.Second)
+	time.Sleep(time.Until(start))
+	return start
+}
+
+func (r *rig) writeBacklog(ctx context.Context, name string, s shape) (b backlog, err error) {
+	b.job = job{MongoURI: r.mongo.URI, Collection: name, Collections: s.collections, Images: s.images, Events: s.events}
+	db, names := r.mongo.Client.Database(database), b.names()
+	for _, name := range names {
+		if err := db.CreateCollection(ctx, name, options.CreateCollection().SetChangeStreamPreAndPostImages(bson.M{"enabled": s.images})); err != nil {
 			return b, err
 		}
+	}
+	if s.images {
+		err = inserts(order)(ctx, db.Collection(name), 0, s.perWrite)
+	}
+	b.Start = nextSecond()
+	for written := 0; written < s.events && err == nil; written += s.perWrite {
+		if b.lastTenth.Events == 0 && written >= s.events-s.events/10 {
+			b.lastTenth = b.job
+			b.lastTenth.Start, b.lastTenth.Events = nextSecond(), s.events-written
+		}
+		err = s.write(ctx, db.Collection(names[written/s.perWrite%len(names)]), written, min(written+s.perWrite, s.events))
+	}
+	if err != nil {
+		return b, fmt.Errorf("writing the backlog: %w", err)
 	}
 	// Flush and read it once, so that the first contender pays for neither.
 	if err := r.mongo.Admin(ctx, bson.D{{Key: "fsync", Value: 1}}); err != nil {
 		return b, err
 	}
 	total := 0
-	err := readCursor(ctx, r.mongo.Client, b.job, func(change bson.Raw) error { total += len(change); return nil })
-	b.eventBytes = total / events
+	err = readCursor(ctx, r.mongo.Client, b.job, func(change bson.Raw) error { total += len(change); return nil })
+	b.eventBytes = total / s.events
 	return b, err
-}
-
-// trial is a contender that is running. The bare cursor has no broker.
-type trial struct {
-	job     job
-	process *testenv.Process
-	broker  broker
-	started time.Time
-}
-
-// prepare gives a run its name and its broker.
-func (r *rig) prepare(ctx context.Context, c contender, j job) (t *trial, err error) {
-	r.runs++
-	j.Name = fmt.Sprintf("run%d", r.runs)
-	if t = (&trial{job: j}); c.broker != nil {
-		t.broker, err = c.broker(ctx, r, &t.job)
-	}
-	return t, err
-}
-
-func (r *rig) launch(t *trial, command func(*rig, job) (*exec.Cmd, error)) error {
-	cmd, err := command(r, t.job)
-	if err == nil {
-		t.started = time.Now()
-		t.process, err = testenv.Start(cmd)
-	}
-	return err
-}
-
-func (r *rig) start(ctx context.Context, c contender, j job) (*trial, error) {
-	t, err := r.prepare(ctx, c, j)
-	if err != nil {
-		return nil, err
-	}
-	if err := r.launch(t, c.command); err != nil {
-		t.close(ctx)
-		return nil, err
-	}
-	return t, nil
-}
-
-func (t *trial) close(ctx context.Context) {
-	if t.process != nil {
-		t.process.Stop()
-	}
-	if t.broker != nil {
-		t.broker.close(ctx)
-	}
-}
-
-// await polls until done, and fails if the contender exits first.
-func (t *trial) await(ctx context.Context, done func() bool) error {
-	for !done() {
-		if t.process != nil && !t.process.Running() {
-			return errors.New("it exited:\n" + t.process.Log())
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
-	return nil
-}
-
-type drained struct {
-	rate, cpuMicros, brokerMicros, storedBytes, peakMiB float64
-}
-
-// drain times a contender from its start until the broker holds the backlog.
-func (r *rig) drain(ctx context.Context, c contender, b backlog) (drained, error) {
-	t, err := r.start(ctx, c, b.job)
-	if err != nil {
-		return drained{}, err
-	}
-	defer t.close(ctx)
-	if err := t.await(ctx, func() bool {
-		if t.broker != nil {
-			return t.broker.stored(ctx) >= b.Events
-		}
-		return strings.Contains(t.process.Log(), doneLine)
-	}); err != nil {
-		return drained{}, err
-	}
-	events := float64(b.Events)
-	d := drained{rate: events / time.Since(t.started).Seconds()}
-	peak, err := t.process.PeakMemory()
-	t.process.Stop()
-	d.peakMiB, d.cpuMicros = float64(peak)/(1<<20), float64(t.process.CPU().Microseconds())/events
-	if t.broker != nil {
-		cpu, bytes := t.broker.usage(ctx)
-		d.brokerMicros, d.storedBytes = float64(cpu.Microseconds())/events, float64(bytes)/events
-	}
-	return d, err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -15,8 +16,8 @@ import (
 // jobVariable turns this program into a baseline that runs the job in it.
 const jobVariable = "BENCH_JOB"
 
-// doneLine is what the bare cursor prints after its last event.
-const doneLine = "done"
+// What the bare cursor prints after its first event and its last.
+const firstLine, doneLine = "first", "done"
 
 // runBaseline is the bare cursor, or with a NATS URL the plain bridge: what one
 // would write in an afternoon, with no checkpoint and no order on failure.
@@ -25,7 +26,8 @@ func runBaseline(ctx context.Context, encoded string) error {
 	if err := json.Unmarshal([]byte(encoded), &j); err != nil {
 		return err
 	}
-	handle := func(bson.Raw) error { return nil }
+	announce := sync.OnceFunc(func() { fmt.Println(firstLine) })
+	handle := func(bson.Raw) error { announce(); return nil }
 	if j.NATSURL != "" {
 		var err error
 		if handle, err = plainPublisher(ctx, j); err != nil {
@@ -46,7 +48,14 @@ func runBaseline(ctx context.Context, encoded string) error {
 
 func readCursor(ctx context.Context, client *mongo.Client, j job, handle func(bson.Raw) error) error {
 	opts := options.ChangeStream().SetFullDocument(options.UpdateLookup).SetStartAtOperationTime(&bson.Timestamp{T: uint32(j.Start.Unix())})
-	cs, err := client.Database(database).Collection(j.Collection).Watch(ctx, mongo.Pipeline{}, opts)
+	if j.Images {
+		opts.SetFullDocument(options.WhenAvailable).SetFullDocumentBeforeChange(options.WhenAvailable)
+	}
+	watch := client.Database(database).Collection(j.Collection).Watch
+	if j.Collections > 0 {
+		watch = client.Database(database).Watch
+	}
+	cs, err := watch(ctx, mongo.Pipeline{}, opts)
 	if err != nil {
 		return err
 	}

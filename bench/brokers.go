@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -78,6 +79,8 @@ func (n natsBroker) close(context.Context) {
 
 type kafkaBroker struct {
 	*testenv.Kafka
+	job job
+	// events is the topic of the last collection.
 	events, positions string
 	transactional     bool
 	cpuBefore         time.Duration
@@ -93,8 +96,20 @@ func newKafka(transactional bool) func(context.Context, *rig, *job) (broker, err
 			}
 		}
 		j.KafkaBroker = r.kafka.Address
-		k := kafkaBroker{r.kafka, j.Name + "." + database + "." + j.Collection, wire.PositionTopic(j.Name, j.Name), transactional, r.kafka.CPUSoFar()}
-		_, err = k.Admin.CreateTopic(ctx, 1, 1, nil, k.events)
+		k := kafkaBroker{r.kafka, *j, j.topic(j.names()[max(j.Collections-1, 0)]), wire.PositionTopic(j.Name, j.Name), transactional, 0}
+		for names := range slices.Chunk(j.names(), 100) {
+			for i := range names {
+				names[i] = j.topic(names[i])
+			}
+			if created, err := k.Admin.CreateTopics(ctx, 1, 1, nil, names...); cmp.Or(err, created.Error()) != nil {
+				return nil, cmp.Or(err, created.Error())
+			}
+		}
+		err = testenv.Until(ctx, func() error {
+			ends, err := k.Admin.ListEndOffsets(ctx, k.events)
+			return cmp.Or(err, ends.Error())
+		})
+		k.cpuBefore = k.CPUSoFar()
 		return k, err
 	}
 }
@@ -102,6 +117,13 @@ func newKafka(transactional bool) func(context.Context, *rig, *job) (broker, err
 func (k kafkaBroker) stored(ctx context.Context) int {
 	ends, _ := k.Admin.ListCommittedOffsets(ctx, k.events, k.positions) // none yet is none stored
 	offsets := ends[k.events][0].Offset
+	if n := k.job.Collections; n > 0 {
+		if int(offsets)*n < k.job.Events {
+			return int(offsets) * n
+		}
+		records, _ := k.Committed(ctx, k.events) // some of the offsets are markers
+		return len(records) * n
+	}
 	if k.transactional {
 		// Each transaction takes one offset here for its marker, and two there.
 		offsets -= (ends[k.positions][0].Offset + 1) / 2

@@ -44,7 +44,7 @@ func (r *rig) startConsumer(ctx context.Context, t *trial, command, settings str
 // measureTriggers times the calls for a backlog that is already in the broker.
 func (r *rig) measureTriggers(ctx context.Context) error {
 	const events = 50_000
-	b, err := r.writeBacklog(ctx, "triggering", events)
+	b, err := r.writeBacklog(ctx, "triggering", orders(events))
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ const (
 	bareCursor  = "bare cursor"
 	plainBridge = "plain bridge"
 	noRules     = "NATS"
+	onKafka     = "Kafka"
 )
 
 const (
@@ -33,10 +34,27 @@ type job struct {
 	MongoURI    string
 	NATSURL     string
 	KafkaBroker string
+	// Collection is a name, or with Collections the start of so many numbered ones.
 	Collection  string
-	Start       time.Time
-	Events      int
+	Collections int
+	// Images asks for both, where the default is a lookup.
+	Images bool
+	Start  time.Time
+	Events int
 }
+
+func (j job) names() []string {
+	if j.Collections == 0 {
+		return []string{j.Collection}
+	}
+	names := make([]string, j.Collections)
+	for i := range names {
+		names[i] = fmt.Sprint(j.Collection, i)
+	}
+	return names
+}
+
+func (j job) topic(collection string) string { return j.Name + "." + database + "." + collection }
 
 // environment names the job's broker.
 func (j job) environment() []string {
@@ -50,33 +68,43 @@ type contender struct {
 	name string
 	// broker is nil for the bare cursor.
 	broker func(context.Context, *rig, *job) (broker, error)
-	// warmUp asks for one round that does not count.
-	warmUp bool
+	// warmUps is the number of rounds that do not count.
+	warmUps int
 	// onRequest leaves the row out unless -only names it.
 	onRequest bool
-	command   func(*rig, job) (*exec.Cmd, error)
+	// A contender has a command, or is a peer.
+	command func(*rig, job) (*exec.Cmd, error)
+	peer    *peer
 }
 
-func contenders() []contender {
-	all := []contender{
-		{name: bareCursor, command: baseline},
-		{name: plainBridge, broker: newNATS, command: baseline},
-		{name: noRules, broker: newNATS, command: tailrace("")},
-		{name: "NATS, at least once", broker: newNATS, command: tailrace("[sink.nats]\ndelivery = \"at_least_once\"")},
-		{name: "NATS, 3 drops and a hash", broker: newNATS, command: tailrace(fewRules + key)},
-		{name: "NATS, 200 × 10 rules", broker: newNATS, command: tailrace(manyRules() + key)},
+func (r *rig) contenders() []contender {
+	all := []contender{{name: bareCursor, command: baseline}}
+	kafka := []contender{
+		{name: onKafka, broker: newKafka(true), warmUps: 1, command: tailrace("")},
+		{name: "Kafka, at least once", broker: newKafka(false), warmUps: 1, command: tailrace("[sink.kafka]\ndelivery = 'at_least_once'")},
 	}
-	if !testenv.HasJava() {
+	if r.withPeers {
+		all = append(all, kafka[0], contender{name: "Kafka, debezium format", broker: newKafka(true), command: tailrace("[sink.kafka]\nformat = 'debezium'")})
+		for _, p := range r.peers {
+			all = append(all, contender{name: p.name, broker: newKafka(false), warmUps: 2, peer: p})
+		}
 		return all
 	}
 	all = append(all, []contender{
-		{name: "Kafka", broker: newKafka(true), warmUp: true, command: tailrace("")},
-		{name: "Kafka, at least once", broker: newKafka(false), warmUp: true, command: tailrace("[sink.kafka]\ndelivery = \"at_least_once\"")},
+		{name: plainBridge, broker: newNATS, command: baseline},
+		{name: noRules, broker: newNATS, command: tailrace("")},
+		{name: "NATS, at least once", broker: newNATS, command: tailrace("[sink.nats]\ndelivery = 'at_least_once'")},
+		{name: "NATS, 3 drops and a hash", broker: newNATS, command: tailrace(fewRules + key)},
+		{name: "NATS, 200 × 10 rules", broker: newNATS, command: tailrace(manyRules() + key)},
 	}...)
+	if !testenv.HasJava() {
+		return all
+	}
+	all = append(all, kafka...)
 	for _, codec := range []string{"none", "snappy", "lz4", "zstd", "gzip"} {
 		all = append(all, contender{
-			name: "compression " + codec, broker: newKafka(true), warmUp: codec == "none", onRequest: true,
-			command: tailrace("[sink.kafka]\ncompression = \"" + codec + "\""),
+			name: "compression " + codec, broker: newKafka(true), warmUps: 1, onRequest: true,
+			command: tailrace("[sink.kafka]\ncompression = '" + codec + "'"),
 		})
 	}
 	return all
@@ -119,7 +147,14 @@ func baseline(_ *rig, j job) (*exec.Cmd, error) {
 func tailrace(extra string) func(*rig, job) (*exec.Cmd, error) {
 	return func(r *rig, j job) (*exec.Cmd, error) {
 		config := filepath.Join(r.dir, j.Name+".toml")
-		text := fmt.Sprintf("[[collection]]\nname = %q\n%s\n", database+"."+j.Collection, extra)
+		name, images := database+"."+j.Collection, ""
+		if j.Collections > 0 {
+			name += "*"
+		}
+		if j.Images {
+			images = "source = { full_document = 'whenAvailable', full_document_before_change = 'whenAvailable' }"
+		}
+		text := fmt.Sprintf("%s\n[[collection]]\nname = %q\n%s\n", images, name, extra)
 		cmd := testenv.Command(r.binary, "run", "--config", config, "--name", j.Name, "--http-listen", "",
 			"--mongo-uri", j.MongoURI)
 		if !j.Start.IsZero() {

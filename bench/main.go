@@ -1,4 +1,4 @@
-// Command bench measures Tailrace beside the bare cursor and a plain bridge,
+// Command bench measures Tailrace beside the bare cursor, a plain bridge and its peers,
 // on one backlog and in one run. docs/performance.md has the method.
 package main
 
@@ -21,6 +21,47 @@ type settings struct {
 	events, rounds, documents int
 	delayFor                  time.Duration
 	binary, only              string
+	withPeers                 bool
+	debezium, jvm             string
+}
+
+// rig is the servers and files that all runs share.
+type rig struct {
+	settings
+	dir   string
+	mongo *testenv.Mongo
+	// kafka is started by the first run that needs it.
+	kafka *testenv.Kafka
+	peers []*peer
+	runs  int
+}
+
+func (r *rig) close() {
+	for _, p := range r.peers {
+		if p.worker != nil {
+			p.worker.Kill()
+		}
+	}
+	if r.kafka != nil {
+		r.kafka.Close()
+	}
+	r.mongo.Close()
+}
+
+// part is a measurement with a report of its own.
+type part struct {
+	name    string
+	measure func(context.Context) error
+}
+
+func (r *rig) parts() []part {
+	if r.withPeers {
+		return []part{{"envelopes", r.compareEnvelopes}}
+	}
+	return []part{
+		{"idle", r.measureIdle}, {"pipelines", r.comparePipelines}, {"snapshot", r.compareSnapshot},
+		{"triggers", r.measureTriggers}, {"realtime", r.measureRealtime}, {"sizes", r.compareSizes},
+	}
 }
 
 func main() {
@@ -42,7 +83,10 @@ func run() error {
 	flag.IntVar(&s.rounds, "rounds", 5, "the number of rounds, of which the median is shown")
 	flag.DurationVar(&s.delayFor, "delay-for", 3*time.Second, "how long each round measures delay; 0 leaves it out")
 	flag.StringVar(&s.binary, "tailrace", "bin/tailrace", "the tailrace binary")
-	flag.StringVar(&s.only, "only", "", `a regular expression for the rows to run beside the bare cursor, and for the parts "snapshot", "triggers" and "realtime"`)
+	flag.StringVar(&s.only, "only", "", `a regular expression for the rows to run beside the bare cursor, and for the parts idle, pipelines, snapshot, triggers, realtime, sizes and envelopes`)
+	flag.BoolVar(&s.withPeers, "peers", false, "compare with the Kafka connectors of Debezium and MongoDB")
+	flag.StringVar(&s.debezium, "debezium", "3.5.0.Final", "the version of Debezium")
+	flag.StringVar(&s.jvm, "jvm", "-Xms256m -Xmx512m -XX:+UseParallelGC", "the options of the peers' JVM")
 	flag.Parse()
 	only, err := regexp.Compile(s.only)
 	if err != nil {
@@ -58,25 +102,21 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	defer mongo.Close()
-	rows := slices.DeleteFunc(contenders(), func(c contender) bool {
+	r := &rig{settings: s, dir: dir, mongo: mongo}
+	defer r.close()
+	if s.withPeers {
+		r.delayFor = 0
+		r.fetchPeers()
+	}
+	rows := slices.DeleteFunc(r.contenders(), func(c contender) bool {
 		return c.name != bareCursor && (!only.MatchString(c.name) || c.onRequest && s.only == "")
 	})
-	r := &rig{settings: s, dir: dir, mongo: mongo}
-	defer func() {
-		if r.kafka != nil {
-			r.kafka.Close()
-		}
-	}()
 	if len(rows) > 1 {
 		if err := r.compare(ctx, rows); err != nil {
 			return err
 		}
 	}
-	for _, part := range []struct {
-		name    string
-		measure func(context.Context) error
-	}{{"snapshot", r.compareSnapshot}, {"triggers", r.measureTriggers}, {"realtime", r.measureRealtime}} {
+	for _, part := range r.parts() {
 		if only.MatchString(part.name) {
 			if err := part.measure(ctx); err != nil {
 				return fmt.Errorf("%s: %w", part.name, err)
@@ -89,7 +129,7 @@ func run() error {
 // compare interleaves the contenders, so that a drifting machine is fair to all.
 func (r *rig) compare(ctx context.Context, rows []contender) error {
 	log.Printf("Writing a backlog of %d events.", r.events)
-	backlog, err := r.writeBacklog(ctx, "orders", r.events)
+	backlog, err := r.writeBacklog(ctx, "orders", orders(r.events))
 	if err != nil {
 		return err
 	}
@@ -110,6 +150,9 @@ func (r *rig) compare(ctx context.Context, rows []contender) error {
 	for round := 0; round < r.rounds && r.delayFor > 0; round++ {
 		for i, c := range rows {
 			d, err := r.delay(ctx, c)
+			if err == nil && round == 0 && c.warmUps > 0 {
+				d, err = r.delay(ctx, c)
+			}
 			if err != nil {
 				return fmt.Errorf("%s: %w", c.name, err)
 			}
@@ -117,16 +160,18 @@ func (r *rig) compare(ctx context.Context, rows []contender) error {
 			results[i].delays = append(results[i].delays, d)
 		}
 	}
-	return report(os.Stdout, r.settings, backlog, results)
+	return report(r.settings, backlog, results)
 }
 
-func (r *rig) warmUp(ctx context.Context, rows []contender, b backlog) (err error) {
+func (r *rig) warmUp(ctx context.Context, rows []contender, b backlog) error {
 	for _, c := range rows {
-		if c.warmUp && err == nil {
-			if _, err = r.drain(ctx, c, b); err == nil && r.delayFor > 0 {
-				_, err = r.delay(ctx, c)
+		for range c.warmUps {
+			d, err := r.drain(ctx, c, b)
+			if err != nil {
+				return fmt.Errorf("%s: %w", c.name, err)
 			}
+			log.Printf("warming up, %s: %.0f events/s", c.name, d.rate)
 		}
 	}
-	return err
+	return nil
 }

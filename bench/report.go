@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -29,35 +30,40 @@ func median[T any](samples []T, figure func(T) float64) float64 {
 
 func (r result) rate() float64 { return median(r.drains, func(d drained) float64 { return d.rate }) }
 
-func report(out io.Writer, s settings, b backlog, results []result) error {
+func report(s settings, b backlog, results []result) error {
 	rateOf := func(name string) float64 {
 		if i := slices.IndexFunc(results, func(r result) bool { return r.name == name }); i >= 0 {
 			return results[i].rate()
 		}
 		return 0
 	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	lines := []string{
-		fmt.Sprintf("\n%d events of %d bytes on %d cores, median of %d rounds; delay at %d writes/s\n",
-			b.Events, b.eventBytes, runtime.NumCPU(), s.rounds, writesPerSecond),
-		"\tevents/s\t× bare\t× plain\t× NATS\tCPU µs/event\tbroker µs/event\tstored bytes\tpeak MiB\tmedian ms\tp99 ms",
-	}
+	lines := [][]string{{"", "events/s", "× bare", "CPU µs/event", "broker µs", "MongoDB µs", "stored bytes", "peak MiB", "first ms", "median ms", "p99 ms"}}
 	for _, r := range results {
-		lines = append(lines, strings.Join([]string{
+		lines = append(lines, []string{
 			r.name,
 			cell("%.0f", r.rate()),
 			ratio(r.rate(), rateOf(bareCursor)),
-			ratio(r.rate(), rateOf(plainBridge)),
-			ratio(r.rate(), rateOf(noRules)),
 			cell("%.1f", median(r.drains, func(d drained) float64 { return d.cpuMicros })),
 			cell("%.1f", median(r.drains, func(d drained) float64 { return d.brokerMicros })),
+			cell("%.1f", median(r.drains, func(d drained) float64 { return d.mongoMicros })),
 			cell("%.0f", median(r.drains, func(d drained) float64 { return d.storedBytes })),
 			cell("%.0f", median(r.drains, func(d drained) float64 { return d.peakMiB })),
+			cell("%.0f", median(r.drains, func(d drained) float64 { return d.firstMillis })),
 			cell("%.2f", median(r.delays, func(d delays) float64 { return d.median })),
 			cell("%.2f", median(r.delays, func(d delays) float64 { return d.p99 })),
-		}, "\t"))
+		})
 	}
-	if _, err := fmt.Fprintln(table, strings.Join(lines, "\n")); err != nil {
+	return printTable(fmt.Sprintf("%d events of %d bytes on %d cores, median of %d rounds; delay at %d writes/s",
+		b.Events, b.eventBytes, runtime.NumCPU(), s.rounds, writesPerSecond), lines)
+}
+
+func printTable(title string, lines [][]string) error {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	text := "\n" + title + "\n\n"
+	for _, line := range lines {
+		text += strings.Join(line, "\t") + "\n"
+	}
+	if _, err := io.WriteString(table, text); err != nil {
 		return err
 	}
 	return table.Flush()

@@ -17,7 +17,6 @@ import (
 // copied is one snapshot.
 type copied struct {
 	drained
-	mongoMicros float64
 	// earlyMiB is the peak memory after a fifth of the documents.
 	earlyMiB float64
 	// delays are those of the live changes meanwhile, in milliseconds.
@@ -27,7 +26,7 @@ type copied struct {
 // compareSnapshot sets a copy of a collection beside the stream of its inserts.
 func (r *rig) compareSnapshot(ctx context.Context) error {
 	log.Printf("Writing a collection of %d documents.", r.documents)
-	b, err := r.writeBacklog(ctx, "archive", r.documents)
+	b, err := r.writeBacklog(ctx, "archive", orders(r.documents))
 	if err != nil {
 		return err
 	}
@@ -94,7 +93,7 @@ func (r *rig) copy(ctx context.Context, j job) (c copied, err error) {
 	stop()
 	writer.Wait()
 	peak, errPeak := t.process.PeakMemory()
-	c.earlyMiB, c.peakMiB = float64(early)/(1<<20), float64(peak)/(1<<20)
+	c.earlyMiB, c.peakMiB = mebibytes(early), mebibytes(peak)
 	return c, cmp.Or(err, errWriter, errPeak)
 }
 

@@ -21,31 +21,34 @@ const (
 	// Each writer has so many orders of its own, which it changes again and again.
 	ordersEach = 2000
 	writers    = 2
-	perBatch   = 200
+	// A round of one writer changes so many orders one by one, and adds and removes so many visits at once.
+	ordersPerRound, visitsPerRound = 40, 300
+	perRound                       = ordersPerRound + 2*visitsPerRound
 )
 
 func (r *rig) createCollections(ctx context.Context) error {
 	db, images := r.mongo.Client.Database(database), options.CreateCollection().SetChangeStreamPreAndPostImages(bson.M{"enabled": true})
-	return errors.Join(db.CreateCollection(ctx, "orders"), db.CreateCollection(ctx, "stock"), db.CreateCollection(ctx, "files", images))
+	return errors.Join(db.CreateCollection(ctx, "orders"), db.CreateCollection(ctx, "stock"), db.CreateCollection(ctx, "visits"),
+		db.CreateCollection(ctx, "files", images))
 }
 
 // write keeps writing until stop is called. A write may fail: the independent log
 // knows which took effect.
 func (r *rig) write(ctx context.Context) (stop func()) {
 	writing, cancel := context.WithCancel(ctx)
-	pace := rate.NewLimiter(rate.Limit(r.rate), writers*perBatch)
+	pace := rate.NewLimiter(rate.Limit(r.rate), writers*perRound)
 	var all sync.WaitGroup
 	for n := range writers {
 		all.Go(func() {
-			w := writer{db: r.mongo.Client.Database(database), random: rand.New(rand.NewPCG(r.seed, uint64(n+1))), first: n * ordersEach}
-			for lastSplit := (time.Time{}); pace.WaitN(writing, perBatch) == nil; {
+			w := writer{db: r.mongo.Client.Database(database), random: rand.New(rand.NewPCG(r.seed, uint64(n+1))), first: n * ordersEach, visits: n << 29}
+			for lastSplit := (time.Time{}); pace.WaitN(writing, perRound) == nil; {
 				// Its own context, so that no write is still under way after stop.
 				ctx, done := context.WithTimeout(ctx, time.Minute)
 				if n == 0 && time.Since(lastSplit) > 45*time.Second {
 					lastSplit = time.Now()
 					w.split(ctx)
 				}
-				r.written.Add(w.batch(ctx))
+				r.written.Add(w.batch(ctx) + w.visit(ctx))
 				done()
 			}
 		})
@@ -56,11 +59,12 @@ func (r *rig) write(ctx context.Context) (stop func()) {
 type writer struct {
 	db     *mongo.Database
 	random *rand.Rand
-	first  int
+	// first is the id of its first order, and visits that of its next visit.
+	first, visits int
 }
 
 // models returns writes that each give their document a version which no other has.
-func (w writer) models(n int) (models []mongo.WriteModel) {
+func (w *writer) models(n int) (models []mongo.WriteModel) {
 	for range n {
 		id, secret := bson.M{"_id": w.first + w.random.IntN(ordersEach)}, fmt.Sprint(canary, w.random.Uint32())
 		switch version := w.random.Int64(); w.random.IntN(10) {
@@ -78,7 +82,7 @@ func (w writer) models(n int) (models []mongo.WriteModel) {
 }
 
 // batch returns how many events it is known to have made.
-func (w writer) batch(ctx context.Context) (events int64) {
+func (w *writer) batch(ctx context.Context) (events int64) {
 	write := func(ctx context.Context, collection string, n int) error {
 		result, err := w.db.Collection(collection).BulkWrite(ctx, w.models(n))
 		if err == nil {
@@ -87,16 +91,16 @@ func (w writer) batch(ctx context.Context) (events int64) {
 		return err
 	}
 	if w.random.IntN(3) > 0 {
-		_ = write(ctx, "orders", perBatch)
+		_ = write(ctx, "orders", ordersPerRound)
 		return events
 	}
 	if w.db.Client().UseSession(ctx, func(ctx context.Context) error {
 		_, err := mongo.SessionFromContext(ctx).WithTransaction(ctx, func(ctx context.Context) (any, error) {
 			events = 0
-			if err := write(ctx, "orders", perBatch/2); err != nil {
+			if err := write(ctx, "orders", ordersPerRound/2); err != nil {
 				return nil, err
 			}
-			return nil, write(ctx, "stock", perBatch/2)
+			return nil, write(ctx, "stock", ordersPerRound/2)
 		})
 		return err
 	}) != nil {
@@ -105,8 +109,24 @@ func (w writer) batch(ctx context.Context) (events int64) {
 	return events
 }
 
+// visit replaces the last round's visits. MongoDB gives many such events one cluster time.
+func (w *writer) visit(ctx context.Context) (events int64) {
+	collection, visits := w.db.Collection("visits"), make([]bson.M, visitsPerRound)
+	if result, err := collection.DeleteMany(ctx, bson.M{"_id": bson.M{"$gte": w.visits - visitsPerRound, "$lt": w.visits}}); err == nil {
+		events = result.DeletedCount
+	}
+	for i := range visits {
+		visits[i] = bson.M{"_id": w.visits, "version": w.random.Int64(), "pin": canary}
+		w.visits++
+	}
+	if _, err := collection.InsertMany(ctx, visits); err == nil {
+		events += visitsPerRound
+	}
+	return events
+}
+
 // split makes an event of three parts of 6 MB, which MongoDB sends in fragments.
-func (w writer) split(ctx context.Context) {
+func (w *writer) split(ctx context.Context) {
 	for range 2 {
 		text := strings.Repeat(string(rune('a'+w.random.IntN(26))), 6<<20+w.random.IntN(1000))
 		_, _ = w.db.Collection("files").UpdateByID(ctx, 0, bson.M{"$set": bson.M{"version": w.random.Int64(), "text": text, "pin": canary}}, options.UpdateOne().SetUpsert(true))

@@ -30,7 +30,7 @@ func (w *world) createStream(change func(*jetstream.StreamConfig)) jetstream.Str
 
 func (w *world) limitStream(messages int64) {
 	w.Helper()
-	w.createStream(func(c *jetstream.StreamConfig) { c.MaxMsgs, c.AllowBatchPublish = messages, true })
+	w.createStream(func(c *jetstream.StreamConfig) { c.MaxMsgs, c.AllowBatchPublish = messages, testenv.HasNATS(14) })
 }
 
 func (w *world) stream() jetstream.Stream {

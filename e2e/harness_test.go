@@ -82,6 +82,9 @@ func worldOn(t *testing.T, m *testenv.Mongo) *world {
 		"source.full_document": "off",
 		"sink.nats.format":     "bson", "checkpoint.interval": "100ms", "checkpoint.lease_ttl": "6s", "log.level": "debug",
 	}
+	if !testenv.HasNATS(12) {
+		w.keys["sink.nats.delivery"] = "at_least_once"
+	}
 	w.watch("*")
 	return w
 }
@@ -136,6 +139,9 @@ func (w *world) command(args ...string) *exec.Cmd {
 	w.must(err)
 	file := filepath.Join(w.TempDir(), "tailrace.toml")
 	w.must(os.WriteFile(file, []byte(strings.ReplaceAll(w.file, "DB.", w.db.Name()+".")), 0o600))
+	if w.keys["sink.nats.delivery"] == "exactly_once" {
+		testenv.NeedsExactlyOnce(w)
+	}
 	cmd := testenv.Command(binary, args...)
 	cmd.Dir, cmd.Env = w.dir, []string{"TAILRACE_CONFIG=" + file, "GORACE=halt_on_error=1 atexit_sleep_ms=0"}
 	for key, value := range maps.All(w.keys) {

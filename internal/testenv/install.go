@@ -11,11 +11,9 @@ import (
 	"sync"
 )
 
-const mongoVersion = "8.0.23"
-
 // mongoProgram finds mongod or mongos on PATH, or installs it from conda-forge.
 func mongoProgram(name string) (string, error) {
-	if path, err := exec.LookPath(name); err == nil {
+	if path, err := exec.LookPath(name); err == nil && os.Getenv(mongoVariable) == "" {
 		return path, nil
 	}
 	prefix, err := installMongo()
@@ -56,8 +54,17 @@ func install(name string, fill func(dir string) error) (string, error) {
 	return dir, os.WriteFile(mark, nil, 0o600)
 }
 
-// natsProgram builds the version of nats-server that go.mod names.
+// natsProgram builds nats-server.
 var natsProgram = sync.OnceValues(func() (string, error) {
+	if natsVersion != "" {
+		dir, err := install("nats-"+natsVersion, func(dir string) error {
+			cmd := Command("go", "install", "github.com/nats-io/nats-server/v2@v"+natsVersion)
+			cmd.Env = append(os.Environ(), "GOBIN="+dir)
+			_, err := output(cmd)
+			return err
+		})
+		return filepath.Join(dir, "nats-server"), err
+	}
 	_, unlock, err := cacheDir()
 	if err != nil {
 		return "", err
@@ -79,26 +86,29 @@ func HasJava() bool {
 // InCI reports whether a test that lacks something must fail, and not skip.
 func InCI() bool { return os.Getenv("CI") != "" }
 
-const kafkaVersion = "4.4.0"
+// KafkaVersion is that of the broker, and of Kafka Connect.
+const KafkaVersion = "4.4.0"
 
-//go:embed kafka/pom.xml
-var kafkaPOM []byte
+//go:embed pom.xml
+var pomText []byte
 
-// kafkaJars returns the folder of Apache Kafka, which Maven fetches once.
-var kafkaJars = sync.OnceValues(func() (string, error) {
+// Jars returns a folder with an artifact and all that it needs to run, which Maven fetches once.
+func Jars(group, artifact, version string) (string, error) {
 	if !HasJava() {
 		return "", ErrNoJava
 	}
-	return install("kafka-"+kafkaVersion, func(dir string) error {
+	return install(artifact+"-"+version, func(dir string) error {
 		pom := filepath.Join(dir, "pom.xml")
-		if err := errors.Join(os.MkdirAll(dir, 0o750), os.WriteFile(pom, kafkaPOM, 0o600)); err != nil {
+		if err := errors.Join(os.MkdirAll(dir, 0o750), os.WriteFile(pom, pomText, 0o600)); err != nil {
 			return err
 		}
-		_, err := output(Command("mvn", "--quiet", "--batch-mode", "--file", pom, "-Dkafka.version="+kafkaVersion,
-			"dependency:copy-dependencies", "-DoutputDirectory="+dir))
+		_, err := output(Command("mvn", "--quiet", "--batch-mode", "--file", pom, "-Djars.group="+group, "-Djars.artifact="+artifact,
+			"-Djars.version="+version, "dependency:copy-dependencies", "-DoutputDirectory="+dir))
 		return err
 	})
-})
+}
+
+var kafkaJars = sync.OnceValues(func() (string, error) { return Jars("org.apache.kafka", "kafka_2.13", KafkaVersion) })
 
 // Install makes sure that every server can be started.
 func Install() error {

@@ -1,15 +1,15 @@
-<!-- Fetches the jars of the Kafka broker that the tests run. It builds nothing. -->
+<!-- Fetches the jars of one artifact, such as the Kafka broker, with a logger. It builds nothing. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>tailrace</groupId>
-  <artifactId>kafka</artifactId>
+  <artifactId>jars</artifactId>
   <version>1</version>
   <packaging>pom</packaging>
   <dependencies>
     <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>kafka_2.13</artifactId>
-      <version>${kafka.version}</version>
+      <groupId>${jars.group}</groupId>
+      <artifactId>${jars.artifact}</artifactId>
+      <version>${jars.version}</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
