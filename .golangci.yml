@@ -43,7 +43,7 @@ linters:
       rules:
         source:
           files: ["${base-path}/source/**"]
-          deny: [{ pkg: tailrace/pipeline }, { pkg: tailrace/sink }, { pkg: tailrace/checkpoint }]
+          deny: [{ pkg: tailrace/pipeline }, { pkg: tailrace/sink }, { pkg: tailrace/checkpoint }, { pkg: tailrace/consumer }]
         pipeline:
           files: ["${base-path}/pipeline/**", "!$test"]
           deny:
@@ -52,15 +52,18 @@ linters:
             - { pkg: github.com/twmb }
             - { pkg: tailrace/source }
             - { pkg: tailrace/internal/conn }
+            - { pkg: tailrace/consumer }
+            - { pkg: tailrace/sink/ }
+            - { pkg: tailrace/checkpoint/ }
         sink:
           files: ["${base-path}/sink/**"]
-          deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/checkpoint }]
+          deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/checkpoint }, { pkg: tailrace/consumer }]
         checkpoint:
           files: ["${base-path}/checkpoint/**"]
-          deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/sink }]
+          deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/sink }, { pkg: tailrace/consumer }]
         consumer:
           files: ["${base-path}/consumer/**"]
-          deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/checkpoint }]
+          deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/checkpoint }, { pkg: tailrace/sink }]
         leaves:
           files: ["${base-path}/internal/{event,rules,extjson,rawbson,seal,wire,conn,survey}/**"]
           deny:

@@ -14,7 +14,7 @@ dist: ## archives and their checksums, in dist/
 	@set -e; for target in linux/amd64 linux/arm64 darwin/amd64 darwin/arm64; do \
 	  name=tailrace_$(VERSION)_$${target%/*}_$${target#*/}; echo "dist/$$name.tar.gz"; \
 	  GOOS=$${target%/*} GOARCH=$${target#*/} $(BUILD) -o dist/$$name/tailrace ./cmd/tailrace; \
-	  cp -R README.md config.example.toml docs deploy dist/$$name; \
+	  cp -R README.md config.example.toml docs deploy examples dist/$$name; \
 	  tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
 	done
 	cd dist && { command -v sha256sum >/dev/null && sha256sum *.tar.gz || shasum -a 256 *.tar.gz; } > SHA256SUMS
@@ -29,7 +29,7 @@ demo: build ## everything running until Ctrl-C, or for DURATION=10s
 servers:
 	@go run ./internal/testenv/install
 
-test: servers ## every test, on real servers
+test: servers ## the tests, on real servers
 	go test $(RACE) -count=1 -parallel 4 -timeout 30m ./...
 
 # Each is a MongoDB and a NATS. On NATS 2.10 the tests deliver at least once.

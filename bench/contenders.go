@@ -142,11 +142,13 @@ func baseline(_ *rig, j job) (*exec.Cmd, error) {
 	return cmd, err
 }
 
+func (r *rig) configOf(j job) string { return filepath.Join(r.dir, j.Name+".toml") }
+
 // tailrace runs the binary with its defaults, but for the settings in extra,
 // which follow the collection's name.
 func tailrace(extra string) func(*rig, job) (*exec.Cmd, error) {
 	return func(r *rig, j job) (*exec.Cmd, error) {
-		config := filepath.Join(r.dir, j.Name+".toml")
+		config := r.configOf(j)
 		name, images := database+"."+j.Collection, ""
 		if j.Collections > 0 {
 			name += "*"

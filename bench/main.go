@@ -60,7 +60,7 @@ func (r *rig) parts() []part {
 	}
 	return []part{
 		{"idle", r.measureIdle}, {"pipelines", r.comparePipelines}, {"snapshot", r.compareSnapshot},
-		{"triggers", r.measureTriggers}, {"realtime", r.measureRealtime}, {"sizes", r.compareSizes},
+		{"triggers", r.measureTriggers}, {"realtime", r.measureRealtime}, {"sizes", r.compareSizes}, {"verify", r.measureVerify},
 	}
 }
 
@@ -79,11 +79,11 @@ func run() error {
 	}
 	var s settings
 	flag.IntVar(&s.events, "events", 200_000, "the size of the backlog")
-	flag.IntVar(&s.documents, "documents", 1_000_000, "the size of the collection that is copied")
+	flag.IntVar(&s.documents, "documents", 1_000_000, "the size of the collection that is copied, and a tenth of the one that is verified")
 	flag.IntVar(&s.rounds, "rounds", 5, "the number of rounds, of which the median is shown")
 	flag.DurationVar(&s.delayFor, "delay-for", 3*time.Second, "how long each round measures delay; 0 leaves it out")
 	flag.StringVar(&s.binary, "tailrace", "bin/tailrace", "the tailrace binary")
-	flag.StringVar(&s.only, "only", "", `a regular expression for the rows to run beside the bare cursor, and for the parts idle, pipelines, snapshot, triggers, realtime, sizes and envelopes`)
+	flag.StringVar(&s.only, "only", "", `a regular expression for the rows to run beside the bare cursor, and for the parts idle, pipelines, snapshot, triggers, realtime, sizes, verify and envelopes`)
 	flag.BoolVar(&s.withPeers, "peers", false, "compare with the Kafka connectors of Debezium and MongoDB")
 	flag.StringVar(&s.debezium, "debezium", "3.5.0.Final", "the version of Debezium")
 	flag.StringVar(&s.jvm, "jvm", "-Xms256m -Xmx512m -XX:+UseParallelGC", "the options of the peers' JVM")

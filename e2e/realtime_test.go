@@ -194,6 +194,8 @@ func TestDocumentsEnterAndLeaveAView(t *testing.T) {
 	w.keys["realtime.heartbeat"] = "50ms"
 	w.start()
 	g := w.startRealtime()
+	g.Signal(syscall.SIGHUP)
+	g.awaitLog("only tailrace run reloads")
 	open, a, b := g.open(w.token(`{"tenant": "a"}`, ""), `{"status": ["open", "new"]}`), g.open(w.token(`{"tenant": "a"}`, ""), ""), g.open(w.token(`{"tenant": ["b", 7]}`, ""), "")
 	set := func(id int, fields string) { w.update("orders", id, w.parse(`{'$set': `+fields+`}`)) }
 	w.put("orders", w.parse(`{'_id': 1, 'tenant': 'a', 'status': 'open'}`))

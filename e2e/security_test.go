@@ -20,6 +20,7 @@ import (
 
 	"tailrace/internal/config"
 	"tailrace/internal/testenv"
+	"tailrace/internal/wire"
 )
 
 type keys = map[string]string
@@ -111,7 +112,8 @@ func TestKafkaWithTLSAndLogins(t *testing.T) {
 		})
 	}
 	w.refused(kafka, stranger, "lacks an ACL on the topic", ".position")
-	allow(kadm.NewACLs().Topics(w.db.Name()+".").ResourcePatternType(kadm.ACLPatternPrefixed).Operations(kadm.OpDescribeConfigs, kadm.OpCreate, kadm.OpWrite, kadm.OpRead))
+	allow(kadm.NewACLs().Topics(w.db.Name()+".").ResourcePatternType(kadm.ACLPatternPrefixed).Operations(kadm.OpDescribeConfigs, kadm.OpCreate, kadm.OpWrite))
+	allow(kadm.NewACLs().Topics(wire.PositionTopic(w.db.Name(), w.db.Name())).ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpRead))
 	w.refused(kafka, stranger, "lacks an ACL on the transactional id")
 	allow(kadm.NewACLs().TransactionalIDs(w.db.Name()).ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpWrite))
 	w.accepted(kafka, stranger)

@@ -3,6 +3,9 @@ package main
 import (
 	"context"
 	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -24,13 +27,26 @@ func serve(cmd *cobra.Command, need config.Need, work func(*config.Config, loggi
 	for _, warning := range cfg.Warnings {
 		log.Warn(warning)
 	}
-	memory.Limit()
+	if memory.Limit(); need != config.NeedPipeline {
+		declineReloads(log)
+	}
 	if err := work(cfg, log); err != nil {
 		log.Error(conn.Scrub(err.Error()))
 		return failureError{error: err, reported: true}
 	}
 	log.Info("stopped")
 	return nil
+}
+
+// declineReloads keeps a SIGHUP that was meant for tailrace run from ending the process.
+func declineReloads(log logging.Logger) {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGHUP)
+	go func() {
+		for range signals {
+			log.Warn("only tailrace run reloads its configuration; restart this process to change it")
+		}
+	}()
 }
 
 // serveAdmin answers on http.listen, unless that is off.

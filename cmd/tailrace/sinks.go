@@ -1,11 +1,13 @@
 package main
 
 import (
+	"fmt"
 	"log/slog"
 	"time"
 
 	"tailrace/consumer"
 	"tailrace/internal/config"
+	"tailrace/internal/verify"
 	"tailrace/pipeline"
 	"tailrace/pipeline/encode"
 	"tailrace/sink/kafka"
@@ -50,4 +52,14 @@ func natsOf(cfg *config.Config) consumer.NATS {
 
 func kafkaOf(cfg *config.Config) consumer.Kafka {
 	return consumer.Kafka{Cluster: cfg.Sink.Kafka.Cluster(), Pipeline: cfg.Name, Prefix: cfg.Sink.Kafka.Prefix, Topics: cfg.Topics()}
+}
+
+func brokerOf(cfg *config.Config, sink string) (verify.Broker, error) {
+	switch {
+	case sink == natsSink && cfg.Sink.NATS.URL != "":
+		return natsOf(cfg), nil
+	case sink == kafkaSink && len(cfg.Sink.Kafka.Brokers) > 0:
+		return kafkaOf(cfg), nil
+	}
+	return nil, fmt.Errorf("--sink: %q is not a configured sink; they are called %s and %s", sink, natsSink, kafkaSink)
 }

@@ -17,7 +17,6 @@ import (
 	"tailrace/internal/logging"
 	"tailrace/internal/rules"
 	"tailrace/internal/tail"
-	"tailrace/internal/verify"
 )
 
 type tailFlags struct {
@@ -90,16 +89,6 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 		return nil
 	}
 	return failed(err)
-}
-
-func brokerOf(cfg *config.Config, sink string) (verify.Broker, error) {
-	switch {
-	case sink == natsSink && cfg.Sink.NATS.URL != "":
-		return natsOf(cfg), nil
-	case sink == kafkaSink && len(cfg.Sink.Kafka.Brokers) > 0:
-		return kafkaOf(cfg), nil
-	}
-	return nil, fmt.Errorf("--sink: %q is not a configured sink; they are called %s and %s", sink, natsSink, kafkaSink)
 }
 
 func (f tailFlags) filter() (consumer.Filter, error) {

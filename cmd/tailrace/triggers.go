@@ -87,7 +87,7 @@ func triggersReport(use, short string, do func(*cobra.Command, []trigger.Trigger
 
 func queuesOf(cfg *config.Config) trigger.Opener {
 	if cfg.Triggers.Sink == kafkaSink {
-		return kafkaqueue.Broker{Kafka: kafkaOf(cfg), Replicas: cfg.Sink.Kafka.Replicas}.Open
+		return kafkaqueue.Broker{Kafka: kafkaOf(cfg), Replicas: cfg.Sink.Kafka.Replicas, MinInSync: cfg.Sink.Kafka.TopicConfig["min.insync.replicas"]}.Open
 	}
 	return natsqueue.Broker{NATS: natsOf(cfg), Replicas: cfg.Sink.NATS.Replicas}.Open
 }

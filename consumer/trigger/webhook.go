@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -90,14 +89,6 @@ func (w webhook) request(ctx context.Context, j job) (*http.Request, error) {
 		request.SetBasicAuth(user.Username(), password)
 	}
 	return request, nil
-}
-
-// CheckURL says what is wrong with a webhook's address, without quoting it.
-func CheckURL(address conn.Secret) error {
-	if u, err := url.Parse(string(address)); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return errors.New("want an address that starts with http:// or https://")
-	}
-	return nil
 }
 
 func parseRetryAfter(value string) time.Duration {

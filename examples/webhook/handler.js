@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { Webhook } from "standardwebhooks";
 
-const { WEBHOOK_SECRET, RECEIPTS = "receipts", PORT = "8081" } = process.env;
+const { WEBHOOK_SECRET, RECEIPTS = "receipts", HOST = "127.0.0.1", PORT = "8081" } = process.env;
 if (!WEBHOOK_SECRET) throw new Error("set WEBHOOK_SECRET to triggers.secret");
 const webhook = new Webhook(WEBHOOK_SECRET);
 mkdirSync(RECEIPTS, { recursive: true });
@@ -42,4 +42,4 @@ createServer(async (request, response) => {
     console.error(String(error));
   }
   response.writeHead(status).end();
-}).listen(Number(PORT), "127.0.0.1", () => console.log(`listening on http://127.0.0.1:${PORT}`));
+}).listen(Number(PORT), HOST, () => console.log(`listening on http://${HOST}:${PORT}`));

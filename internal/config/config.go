@@ -3,6 +3,7 @@
 package config
 
 import (
+	"slices"
 	"time"
 
 	"tailrace/internal/conn"
@@ -162,4 +163,27 @@ func defaults() Config {
 		HTTP:     HTTP{Listen: "127.0.0.1:9380"},
 		Log:      Log{Level: "info", Format: "auto"},
 	}
+}
+
+// CredentialFiles returns every file of the brokers' that can be rotated.
+func (c *Config) CredentialFiles() []string {
+	nats, kafka := c.Sink.NATS, c.Sink.Kafka
+	paths := []string{nats.CredentialsFile, kafka.SASL.TokenFile}
+	for _, tls := range []conn.TLS{nats.TLS, kafka.TLS} {
+		paths = append(paths, tls.CAFile, tls.CertFile, tls.KeyFile)
+	}
+	for _, key := range []string{"sink.nats.url", "sink.nats.password", "sink.nats.token", "sink.nats.nkey", "sink.kafka.sasl.password", "checkpoint.uri"} {
+		paths = append(paths, c.Files[key])
+	}
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
+}
+
+// SourceMongo returns a client for the source without touching the network.
+func (c *Config) SourceMongo() *conn.Mongo {
+	return conn.NewMongo(c.Source.URI).From(c.Files["source.uri"])
+}
+
+// CheckpointInSource reports whether the checkpoint is kept in the source.
+func (c *Config) CheckpointInSource() bool {
+	return c.Checkpoint.Store == StoreMongoDB && c.Checkpoint.URI == c.Source.URI
 }

@@ -169,3 +169,16 @@ func (l *loader) checkAddress(key, value string) {
 		l.fail(key, `%q: want a host and port, such as "127.0.0.1:8080" or ":8080"`, value)
 	}
 }
+
+// positive refuses zero and less for a key that is set.
+func (l *loader) positive(key string, value int64) {
+	if l.isSet(key) && value <= 0 {
+		l.fail(key, "want more than 0")
+	}
+}
+
+func (l *loader) checkFormat(sink string, format wire.Format) {
+	if format == wire.Debezium {
+		l.fail("sink."+sink+".format", "this command reads every format but debezium")
+	}
+}

@@ -2,7 +2,11 @@
 // that are safe to log and say whether a person is needed.
 package conn
 
-import "regexp"
+import (
+	"errors"
+	"net/url"
+	"regexp"
+)
 
 // Secret is a string that holds a credential. It prints as stars, so only an
 // explicit conversion reveals it.
@@ -23,3 +27,11 @@ var userinfo = regexp.MustCompile(`://\S*@`)
 // Scrub hides the credentials of every URL in text. It is for text that may
 // repeat what a user typed in the wrong place.
 func Scrub(text string) string { return userinfo.ReplaceAllString(text, "://"+hidden+"@") }
+
+// CheckURL says what is wrong with an HTTP address, without quoting it.
+func CheckURL(address Secret) error {
+	if u, err := url.Parse(string(address)); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return errors.New("want an address that starts with http:// or https://")
+	}
+	return nil
+}

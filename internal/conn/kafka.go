@@ -138,7 +138,7 @@ func (k *Kafka) Explain(doing string, err error) error {
 		return event.Fatalf("Kafka does not take this SASL mechanism at this address").Fixf("correct sink.kafka.sasl.mechanism")
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
 		return event.Fatalf("cannot %s: the Kafka user lacks an ACL on the topic", doing).
-			Fixf("allow it Describe, DescribeConfigs, Create, Write and Read on the pipeline's topics")
+			Fixf("allow it Read to consume, and DescribeConfigs, Create and Write to publish; docs/kafka.md lists the least ACLs")
 	case errors.Is(err, kerr.TransactionalIDAuthorizationFailed):
 		return event.Fatalf("cannot %s: the Kafka user lacks an ACL on the transactional id", doing).
 			Fixf(`allow it Write and Describe on the transactional id that is the pipeline's name, or set sink.kafka.delivery = "at_least_once"`)

@@ -18,6 +18,8 @@ const (
 	HeaderRefOffset = "Tailrace-Ref-Offset"
 	// HeaderKey holds the key on a broker whose messages have none.
 	HeaderKey = "Tailrace-Key"
+	// HeaderFollows says where the writer of a position believed the destination to end.
+	HeaderFollows = "Tailrace-Follows"
 )
 
 // Format is the encoding of a message body.
@@ -65,6 +67,3 @@ type Ref struct {
 
 // Bucket names the object store that holds a stream's large messages.
 func Bucket(stream string) string { return stream + "_LARGE" }
-
-// HeaderFollows says where the writer of a position believed the destination to end.
-const HeaderFollows = "Tailrace-Follows"

@@ -26,8 +26,9 @@ const largestEntry = 65 << 20
 // Broker is where the triggers' queues are.
 type Broker struct {
 	consumer.Kafka
-	// Replicas applies when a journal is created. Zero is the broker's default.
-	Replicas int
+	// Replicas and MinInSync apply when a journal is created. Zero is the broker's default.
+	Replicas  int
+	MinInSync string
 }
 
 type queue struct {

@@ -49,6 +49,9 @@ func (q *queue) subscribe(ctx context.Context) error {
 		}
 	}
 	config := map[string]*string{"cleanup.policy": new("compact"), "max.message.bytes": new(strconv.Itoa(largestEntry))}
+	if q.MinInSync != "" {
+		config["min.insync.replicas"] = &q.MinInSync
+	}
 	if _, err := q.admin.CreateTopic(ctx, 1, int16(cmp.Or(q.Replicas, -1)), config, q.journal()); !errors.Is(err, kerr.TopicAlreadyExists) {
 		return err
 	}
@@ -68,7 +71,7 @@ func (q *queue) Backlog(ctx context.Context) (backlog trigger.Backlog, err error
 	}
 	starts, errStarts := q.admin.ListStartOffsets(ctx, topics...)
 	ends, errEnds := q.admin.ListCommittedOffsets(ctx, topics...)
-	if err := cmp.Or(err, errStarts, errEnds); err != nil {
+	if err := cmp.Or(err, errStarts, errEnds, starts.Error(), ends.Error()); err != nil {
 		return backlog, q.client.Explain("read the offsets of the group "+q.journal(), err)
 	}
 	var firsts []kadm.ListedOffset

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
-	"tailrace/internal/wire"
 )
 
 // Triggers is [triggers].
@@ -39,38 +37,8 @@ type Trigger struct {
 	MaxBackoff  Duration          `toml:"max_backoff"`
 }
 
-// Realtime is [realtime].
-type Realtime struct {
-	Listen       string          `toml:"listen"`
-	Collections  []rules.Pattern `toml:"collections"`
-	Secret       conn.Secret     `toml:"secret"`
-	JWKS         string          `toml:"jwks_url"`
-	Issuer       string          `toml:"issuer"`
-	Audience     string          `toml:"audience"`
-	Origins      []string        `toml:"origins"`
-	Heartbeat    Duration        `toml:"heartbeat"`
-	StreamBuffer Size            `toml:"stream_buffer"`
-	TotalBuffer  Size            `toml:"total_buffer"`
-	MaxStreams   int             `toml:"max_streams"`
-	Remember     Duration        `toml:"remember_revocations"`
-	Revoke       []Revoke        `toml:"revoke"`
-}
-
-// Revoke is one [[realtime.revoke]].
-type Revoke struct {
-	Collection rules.Pattern `toml:"collection"`
-	Claim      string        `toml:"claim"`
-}
-
 func defaultTriggers() Triggers {
 	return Triggers{DepthField: "_chain", MaxChain: 5, MaxChainedPerMinute: 1000}
-}
-
-func defaultRealtime() Realtime {
-	return Realtime{
-		Listen: "127.0.0.1:9390", Heartbeat: Duration(25 * time.Second), Remember: Duration(time.Hour),
-		StreamBuffer: 256 << 10, TotalBuffer: 256 << 20, MaxStreams: 10_000,
-	}
 }
 
 // Webhooks returns the triggers with their defaults filled in.
@@ -88,19 +56,6 @@ func (c *Config) Webhooks() (all []trigger.Trigger) {
 		})
 	}
 	return all
-}
-
-// positive refuses zero and less for a key that is set.
-func (l *loader) positive(key string, value int64) {
-	if l.isSet(key) && value <= 0 {
-		l.fail(key, "want more than 0")
-	}
-}
-
-func (l *loader) checkFormat(sink string, format wire.Format) {
-	if format == wire.Debezium {
-		l.fail("sink."+sink+".format", "this command reads every format but debezium")
-	}
 }
 
 func (l *loader) checkTriggers() {
@@ -138,7 +93,7 @@ func (l *loader) checkTrigger(key string, t Trigger, earlier []Trigger) {
 	if t.On != nil && len(t.On) == 0 {
 		l.fail(key+"on", "is empty, so the trigger would never fire")
 	}
-	if err := trigger.CheckURL(t.URL); err != nil {
+	if err := conn.CheckURL(t.URL); err != nil {
 		l.fail(key+"url", "%v", err)
 	}
 	secretKey, secret := key+"secret", t.Secret
@@ -156,43 +111,4 @@ func (l *loader) checkTrigger(key string, t Trigger, earlier []Trigger) {
 	l.positive(key+"attempts", int64(t.Attempts))
 	l.positive(key+"backoff", int64(t.Backoff))
 	l.positive(key+"max_backoff", int64(t.MaxBackoff))
-}
-
-func (l *loader) checkRealtime() {
-	const shortestSecret = 32
-	r := l.config.Realtime
-	if l.checkFormat("nats", l.config.Sink.NATS.Format); l.config.Sink.NATS.URL == "" {
-		l.fail("sink.nats.url", "is required, as realtime reads NATS")
-	}
-	if l.checkAddress("realtime.listen", r.Listen); len(r.Collections) == 0 {
-		l.fail("realtime.collections", `is required; name those that browsers may subscribe to, such as ["shop.orders"]`)
-	}
-	switch {
-	case r.JWKS != "" && r.Secret != "":
-		l.fail("realtime.secret", "set either it or realtime.jwks_url, not both")
-	case r.JWKS != "":
-		if err := trigger.CheckURL(conn.Secret(r.JWKS)); err != nil {
-			l.fail("realtime.jwks_url", "%v", err)
-		}
-	case len(r.Secret) < shortestSecret:
-		l.fail("realtime.secret", "want %d bytes or more, or set realtime.jwks_url", shortestSecret)
-	}
-	for _, origin := range r.Origins {
-		if u, err := url.Parse(origin); err != nil || u.Host == "" || origin != strings.ToLower(u.Scheme+"://"+u.Host) || strings.Contains(origin, "*") {
-			l.fail("realtime.origins", `%q: want each in full, in lower case and with no path, such as "https://app.example.com"`, origin)
-		}
-	}
-	l.positive("realtime.heartbeat", int64(r.Heartbeat))
-	l.positive("realtime.stream_buffer", int64(r.StreamBuffer))
-	l.positive("realtime.total_buffer", int64(r.TotalBuffer))
-	l.positive("realtime.max_streams", int64(r.MaxStreams))
-	for i, revoke := range r.Revoke {
-		key := itemKey("realtime.revoke", i)
-		if revoke.Collection == (rules.Pattern{}) || !revoke.Collection.Literal() {
-			l.fail(key+".collection", "want the name of one collection")
-		}
-		if revoke.Claim == "" {
-			l.fail(key+".claim", `is required, such as "sid" or "sub"`)
-		}
-	}
 }

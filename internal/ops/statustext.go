@@ -1,0 +1,66 @@
+package ops
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"tailrace/internal/logging"
+)
+
+// span is a number of seconds for a person.
+func span(seconds float64) string {
+	const day = 24 * 60 * 60
+	if seconds >= 2*day {
+		return fmt.Sprintf("%.1f days", seconds/day)
+	}
+	return (time.Duration(seconds) * time.Second).String()
+}
+
+// Text is the report for a person.
+func (s Status) Text() string {
+	var out strings.Builder
+	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	row := func(label, format string, args ...any) {
+		_, _ = fmt.Fprintf(table, "%s\t%s\n", label, logging.Printable(fmt.Sprintf(format, args...))) // a Builder cannot fail
+	}
+	verdict := "healthy"
+	if !s.Healthy {
+		verdict = "needs attention"
+	}
+	row("pipeline", "%s: %s", s.Name, verdict)
+	row("state", "%s", s.State)
+	if s.Leader == nil {
+		row("leader", "none; the checkpoint was stored %s ago", span(s.CheckpointAgeSeconds))
+	} else {
+		row("leader", "%s, pid %d, term %d", s.Leader.Host, s.Leader.PID, s.Leader.Term)
+	}
+	row("position", "%s, %s old", s.Position.Format(time.RFC3339), span(s.PositionAgeSeconds))
+	row("lag", "%s", span(s.LagSeconds))
+	switch o := s.Oplog; {
+	case o == nil:
+		row("oplog", "unknown; it needs clusterMonitor, and mongos does not show it")
+	case o.TimeLeftSeconds == 0:
+		row("oplog", "holds %s; the position is at its start, or has fallen off", span(o.WindowSeconds))
+	default:
+		row("oplog", "holds %s; %s left before the position would fall off", span(o.WindowSeconds), span(o.TimeLeftSeconds))
+	}
+	for _, sink := range s.Sinks {
+		if row("sink", "%s at %s: %s", sink.Name, cmp.Or(sink.Address, "its configured address"), sink.State); sink.LastError != "" {
+			row("", "last error, %s: %s", sink.LastErrorAt.Format(time.RFC3339), sink.LastError)
+		}
+	}
+	for _, c := range s.Collections {
+		row("rate", "%s: %.1f/s", c.Namespace, c.PerSecond)
+	}
+	for _, job := range s.Snapshots {
+		row("snapshot", "%s %s: %s %s %s", job.ID, job.State, cmp.Or(job.Collection, strings.Join(job.Namespaces, ", ")), job.Fraction(), job.Error)
+	}
+	for _, gap := range s.Gaps {
+		row("gap", "%s %s; repair: %s", gap.ID, gap.Reason, gap.Repair)
+	}
+	_ = table.Flush()
+	return out.String()
+}
