@@ -48,7 +48,9 @@ type Snapshot struct {
 	// Filter is a query in BSON.
 	Filter []byte `json:"filter,omitempty"`
 	// Deletes asks for no rows, but for a delete of each of its IDs that has no document.
-	Deletes bool `json:"deletes,omitempty"`
+	// Rules is the fingerprint of those under which they were found to have none.
+	Deletes bool   `json:"deletes,omitempty"`
+	Rules   string `json:"rules,omitempty"`
 	// Sink is set if the other sinks need no copy.
 	Sink      string         `json:"sink,omitempty"`
 	NotBefore event.Position `json:"notBefore,omitzero"`
@@ -136,18 +138,19 @@ func (r *Record) Queue(job Snapshot) string {
 func (r *Record) QueueDocument(like Snapshot, id bsoncore.Value) string {
 	const maxFilter = 16 << 10
 	job := r.findSnapshot(func(s Snapshot) bool {
-		return s.Reason == like.Reason && s.Sink == like.Sink && s.Deletes == like.Deletes && s.Select.Equal(like.Select) &&
+		return s.Reason == like.Reason && s.Sink == like.Sink && s.Deletes == like.Deletes && s.Rules == like.Rules && s.Select.Equal(like.Select) &&
 			s.State == Queued && !s.Cancel && s.Filter != nil && len(s.Filter) < maxFilter
 	})
 	if job == nil {
-		like.Filter = filterOf([]bsoncore.Value{id})
+		like.Filter = FilterOf([]bsoncore.Value{id})
 		return r.Queue(like)
 	}
-	job.Filter, job.NotBefore = filterOf(append(job.IDs(), id)), event.Later(job.NotBefore, like.NotBefore)
+	job.Filter, job.NotBefore = FilterOf(append(job.IDs(), id)), event.Later(job.NotBefore, like.NotBefore)
 	return job.ID
 }
 
-func filterOf(ids []bsoncore.Value) []byte {
+// FilterOf returns the query for the documents with these ids.
+func FilterOf(ids []bsoncore.Value) []byte {
 	in := bsoncore.NewDocumentBuilder().AppendArray("$in", bsoncore.BuildArray(nil, ids...)).Build()
 	return bsoncore.NewDocumentBuilder().AppendDocument("_id", in).Build()
 }

@@ -29,9 +29,10 @@ type Message struct {
 	// Unresolved is set if Body is still a stub, because the large message is
 	// gone or damaged.
 	Unresolved error
-	// Sequence is its place in a NATS stream, and Key that of its Kafka record.
-	Sequence uint64
-	Key      []byte
+	// Sequence is its place in a NATS stream. Key and Partition are those of its Kafka record.
+	Sequence  uint64
+	Key       []byte
+	Partition int32
 
 	// stub is what the broker held in place of a large body, and reference its headers.
 	stub      []byte

@@ -168,7 +168,7 @@ func (r *kafkaReader) poll(ctx context.Context, client *conn.Kafka, wait time.Du
 
 func (r *kafkaReader) deliver(ctx context.Context, record *kgo.Record) error {
 	m, ok := FromKafka(record)
-	if !ok || !r.opts.Filter.Match(m) {
+	if ok = ok || r.opts.EachCopy && m.Op.WholeCollection(); !ok || !r.opts.Filter.Match(m) {
 		return nil
 	}
 	if err := r.Resolve(ctx, &m); err != nil {

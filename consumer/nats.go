@@ -61,15 +61,18 @@ func (n NATS) Read(ctx context.Context, opts Options, handle func(Message) error
 	})
 }
 
-// Trimmed reports whether the stream's oldest messages are gone.
-func (n NATS) Trimmed(ctx context.Context, _ event.Namespace) (bool, error) {
+// Retention is that of the stream.
+func (n NATS) Retention(ctx context.Context, _ event.Namespace) (r Retention, err error) {
 	s, err := n.Dial(ctx)
 	if err != nil {
-		return false, err
+		return r, err
 	}
 	defer s.Close()
 	bounds, err := s.Bounds(ctx)
-	return bounds.First > 1, err
+	if r.Lossy = bounds.Lossy != nil; bounds.First > 1 {
+		r.Trimmed = []int32{0}
+	}
+	return r, err
 }
 
 // Stream is one connection to the stream. After an error, dial again.

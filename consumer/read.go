@@ -17,7 +17,17 @@ type Options struct {
 	// Follow waits for more, and through outages. Without it, reading ends at
 	// what was the last message, and any fault is an error.
 	Follow bool
-	Log    *slog.Logger
+	// EachCopy gives what concerns a whole collection once for each partition.
+	EachCopy bool
+	Log      *slog.Logger
+}
+
+// Retention is what a broker's limits may have removed.
+type Retention struct {
+	// Trimmed has the partitions that have lost their start. A stream is partition 0.
+	Trimmed []int32
+	// Lossy says that messages can be gone from the middle.
+	Lossy bool
 }
 
 // handlerError is the caller's own, and ends reading.

@@ -32,7 +32,7 @@ func Headers(record *kgo.Record) func(string) string {
 // copy of what is in every partition.
 func FromKafka(record *kgo.Record) (Message, bool) {
 	m := MessageOf(Headers(record), record.Value)
-	m.Key = record.Key
+	m.Key, m.Partition = record.Key, record.Partition
 	return m, record.Value != nil && (!m.Op.WholeCollection() || record.Partition == 0)
 }
 
@@ -108,11 +108,13 @@ func (k Kafka) offsets(ctx context.Context, topic string) (starts, ends map[int3
 	return first[topic], last[topic], client.Explain("read the topic "+topic, err)
 }
 
-// Trimmed reports whether retention has removed the start of a collection's topic.
-func (k Kafka) Trimmed(ctx context.Context, ns event.Namespace) (trimmed bool, err error) {
+// Retention is that of a collection's topic.
+func (k Kafka) Retention(ctx context.Context, ns event.Namespace) (r Retention, err error) {
 	starts, _, err := k.offsets(ctx, k.Topics.For(ns).Topic(k.Prefix, ns))
-	for _, start := range starts {
-		trimmed = trimmed || start.Offset > 0
+	for partition, start := range starts {
+		if start.Offset > 0 {
+			r.Trimmed = append(r.Trimmed, partition)
+		}
 	}
-	return trimmed, err
+	return r, err
 }

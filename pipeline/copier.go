@@ -207,7 +207,7 @@ func (c *copier) finish(ctx context.Context, job checkpoint.Snapshot, state chec
 		return err
 	}
 	err := c.amend(ctx, job.ID, func(r *checkpoint.Record, stored *checkpoint.Snapshot) {
-		if stored.State, stored.Filter, stored.Error = state, nil, job.Error; whole {
+		if stored.State, stored.Filter, stored.Error, stored.Finished = state, nil, job.Error, job.Finished; whole {
 			r.Repair(job, job.Began, job.Select.Contains)
 		}
 	})

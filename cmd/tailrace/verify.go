@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"tailrace/checkpoint"
 	"tailrace/internal/config"
 	"tailrace/internal/event"
 	"tailrace/internal/extjson"
@@ -70,7 +68,7 @@ func aim(v *verify.Verify, cfg *config.Config, name string) (err error) {
 	if v.Sink = cmp.Or(v.Sink, natsSink); v.Sink == kafkaSink {
 		format = cfg.Sink.Kafka.Format
 	}
-	if v.Mode = extjson.Relaxed; format == wire.CanonicalJSON {
+	if v.Mode = extjson.Relaxed; format == wire.CanonicalJSON || format == wire.BSON {
 		v.Mode = extjson.Canonical
 	} else if format == wire.Debezium {
 		return errors.New("verify reads every format but debezium")
@@ -82,18 +80,8 @@ func aim(v *verify.Verify, cfg *config.Config, name string) (err error) {
 func runVerify(cmd *cobra.Command, v *verify.Verify, repair bool) error {
 	ctx := cmd.Context()
 	found, err := v.Run(ctx)
-	var jobs []string
 	if err == nil && repair && found.Wrong() > 0 {
-		jobs, err = v.Repair(ctx, found)
-	}
-	for _, id := range jobs {
-		var job ops.SnapshotReport
-		if err == nil {
-			job, err = v.Desk.Follow(ctx, id, &ops.Progress{Out: io.Discard})
-		}
-		if err == nil && job.State != checkpoint.Done {
-			err = errors.New("the repair is not done. " + job.Text())
-		}
+		err = v.Repair(ctx, found)
 	}
 	if err != nil {
 		return err

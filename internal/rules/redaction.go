@@ -1,7 +1,10 @@
 package rules
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
+	"hash"
 	"slices"
 	"strconv"
 	"strings"
@@ -56,6 +59,15 @@ func NewRedaction(drop, mask, hash, keep []Path, keysOnly bool) Redaction {
 
 // Empty reports whether there is nothing to do.
 func (r Redaction) Empty() bool { return len(r.Rules) == 0 && len(r.Keeps) == 0 && !r.KeysOnly }
+
+// Fingerprint is the same for the same rules and key. mac is nil if there is no key.
+func (r Redaction) Fingerprint(mac hash.Hash) string {
+	if mac == nil {
+		mac = sha256.New()
+	}
+	mac.Write(fmt.Append([]byte("\xffrules"), r))
+	return hex.EncodeToString(mac.Sum(nil)[:8])
+}
 
 // Paths returns those of the rules with the action.
 func (r Redaction) Paths(action Action) []Path {

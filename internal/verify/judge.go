@@ -1,13 +1,10 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
-
-	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/checkpoint"
 	"tailrace/consumer"
@@ -30,30 +27,37 @@ func (v *Verify) judge(ctx context.Context, suspects *ledger, until event.Time, 
 		report.unable(len(suspects.entries), "differ, and the pipeline is stopped or behind, so their changes may be on their way; see tailrace status")
 		return ctx.Err()
 	}
+	if v.copying() {
+		report.unable(len(suspects.entries), "differ while a snapshot of the collection is queued or under way; see tailrace status")
+		return nil
+	}
 	second, extras := newLedger(), 0
 	if err := v.read(ctx, func(m consumer.Message) error {
 		return v.fold(second, m, func(hash uint64, key json.RawMessage) bool {
 			e, suspected := suspects.entries[hash]
 			if _, known := v.known[hash]; e.finding == extra && !known && extras < maxKnown {
-				v.known[hash], extras = document{slices.Clone(key), idOf(m, key)}, extras+1
+				d, named := v.extraDocument(m, key)
+				v.known[hash], extras, report.unnamed = d, extras+1, report.unnamed || !named
 			}
 			return suspected
 		})
 	}); err != nil {
 		return err
 	}
-	trimmed, err := v.Broker.Trimmed(ctx, v.Collection.Namespace)
+	retention, err := v.Broker.Retention(ctx, v.Collection.Namespace)
 	if err != nil {
 		return err
 	}
 	c, excused := v.Collection, map[string]int{}
 	for hash, e := range suspects.entries {
 		found := e.finding
-		e.finding = none
+		e.finding, e.segment = none, 0
 		switch {
 		case second.at(hash) != e:
 			report.InFlight++
-		case found == missing && e.at == 0 && trimmed && !second.complete:
+		case retention.Lossy:
+			excused["differ, and the stream keeps only the newest messages of each subject"]++
+		case found == missing && e.at == 0 && second.lacks(retention):
 			excused["have no message, and the broker no longer has its oldest ones, nor a whole snapshot; tailrace snapshot makes one"]++
 		case c.Match != "" || c.Operations != rules.NewOpSet(event.DocumentOps()) || found == stale && c.Ignored != "":
 			excused["differ, as they may because match, operations or ignore_updates_to holds changes back"]++
@@ -67,40 +71,10 @@ func (v *Verify) judge(ctx context.Context, suspects *ledger, until event.Time, 
 	return nil
 }
 
-// idOf prefers a Kafka record's key, which has the exact type.
-func idOf(m consumer.Message, key json.RawMessage) bsoncore.Value {
-	for _, text := range [][]byte{m.Key, key} {
-		var raw bson.Raw
-		if bson.UnmarshalExtJSON(text, false, &raw) == nil && raw.Lookup("_id").Type != 0 {
-			return bsoncore.Document(raw).Lookup("_id")
-		}
-	}
-	return bsoncore.Value{}
-}
-
-// Repair asks the leader for a row of each document that is missing or stale, and
-// a delete of each that is extra, and returns the ids of the jobs.
-func (v *Verify) Repair(ctx context.Context, report *Report) (jobs []string, err error) {
-	err = v.Desk.Keeper.Amend(ctx, func(r *checkpoint.Record) error {
-		jobs, report.Repaired = nil, 0
-		only := rules.Selection{Include: []string{report.Collection}}
-		rows := checkpoint.Snapshot{Reason: checkpoint.Repair, Select: only, Sink: v.Sink}
-		deletes := rows
-		deletes.Deletes = true
-		for _, wrong := range report.wrong {
-			switch {
-			case wrong.finding != extra && !report.unnamed:
-				jobs, report.Repaired = append(jobs, r.QueueDocument(rows, wrong.id)), report.Repaired+1
-			case wrong.finding == extra && wrong.id.Type != 0 && !v.wholeKey():
-				jobs, report.Repaired = append(jobs, r.QueueDocument(deletes, wrong.id)), report.Repaired+1
-			}
-		}
-		if report.unnamed {
-			rows.ID = checkpoint.NewID()
-			jobs, report.Repaired = append(jobs, r.Queue(rows)), report.Repaired+report.Missing+report.Stale
-		}
-		r.Note(v.Desk.By, "repair", fmt.Sprintf("%d documents of %s in %s", report.Repaired, report.Collection, v.Sink))
-		return nil
+// copying reports whether a whole snapshot of the collection is queued or under way.
+func (v *Verify) copying() bool {
+	ns := v.Collection.Namespace
+	return slices.ContainsFunc(v.Desk.Keeper.Record().Snapshots, func(job checkpoint.Snapshot) bool {
+		return !job.Over() && len(job.Filter) == 0 && cmp.Or(job.Sink, v.Sink) == v.Sink && job.Select.Has(ns) && !job.Except.Has(ns) && job.After < ns.String()
 	})
-	return slices.Compact(slices.Sorted(slices.Values(jobs))), err
 }

@@ -2,11 +2,13 @@ package verify
 
 import (
 	"encoding/json"
-	"fmt"
 	"hash/maphash"
+	"slices"
 
 	"tailrace/consumer"
 	"tailrace/internal/event"
+	"tailrace/internal/extjson"
+	"tailrace/internal/wire"
 )
 
 // entry is what the broker says of one document. It has no pointer, and no id, so
@@ -14,6 +16,7 @@ import (
 type entry struct {
 	at      event.Time
 	digest  uint32
+	segment uint32
 	state   state
 	finding finding
 }
@@ -27,43 +30,47 @@ const (
 	changed
 )
 
+// segment is a run of one partition's messages, from one beginning of a snapshot, or drop, to the next.
+type segment struct {
+	partition int32
+	// snapshot is the id of the one that it starts with.
+	snapshot string
+}
+
 // ledger is a consumer's copy of one collection, as digests.
 type ledger struct {
-	entries map[uint64]entry
-	// floor is the time before which no message counts, as a drop or a sweep has followed.
-	floor event.Time
+	entries  map[uint64]entry
+	segments []segment
+	// These are by partition. No segment before floor counts, as a drop or a sweep has followed.
+	current, floor map[int32]uint32
 	// complete says that everything from a moment with no documents, or from a whole
-	// snapshot, is still in the broker.
-	complete bool
-	// begins has the time at which each snapshot began.
-	begins map[string]event.Time
+	// snapshot, is still in the partition.
+	complete map[int32]bool
 }
 
 func newLedger() *ledger {
-	return &ledger{entries: map[uint64]entry{}, begins: map[string]event.Time{}}
+	return &ledger{
+		entries: map[uint64]entry{}, segments: []segment{{}},
+		current: map[int32]uint32{}, floor: map[int32]uint32{}, complete: map[int32]bool{},
+	}
 }
 
 var seed = maphash.MakeSeed()
 
 func digestOf(document []byte) uint32 { return uint32(maphash.Bytes(seed, document)) }
 
-// name returns a documentKey, or just its _id, with a hash of that.
-func (v *Verify) name(key json.RawMessage) (json.RawMessage, uint64) {
-	if !v.wholeKey() {
-		var only struct {
-			ID json.RawMessage `json:"_id"`
-		}
-		_ = json.Unmarshal(key, &only) // it has been parsed or written here
-		key = fmt.Appendf(nil, `{"_id":%s}`, only.ID)
-	}
-	return key, maphash.Bytes(seed, key)
-}
-
 // fold applies a message. keep is asked whether its document is wanted.
 func (v *Verify) fold(l *ledger, m consumer.Message, keep func(hash uint64, key json.RawMessage) bool) error {
+	if m.ContentType == wire.ContentBSON {
+		m.Body, _ = extjson.AppendDocument(nil, m.Body, v.Mode) // Decode reports a failure
+		m.ContentType = wire.ContentJSON
+	}
 	c, err := m.Decode()
 	if err != nil {
 		return event.Fatalf("the message %s cannot be verified: %v", m.ID, err).Fixf("verify another sink, with --sink")
+	}
+	if l.current[m.Partition] == 0 {
+		l.begin(segment{partition: m.Partition})
 	}
 	if m.Op.WholeCollection() {
 		l.mark(m, c)
@@ -73,35 +80,51 @@ func (v *Verify) fold(l *ledger, m consumer.Message, keep func(hash uint64, key 
 	if !c.Key.Present() || !keep(hash, key) {
 		return nil
 	}
-	e := entry{at: m.ClusterTime(), state: changed}
+	e := entry{at: m.ClusterTime(), segment: l.current[m.Partition], state: changed}
 	if m.Op == event.Delete || m.Op == event.Leave {
 		e.state = absent
-	} else if c.After.Present() || v.Collection.Redaction.KeysOnly {
+	} else if c.After.Present() || v.Collection.Redaction.KeysOnly || m.Unresolved != nil {
 		e.state, e.digest = whole, digestOf(c.After.JSON)
 	}
-	l.entries[hash] = e
+	// A document changes partition when a topic gets more of them.
+	if before := l.entries[hash]; l.segments[before.segment].partition == m.Partition || before.at <= e.at {
+		l.entries[hash] = e
+	}
 	return nil
 }
 
+func (l *ledger) begin(s segment) uint32 {
+	l.current[s.partition], l.segments = uint32(len(l.segments)), append(l.segments, s)
+	return l.current[s.partition]
+}
+
 func (l *ledger) mark(m consumer.Message, c *consumer.Change) {
-	switch m.Op { //nolint:exhaustive // a gap changes no document
-	case event.Drop:
-		l.floor, l.complete = max(l.floor, m.ClusterTime()), true
-	case event.Rename:
-		l.floor = max(l.floor, m.ClusterTime())
-	case event.SnapshotBegin:
-		l.begins[c.SnapshotID] = m.ClusterTime()
-	case event.SnapshotEnd:
-		if began, known := l.begins[c.SnapshotID]; known && !c.Partial {
-			l.floor, l.complete = max(l.floor, began-1), true // its rows are read just before it
+	switch p := m.Partition; {
+	case m.Op == event.Drop || m.Op == event.Rename:
+		l.floor[p], l.complete[p] = l.begin(segment{partition: p}), l.complete[p] || m.Op == event.Drop
+	case m.Op == event.SnapshotBegin && !c.Partial:
+		l.begin(segment{p, c.SnapshotID})
+	case m.Op == event.SnapshotEnd && !c.Partial:
+		for at := l.current[p]; at > l.floor[p]; at-- {
+			if l.segments[at] == (segment{p, c.SnapshotID}) {
+				l.floor[p], l.complete[p] = at, true
+			}
 		}
 	}
 }
 
 // at returns the entry of a document, which is the zero one if it has none that counts.
+// It has no segment, so that it compares with another ledger's.
 func (l *ledger) at(hash uint64) entry {
-	if e := l.entries[hash]; e.at >= l.floor {
-		return e
+	e := l.entries[hash]
+	if e.segment < l.floor[l.segments[e.segment].partition] {
+		return entry{}
 	}
-	return entry{}
+	e.segment = 0
+	return e
+}
+
+// lacks reports whether retention may have removed a document's only message.
+func (l *ledger) lacks(r consumer.Retention) bool {
+	return slices.ContainsFunc(r.Trimmed, func(partition int32) bool { return !l.complete[partition] })
 }

@@ -29,7 +29,7 @@ type Report struct {
 
 	deltas int
 	wrong  []wrong
-	// unnamed says that there are missing or stale documents beyond those in wrong.
+	// unnamed says that only a whole snapshot can repair some document.
 	unnamed bool
 }
 
@@ -87,7 +87,7 @@ func (r *Report) Text() string {
 		fmt.Fprintf(&out, "Repaired %d of %d.\n", r.Repaired, r.Wrong())
 	case r.Wrong() > 0:
 		out.WriteString("The broker does not agree with the database. --repair has the leader publish what is needed.\n")
-	case r.Unjudged == 0:
+	case len(r.Notes) == 0:
 		out.WriteString("The broker agrees with the database.\n")
 	}
 	return out.String()

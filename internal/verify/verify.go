@@ -24,11 +24,10 @@ import (
 // Broker is what is verified.
 type Broker interface {
 	Read(ctx context.Context, opts consumer.Options, handle func(consumer.Message) error) error
-	// Trimmed reports whether the oldest messages of a collection may be gone.
-	Trimmed(ctx context.Context, ns event.Namespace) (bool, error)
+	Retention(ctx context.Context, ns event.Namespace) (consumer.Retention, error)
 }
 
-// Verify is one comparison. It changes nothing.
+// Verify is one comparison.
 type Verify struct {
 	Collection rules.Collection
 	Keys       seal.Keyring
@@ -42,7 +41,8 @@ type Verify struct {
 	Patience time.Duration
 
 	// known has the first of the documents that differ.
-	known map[uint64]document
+	known    map[uint64]document
+	redactor *redact.Redactor
 }
 
 type finding uint8
@@ -64,7 +64,7 @@ func (v *Verify) wholeKey() bool { return v.Collection.Key == rules.WholeKey }
 
 func (v *Verify) read(ctx context.Context, handle func(consumer.Message) error) error {
 	filter := consumer.Filter{Namespaces: []rules.Pattern{rules.PatternOf(v.Collection.Namespace.String())}}
-	err := v.Broker.Read(ctx, consumer.Options{Filter: filter, FromStart: true}, handle)
+	err := v.Broker.Read(ctx, consumer.Options{Filter: filter, FromStart: true, EachCopy: true}, handle)
 	return errors.Join(err, ctx.Err())
 }
 
@@ -78,7 +78,8 @@ func (v *Verify) Run(ctx context.Context) (*Report, error) {
 		return nil, err
 	}
 	report := &Report{Collection: v.Collection.Namespace.String(), Sink: v.Sink, Notes: []string{}, Examples: []Example{}}
-	v.known = map[uint64]document{}
+	v.known, v.redactor = map[uint64]document{}, redact.New(v.Collection.Redaction, v.Keys.NewMAC())
+	silent := len(first.current) == 0
 	until, err := v.scan(ctx, func(row event.Row, key json.RawMessage, digest uint32) {
 		key, hash := v.name(key)
 		e := first.at(hash)
@@ -115,6 +116,9 @@ func (v *Verify) Run(ctx context.Context) (*Report, error) {
 			return nil, err
 		}
 	}
+	if silent && report.Documents == 0 {
+		report.Notes = append(report.Notes, "there is neither a document nor a message; is the name right?")
+	}
 	report.conclude()
 	return report, nil
 }
@@ -123,7 +127,6 @@ func (v *Verify) Run(ctx context.Context) (*Report, error) {
 func (v *Verify) scan(ctx context.Context, visit func(row event.Row, key json.RawMessage, digest uint32)) (event.Time, error) {
 	const largestPage, refresh = 5000, 30 * time.Second
 	request := event.PageRequest{Namespace: v.Collection.Namespace, Documents: 100, MaxBytes: 32 << 20}
-	redactor := redact.New(v.Collection.Redaction, v.Keys.NewMAC())
 	var asked time.Time
 	var raw, fields, text []byte
 	for failures := 0; ; {
@@ -147,7 +150,7 @@ func (v *Verify) scan(ctx context.Context, visit func(row event.Row, key json.Ra
 		}
 		for _, row := range page.Rows {
 			raw = bsoncore.AppendDocumentElement(bsoncore.AppendDocumentElement(raw[:0], "documentKey", row.Key), "fullDocument", row.Document)
-			if fields, err = redactor.Event(fields[:0], raw); err != nil {
+			if fields, err = v.redactor.Event(fields[:0], raw); err != nil {
 				return 0, err
 			}
 			_, key, _ := rawbson.Cut(fields, "documentKey")
