@@ -8,9 +8,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
-
 	"tailrace/internal/testenv"
 )
 
@@ -111,45 +108,4 @@ func (r *rig) faults() []fault {
 		<-killed
 		return errors.Join(err, r.launch(leader))
 	}})
-}
-
-// sabotage breaks the promises that the configuration has not broken already.
-func (r *rig) sabotage(ctx context.Context, found findings) error {
-	for _, i := range r.instances {
-		i.Signal(syscall.SIGSTOP)
-	}
-	if _, err := r.awaitProgress(ctx, 3*time.Second); err != nil {
-		found.add(stalled, "with both instances stopped: %v", err)
-	}
-	defer func() {
-		for _, i := range r.instances {
-			i.Signal(syscall.SIGCONT)
-		}
-	}()
-	js := r.nats.Members[0].JS
-	s, err := js.Stream(ctx, stream)
-	if err != nil {
-		return err
-	}
-	after := uint64(0)
-	for _, harm := range []struct {
-		op           string
-		remove, copy bool
-	}{{"update", true, false}, {"update", false, true}, {"insert", true, true}, {"snapshot", false, true}} {
-		m, err := s.GetMsg(ctx, after+1, jetstream.WithGetMsgSubject("cdc."+database+".orders."+harm.op))
-		if err != nil {
-			return err
-		}
-		if after = m.Sequence; harm.remove {
-			err = s.DeleteMsg(ctx, m.Sequence)
-		}
-		if harm.copy {
-			_, errCopy := js.PublishMsg(ctx, &nats.Msg{Subject: m.Subject, Data: m.Data})
-			err = errors.Join(err, errCopy)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

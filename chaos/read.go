@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +19,7 @@ import (
 	"tailrace/internal/conn"
 	"tailrace/internal/seal"
 	"tailrace/internal/testenv"
+	"tailrace/internal/wire"
 )
 
 const redactionKey = "a key for the campaign and nothing else"
@@ -45,23 +45,26 @@ func changeOf(event bson.Raw) change {
 	c.collection, _ = event.Lookup("ns", "coll").StringValueOK()
 	if id, ok := event.Lookup("documentKey", "_id").Int32OK(); ok {
 		c.id = id
+	} else if number, ok := event.Lookup("fullDocument", "number").Int32OK(); ok {
+		c.id = number
 	}
+	_, c.inTransaction = event.Lookup("txnNumber").Int64OK()
 	seconds, increment := event.Lookup("clusterTime").Timestamp()
 	c.time = uint64(seconds)<<32 | uint64(increment)
 	c.snapshot, _ = event.Lookup("snapshotId").StringValueOK()
 	c.partial, _ = event.Lookup("partial").BooleanOK()
-	var content maphash.Hash
-	content.SetSeed(contentSeed)
-	for _, part := range [][]string{{"fullDocumentBeforeChange"}, {"updateDescription", "updatedFields"}, {"fullDocument"}} {
-		fields, _ := event.Lookup(part...).DocumentOK()
+	for i, part := range [][]string{{"fullDocumentBeforeChange"}, {"updateDescription", "updatedFields"}, {"fullDocument"}} {
+		fields, ok := event.Lookup(part...).DocumentOK()
+		if !ok {
+			continue
+		}
 		if version, ok := fields.Lookup("version").Int64OK(); ok {
 			c.version = version
 		}
-		for _, path := range [][]string{{"version"}, {"text"}, {"customer", "name"}} {
-			_, _ = content.Write(fields.Lookup(path...).Value) // it cannot fail
-		}
+		// Of the hidden fields that stay, only the presence can be compared.
+		c.content[i] = maphash.Bytes(contentSeed, slices.Concat(fields.Lookup("text").Value, fields.Lookup("customer", "name").Value,
+			[]byte{byte(fields.Lookup("pin").Type), byte(fields.Lookup("customer", "email").Type)}))
 	}
-	c.content = content.Sum64()
 	return c
 }
 
@@ -93,15 +96,14 @@ func (r *rig) independentLog(ctx context.Context) (changes []change, err error) 
 
 // open reads a message, or the large one that it refers to.
 func open(found findings, broker string, body bson.Raw, fetch func(name string) ([]byte, error)) (c change, err error) {
+	searchForCanary(found, broker, body)
 	if name, isStub := body.Lookup("tailraceRef", "name").StringValueOK(); isStub {
 		if body, err = fetch(name); err != nil || body.Validate() != nil {
 			return c, errors.Join(err, fmt.Errorf("%s lacks the large message %s", broker, name))
 		}
+		searchForCanary(found, broker, body)
 	}
-	if c = changeOf(body); bytes.Contains(body, []byte(canary)) {
-		found.add(leaked, "%s has a hidden value in the %s", broker, c)
-	}
-	return c, nil
+	return changeOf(body), nil
 }
 
 func (r *rig) readNATS(ctx context.Context, found findings) (changes []change, err error) {
@@ -111,6 +113,7 @@ func (r *rig) readNATS(ctx context.Context, found findings) (changes []change, e
 		return nil, err
 	}
 	err = server.Each(ctx, stream, func(m jetstream.Msg) error {
+		searchForCanary(found, "NATS", fmt.Append(nil, m.Subject(), m.Headers()))
 		c, err := open(found, "NATS", m.Data(), func(name string) ([]byte, error) { return objects.GetBytes(ctx, name) })
 		changes = append(changes, c)
 		return err
@@ -120,7 +123,8 @@ func (r *rig) readNATS(ctx context.Context, found findings) (changes []change, e
 
 func (r *rig) readKafka(ctx context.Context, found findings) ([][]change, error) {
 	large := map[string][]byte{}
-	if err := r.kafka.Each(ctx, []string{"cdc._tailrace.tailrace.large"}, func(chunk *kgo.Record) error {
+	if err := r.kafka.Each(ctx, []string{wire.LargeTopic("cdc", "tailrace"), wire.PositionTopic("cdc", "tailrace")}, func(chunk *kgo.Record) error {
+		searchForCanary(found, "Kafka", chunk.Value)
 		large[string(chunk.Key)] = append(large[string(chunk.Key)], chunk.Value...)
 		return nil
 	}); err != nil {
@@ -128,6 +132,7 @@ func (r *rig) readKafka(ctx context.Context, found findings) ([][]change, error)
 	}
 	partitions := make([][]change, 3)
 	err := r.kafka.Each(ctx, []string{topic}, func(record *kgo.Record) error {
+		searchForCanary(found, "Kafka", fmt.Appendf(nil, "%s %s", record.Key, record.Headers))
 		c, err := open(found, "Kafka", record.Value, func(name string) ([]byte, error) { return large[name], nil })
 		partitions[record.Partition] = append(partitions[record.Partition], c)
 		return err
@@ -137,6 +142,9 @@ func (r *rig) readKafka(ctx context.Context, found findings) ([][]change, error)
 
 // validate returns the number of events in the log.
 func (r *rig) validate(ctx context.Context, found findings) (int, error) {
+	if err := r.awaitSnapshots(ctx); err != nil {
+		found.add(stalled, "at the end: %v", err)
+	}
 	brief, cancel := context.WithTimeout(ctx, progressPatience)
 	defer cancel()
 	if err := testenv.Until(brief, func() error {
@@ -155,6 +163,10 @@ func (r *rig) validate(ctx context.Context, found findings) (int, error) {
 	if err := errors.Join(errLog, errNATS, errKafka); err != nil {
 		return 0, err
 	}
+	if !slices.ContainsFunc(changes, func(c change) bool { return c.inTransaction }) ||
+		!slices.ContainsFunc(changes, func(c change) bool { return c.collection == "files" && c.op == "update" }) {
+		return 0, errors.New("the workload has made no transaction, or no split event")
+	}
 	expected := expect(changes)
 	for broker, sequences := range map[string][][]change{"NATS": {inNATS}, "Kafka": inKafka} {
 		expected.checkChanges(found, broker, sequences)
@@ -162,14 +174,15 @@ func (r *rig) validate(ctx context.Context, found findings) (int, error) {
 		for _, sequence := range sequences {
 			rows += checkRows(found, broker, sequence)
 		}
+		if rows == 0 {
+			found.add(rowsRight, "%s has no row", broker)
+		}
 		log.Printf("%s has %d messages, of which %d are rows.", broker, len(slices.Concat(sequences...)), rows)
 	}
 	stored, err := r.mongo.Client.Database("_tailrace").Collection(mongodb.Collection).FindOne(ctx, bson.M{}).Raw()
+	searchForCanary(found, "the checkpoint", stored)
 	for _, p := range r.processes {
-		stored = append(stored, p.Log()...)
-	}
-	if bytes.Contains(stored, []byte(canary)) {
-		found.add(leaked, "the checkpoint or a log has a hidden value")
+		searchForCanary(found, "a log", []byte(p.Log()))
 	}
 	return len(changes), err
 }

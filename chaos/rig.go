@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -71,6 +72,10 @@ snapshot = true
 const rules = `drop = ["customer.ssn"]
 mask = ["pin"]
 hash = ["customer.email"]
+
+[[collection]]
+name = "shop.people"
+hash = ["_id"]
 `
 
 func (r *rig) start(ctx context.Context) (err error) {
@@ -171,7 +176,8 @@ func (r *rig) leader(ctx context.Context) (leader int, err error) {
 	return leader, err
 }
 
-// awaitProgress returns once both brokers have taken a change that was written after this call.
+// awaitProgress returns once both brokers have taken a change that was written after this
+// call, and each instance leads or stands by.
 func (r *rig) awaitProgress(ctx context.Context, patience time.Duration) (time.Duration, error) {
 	started := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, patience)
@@ -194,9 +200,33 @@ func (r *rig) awaitProgress(ctx context.Context, patience time.Duration) (time.D
 			time.Sleep(80 * time.Millisecond)
 			return fmt.Errorf("the checkpoint stays at %s: %s", record.Position, record.Activity.State)
 		}
+		for _, i := range r.instances {
+			if ready, state, _ := admin.Probe(ctx, i.http, admin.ReadyPath); !ready {
+				return fmt.Errorf("an instance is not ready: %q", state)
+			}
+		}
 		return err
 	})
 	return time.Since(started), err
+}
+
+func (r *rig) awaitSnapshots(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, progressPatience)
+	defer cancel()
+	return testenv.Until(ctx, func() error {
+		if slices.ContainsFunc(r.processes, func(p *testenv.Process) bool {
+			return p.Running() && p != r.instances[0].Process && p != r.instances[1].Process
+		}) {
+			return errors.New("a snapshot command has not ended")
+		}
+		record, err := r.record(ctx)
+		for _, job := range record.Snapshots {
+			if job.State != checkpoint.Done {
+				return fmt.Errorf("the snapshot %s is %s", job.ID, job.State)
+			}
+		}
+		return err
+	})
 }
 
 func (r *rig) keepLogs() error {

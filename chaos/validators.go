@@ -1,8 +1,12 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -23,7 +27,8 @@ func (f findings) add(validator, format string, args ...any) {
 	f[validator] = append(f[validator], fmt.Sprintf(format, args...))
 }
 
-// verdict prints them. In a run that is broken on purpose, each validator must have one.
+// verdict prints them. In a run that is broken on purpose, each validator must have one,
+// and those of the messages one for each broker.
 func (f findings) verdict(broken bool) (err error) {
 	for _, validator := range []string{lost, repeated, reordered, leaked, rowsRight, stalled} {
 		all := f[validator]
@@ -32,11 +37,28 @@ func (f findings) verdict(broken bool) (err error) {
 		} else {
 			fmt.Printf("%s: FAILS %d times\n    %s\n", validator, len(all), strings.Join(all[:min(len(all), 3)], "\n    "))
 		}
-		if (len(all) > 0) != broken {
+		has := func(broker string) bool {
+			return validator == stalled || slices.ContainsFunc(all, func(finding string) bool { return strings.HasPrefix(finding, broker) })
+		}
+		if (len(all) > 0) != broken || broken && (!has("NATS") || !has("Kafka")) {
 			err = errors.New("the run did not end as it should")
 		}
 	}
 	return err
+}
+
+// canaries has the canary as it is, in hex, and in base64 at each alignment.
+var canaries = func() (forms [][]byte) {
+	for skip := range 3 {
+		forms = append(forms, base64.RawURLEncoding.AppendEncode(nil, []byte(canary[skip:skip+9])))
+	}
+	return append(forms, []byte(canary), fmt.Appendf(nil, "%x", canary), fmt.Appendf(nil, "%X", canary))
+}()
+
+func searchForCanary(found findings, where string, data []byte) {
+	if slices.ContainsFunc(canaries, func(form []byte) bool { return bytes.Contains(data, form) }) {
+		found.add(leaked, "%s has a hidden value", where)
+	}
 }
 
 // document names one.
@@ -51,8 +73,9 @@ type change struct {
 	document
 	time    uint64
 	version int64
-	// content is a digest of all that the rules leave alone.
-	content uint64
+	// content has digests of the document before, the updated fields and the document after.
+	content       [3]uint64
+	inTransaction bool
 	// snapshot is the id of a row's or marker's, and partial says that an end allows no sweep.
 	snapshot string
 	partial  bool
@@ -112,16 +135,21 @@ func (e expectation) checkChanges(found findings, broker string, sequences [][]c
 // checkRows follows one sequence as a consumer would. Every document was made by a
 // change in it, so a row must agree with those before it, and a sweep must find nothing.
 func checkRows(found findings, broker string, sequence []change) (rows int) {
-	versions, unseen := map[document]int64{}, map[string]map[document]bool{}
+	type state struct {
+		version int64
+		content uint64
+	}
+	states, unseen, begun := map[document]state{}, map[string]map[document]bool{}, map[string]bool{}
 	for _, c := range sequence {
 		delete(unseen[c.collection], c.document)
+		after := state{c.version, c.content[2]}
 		switch c.op {
 		case "snapshot_begin":
-			if unseen[c.collection] != nil {
-				found.add(repeated, "%s has a %s within a snapshot", broker, c)
+			if unseen[c.collection] != nil || begun[c.snapshot+c.collection] {
+				found.add(repeated, "%s has a %s again, or within a snapshot", broker, c)
 			}
-			unseen[c.collection] = map[document]bool{}
-			for d := range versions {
+			unseen[c.collection], begun[c.snapshot+c.collection] = map[document]bool{}, true
+			for d := range states {
 				if d.collection == c.collection {
 					unseen[c.collection][d] = true
 				}
@@ -134,14 +162,18 @@ func checkRows(found findings, broker string, sequence []change) (rows int) {
 			}
 			delete(unseen, c.collection)
 		case "snapshot":
-			if rows++; versions[c.document] != c.version || unseen[c.collection] == nil {
+			if rows++; states[c.document] != after || unseen[c.collection] == nil {
 				found.add(rowsRight, "%s has a %s that is outside a snapshot, or not the document's version there", broker, c)
 			}
 		case "delete":
-			delete(versions, c.document)
+			delete(states, c.document)
 		case "insert", "update", "replace":
-			versions[c.document] = c.version
+			after.content = cmp.Or(after.content, states[c.document].content) // an update without an image keeps it
+			states[c.document] = after
 		}
+	}
+	for collection := range unseen {
+		found.add(lost, "%s has a snapshot of %s that does not end", broker, collection)
 	}
 	return rows
 }

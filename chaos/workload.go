@@ -17,7 +17,7 @@ import (
 
 const (
 	// canary starts each value that the rules must hide.
-	canary = "CANARY"
+	canary = "HIDDEN-CANARY"
 	// Each writer has so many orders of its own, which it changes again and again.
 	ordersEach = 2000
 	writers    = 2
@@ -29,7 +29,7 @@ const (
 func (r *rig) createCollections(ctx context.Context) error {
 	db, images := r.mongo.Client.Database(database), options.CreateCollection().SetChangeStreamPreAndPostImages(bson.M{"enabled": true})
 	return errors.Join(db.CreateCollection(ctx, "orders"), db.CreateCollection(ctx, "stock"), db.CreateCollection(ctx, "visits"),
-		db.CreateCollection(ctx, "files", images))
+		db.CreateCollection(ctx, "people"), db.CreateCollection(ctx, "files", images))
 }
 
 // write keeps writing until stop is called. A write may fail: the independent log
@@ -48,7 +48,7 @@ func (r *rig) write(ctx context.Context) (stop func()) {
 					lastSplit = time.Now()
 					w.split(ctx)
 				}
-				r.written.Add(w.batch(ctx) + w.visit(ctx))
+				r.written.Add(w.batch(ctx) + w.visit(ctx) + w.join(ctx))
 				done()
 			}
 		})
@@ -123,6 +123,15 @@ func (w *writer) visit(ctx context.Context) (events int64) {
 		events += visitsPerRound
 	}
 	return events
+}
+
+// join adds a person, whose _id the rules hide. So they must hide its resume token too.
+func (w *writer) join(ctx context.Context) (events int64) {
+	person := bson.M{"_id": fmt.Sprint(canary, w.visits), "number": w.visits, "version": w.random.Int64()}
+	if _, err := w.db.Collection("people").InsertOne(ctx, person); err != nil {
+		return 0
+	}
+	return 1
 }
 
 // split makes an event of three parts of 6 MB, which MongoDB sends in fragments.

@@ -73,7 +73,7 @@ func (w *world) weekend() {
 	running := w.start()
 	w.wantStory("orders", firstCopy)
 	w.seed("stock", 10)
-	w.wantStory("stock", "insert")
+	w.awaitCheckpoint()
 	running.stop()
 	for _, collection := range []string{"orders", "stock"} {
 		w.remove(collection, 1)

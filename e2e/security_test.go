@@ -50,14 +50,19 @@ func (w *world) with(prefix string, added keys, do func()) {
 	do()
 }
 
+func (w *world) publishes() {
+	w.Helper()
+	running := w.start()
+	w.insert("orders", 1)
+	w.wantExactly(w.oracle())
+	running.stop()
+}
+
 // accepted checks that events flow, and that tail can log in too.
 func (w *world) accepted(prefix string, added keys) {
 	w.Helper()
 	w.with(prefix, added, func() {
-		running := w.start()
-		w.insert("orders", 1)
-		w.wantExactly(w.oracle())
-		running.stop()
+		w.publishes()
 		testenv.Contains(w, w.output("tail", "--no-follow", "--limit", "1"), `"insert"`)
 	})
 }
@@ -116,6 +121,8 @@ func TestKafkaWithTLSAndLogins(t *testing.T) {
 	allow(kadm.NewACLs().Topics(wire.PositionTopic(w.db.Name(), w.db.Name())).ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpRead))
 	w.refused(kafka, stranger, "lacks an ACL on the transactional id")
 	allow(kadm.NewACLs().TransactionalIDs(w.db.Name()).ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpWrite))
+	w.with(kafka, stranger, w.publishes)
+	allow(kadm.NewACLs().Topics(w.db.Name() + ".").ResourcePatternType(kadm.ACLPatternPrefixed).Operations(kadm.OpRead))
 	w.accepted(kafka, stranger)
 }
 

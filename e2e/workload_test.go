@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"tailrace/internal/conn"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -64,7 +66,12 @@ func megabytes(n int, fill string) string { return strings.Repeat(fill, n<<20) }
 // may fail while a server is down: the oracle knows which ones took effect.
 func (w *world) mixedWrites() (stop func()) {
 	w.Helper()
-	w.must(errors.Join(w.db.CreateCollection(w.Context(), "orders"), w.db.CreateCollection(w.Context(), "stock")))
+	for _, name := range []string{"orders", "stock"} {
+		const codeExists = 48 // only MongoDB 6.0 minds
+		if err := w.db.CreateCollection(w.Context(), name); conn.MongoCode(err) != codeExists {
+			w.must(err)
+		}
+	}
 	ctx, cancel := context.WithCancel(w.Context())
 	var writers sync.WaitGroup
 	for seed := range uint64(2) {

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// sabotage breaks the promises that the configuration has not broken already.
+func (r *rig) sabotage(ctx context.Context, found findings) error {
+	if err := r.awaitSnapshots(ctx); err != nil {
+		return err
+	}
+	for _, i := range r.instances {
+		i.Signal(syscall.SIGSTOP)
+	}
+	if _, err := r.awaitProgress(ctx, 3*time.Second); err != nil {
+		found.add(stalled, "with both instances stopped: %v", err)
+	}
+	defer func() {
+		for _, i := range r.instances {
+			i.Signal(syscall.SIGCONT)
+		}
+	}()
+	return errors.Join(r.harmNATS(ctx), r.harmKafka(ctx))
+}
+
+func (r *rig) harmNATS(ctx context.Context) error {
+	js := r.nats.Members[0].JS
+	s, err := js.Stream(ctx, stream)
+	if err != nil {
+		return err
+	}
+	after := uint64(0)
+	for _, harm := range []struct {
+		op           string
+		remove, copy bool
+	}{{"update", true, false}, {"update", false, true}, {"insert", true, true}, {"snapshot", false, true}} {
+		m, err := s.GetMsg(ctx, after+1, jetstream.WithGetMsgSubject("cdc."+database+".orders."+harm.op))
+		if err != nil {
+			return err
+		}
+		if after = m.Sequence; harm.remove {
+			err = s.DeleteMsg(ctx, m.Sequence)
+		}
+		if harm.copy {
+			_, errCopy := js.PublishMsg(ctx, &nats.Msg{Subject: m.Subject, Data: m.Data})
+			err = errors.Join(err, errCopy)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// harmKafka removes the first two inserts of a partition, and adds the first, the third and a row at its end.
+func (r *rig) harmKafka(ctx context.Context) error {
+	byOp := map[string][]*kgo.Record{}
+	if err := r.kafka.Each(ctx, []string{topic}, func(record *kgo.Record) error {
+		if op := changeOf(record.Value).op; record.Partition == 0 && len(byOp[op]) < 3 {
+			byOp[op] = append(byOp[op], &kgo.Record{Topic: topic, Value: record.Value, Offset: record.Offset})
+		}
+		return nil
+	}); err != nil || len(byOp["insert"]) < 3 || len(byOp["snapshot"]) == 0 {
+		return cmp.Or(err, errors.New("the run is too short to be broken"))
+	}
+	inserts := byOp["insert"]
+	if _, err := r.kafka.Admin.DeleteRecords(ctx, kadm.Offsets{topic: {0: {Topic: topic, At: inserts[2].Offset}}}); err != nil {
+		return err
+	}
+	client, err := kgo.NewClient(kgo.SeedBrokers(r.kafka.Address), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return client.ProduceSync(ctx, inserts[0], inserts[2], byOp["snapshot"][0]).FirstErr()
+}
