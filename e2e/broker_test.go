@@ -190,6 +190,7 @@ func TestAPurgeAfterAKillRepeatsAndSaysSo(t *testing.T) {
 }
 
 func TestALostCheckpointResumesAtTheBrokersTail(t *testing.T) {
+	testenv.NeedsExactlyOnce(t)
 	w := newWorld(t)
 	w.useStore(config.StoreFile)
 	for range 2 { // so that the tail has a later term than a new record
@@ -297,6 +298,7 @@ func TestAFullWorkQueueAdvancesWithEveryFreedPlace(t *testing.T) {
 
 // A chain that is cut off must leave a tail that says exactly where it ended.
 func TestAFullStreamThenLosesWhatElseKnewThePosition(t *testing.T) {
+	testenv.NeedsExactlyOnce(t)
 	t.Parallel()
 	for _, lost := range []string{"messages", "checkpoint"} {
 		t.Run(lost, func(t *testing.T) {

@@ -43,6 +43,7 @@ func TestKilledUnderLoad(t *testing.T) {
 		})
 	}
 	t.Run("atomic batches", func(t *testing.T) {
+		testenv.NeedsExactlyOnce(t)
 		w := newWorld(t)
 		w.createStream(nil)
 		w.keys["sink.nats.format"] = "json_canonical"
@@ -126,6 +127,7 @@ func TestAFaultBetweenTheFragmentsOfASplitEvent(t *testing.T) {
 }
 
 func TestAnEventThatSplitsDifferentlyAfterARestart(t *testing.T) {
+	testenv.NeedsExactlyOnce(t)
 	w := newWorld(t)
 	w.keys["source.full_document"], w.keys["checkpoint.lease_ttl"] = "updateLookup", "1h"
 	w.keys["checkpoint.interval"] = "1h"

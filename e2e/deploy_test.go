@@ -54,6 +54,7 @@ func TestTheDashboardAlertsAndManualNameRealMetrics(t *testing.T) {
 }
 
 func TestTheKubernetesConfigurationRuns(t *testing.T) {
+	testenv.NeedsExactlyOnce(t)
 	w := newWorld(t)
 	var configMap struct {
 		Data map[string]string `yaml:"data"`

@@ -40,6 +40,7 @@ func TestAStandbyOpensNoCursorUntilItTakesOver(t *testing.T) {
 }
 
 func TestTwoNamesOnOneExactlyOnceStream(t *testing.T) {
+	testenv.NeedsExactlyOnce(t)
 	w := newWorld(t)
 	first := w.start()
 	w.keys["name"] += "b"

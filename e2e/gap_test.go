@@ -152,6 +152,7 @@ func (w *world) firstID(collection string) bson.RawValue {
 }
 
 func TestAGapIsAnnouncedOnceAfterACrash(t *testing.T) {
+	testenv.NeedsExactlyOnce(t)
 	w := newWorld(t)
 	w.limitStream(1)
 	running := w.start()

@@ -124,7 +124,7 @@ func (w *world) wantMirror(collection string, exact bool) {
 	}
 	w.must(cursor.Err())
 	testenv.Eventually(w, func() error {
-		m := mirror{w: w, documents: map[string]bson.M{}, gone: map[string]bool{}, exact: exact}
+		m := mirror{w: w, documents: map[string]bson.M{}, gone: map[string]bool{}, exact: exact && !w.mayRepeat()}
 		for _, c := range w.publishedTo(collection) {
 			m.apply(c)
 		}

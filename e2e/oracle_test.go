@@ -198,6 +198,10 @@ func (w *world) wantExactly(want []change) {
 	if len(want) == 0 {
 		w.Fatal("there is nothing to compare")
 	}
+	if w.mayRepeat() {
+		w.wantEachAtLeastOnce(want)
+		return
+	}
 	w.awaitLast(want[len(want)-1])
 	got := w.published()
 	if diff := cmp.Diff(lines(want), lines(got)); diff != "" {
@@ -230,12 +234,19 @@ func (w *world) awaitLast(want change) {
 	})
 }
 
-// wantAtLeastOnce checks that nothing is missing, that a repeat has the same id
-// and content, and that each document's changes never skip ahead and end at its last.
+// mayRepeat reports whether the world reads a NATS that is too old to deliver exactly once.
+func (w *world) mayRepeat() bool { return w.kafka == nil && !testenv.HasNATS(12) }
+
 func (w *world) wantAtLeastOnce() {
 	w.Helper()
 	w.insert("end", 1)
-	want := w.oracle()
+	w.wantEachAtLeastOnce(w.oracle())
+}
+
+// wantEachAtLeastOnce checks that nothing is missing, that a repeat has the same id
+// and content, and that each document's changes never skip ahead and end at its last.
+func (w *world) wantEachAtLeastOnce(want []change) {
+	w.Helper()
 	w.awaitLast(want[len(want)-1])
 	type place struct {
 		document string

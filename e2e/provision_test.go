@@ -65,6 +65,7 @@ func TestFromNothingToRunning(t *testing.T) {
 }
 
 func TestProvisionCorrectsWhatExists(t *testing.T) {
+	testenv.NeedsExactlyOnce(t)
 	w := newWorld(t)
 	w.addKafka(testenv.SharedKafka(t))
 	w.seed("orders", 1)
@@ -149,6 +150,7 @@ func TestCheckSeesAMissingWriteACL(t *testing.T) {
 }
 
 func TestProvisionLeavesAnotherApplicationsStream(t *testing.T) {
+	testenv.NeedsExactlyOnce(t)
 	w := newWorld(t)
 	w.createStream(func(c *jetstream.StreamConfig) { c.Subjects, c.MaxAge = []string{"billing.>"}, 0 })
 	w.keys["sink.nats.max_age"] = "1s"

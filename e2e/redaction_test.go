@@ -43,6 +43,7 @@ func (w *world) wantEvents(fields string, want ...string) {
 }
 
 func TestTheCanarySearchSeesAnUnsealedPosition(t *testing.T) {
+	testenv.NeedsExactlyOnce(t)
 	w := newWorld(t)
 	w.file = `collection = [{name = "DB.users", keys_only = true}]`
 	w.start()

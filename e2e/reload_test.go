@@ -122,6 +122,9 @@ func TestRotatedCredentialsAreUsedOnReconnect(t *testing.T) {
 		w.wantExactly(w.oracle())
 	})
 	t.Run("NATS", func(t *testing.T) {
+		if !testenv.HasNATS(12) {
+			t.Skip("after this reload, the JetStream of NATS 2.10 answers no client")
+		}
 		w := newWorld(t)
 		users := func(password string) string {
 			return "no_auth_user: test, authorization { users: [{user: test, password: x}, {user: app, password: " + password + "}] }"

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // KafkaOptions varies a broker.
@@ -90,7 +92,22 @@ func StartKafka(ctx context.Context, dir string, opts KafkaOptions) (*Kafka, err
 	if k.KafkaClient, err = NewKafkaClient(addresses[0]); err != nil {
 		return nil, err
 	}
-	return k, k.Restart(ctx)
+	if err := k.Restart(ctx); err != nil {
+		return k, err
+	}
+	return k, k.await(ctx, k.wakeCoordinator)
+}
+
+// wakeCoordinator starts a first producer, which takes a new broker on a busy machine
+// longer than Tailrace waits.
+func (k *Kafka) wakeCoordinator(ctx context.Context) error {
+	client, err := kgo.NewClient(kgo.SeedBrokers(k.Address), kgo.TransactionalID("first"))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	_, _, err = client.ProducerID(ctx)
+	return err
 }
 
 func (k *Kafka) format(plain, controller string) (err error) {

@@ -23,13 +23,6 @@ func HasNATS(minor int) bool {
 	return err != nil || has >= minor
 }
 
-// HasMongo reports whether the server has that major version or a later one.
-func HasMongo(major int) bool {
-	var has int
-	_, err := fmt.Sscanf(mongoVersion, "%d.", &has)
-	return err != nil || has >= major
-}
-
 // NeedsExactlyOnce skips a test on a NATS that can deliver only at least once.
 func NeedsExactlyOnce(tb testing.TB) {
 	tb.Helper()
