@@ -55,7 +55,11 @@ func readCursor(ctx context.Context, client *mongo.Client, j job, handle func(bs
 	if j.Collections > 0 {
 		watch = client.Database(database).Watch
 	}
-	cs, err := watch(ctx, mongo.Pipeline{}, opts)
+	stages := mongo.Pipeline{}
+	if j.Split {
+		stages = append(stages, bson.D{{Key: "$changeStreamSplitLargeEvent", Value: bson.D{}}})
+	}
+	cs, err := watch(ctx, stages, opts)
 	if err != nil {
 		return err
 	}

@@ -39,6 +39,8 @@ type job struct {
 	Collections int
 	// Images asks for both, where the default is a lookup.
 	Images bool
+	// Split gives the bare cursor the one stage that Tailrace always adds.
+	Split  bool
 	Start  time.Time
 	Events int
 }
@@ -80,7 +82,7 @@ type contender struct {
 func (r *rig) contenders() []contender {
 	all := []contender{{name: bareCursor, command: baseline}}
 	kafka := []contender{
-		{name: onKafka, broker: newKafka(true), warmUps: 1, command: tailrace("")},
+		{name: onKafka, broker: newKafka(true), warmUps: 4, command: tailrace("")},
 		{name: "Kafka, at least once", broker: newKafka(false), warmUps: 1, command: tailrace("[sink.kafka]\ndelivery = 'at_least_once'")},
 	}
 	if r.withPeers {
@@ -91,6 +93,7 @@ func (r *rig) contenders() []contender {
 		return all
 	}
 	all = append(all, []contender{
+		{name: "cursor that splits large events", command: splitting},
 		{name: plainBridge, broker: newNATS, command: baseline},
 		{name: noRules, broker: newNATS, command: tailrace("")},
 		{name: "NATS, at least once", broker: newNATS, command: tailrace("[sink.nats]\ndelivery = 'at_least_once'")},
@@ -101,6 +104,11 @@ func (r *rig) contenders() []contender {
 		return all
 	}
 	all = append(all, kafka...)
+	for binary := range strings.FieldsFuncSeq(r.beside, func(c rune) bool { return c == ',' }) {
+		all = append(all,
+			contender{name: "NATS, build " + filepath.Base(binary), broker: newNATS, command: build(binary)},
+			contender{name: "Kafka, build " + filepath.Base(binary), broker: newKafka(true), command: build(binary)})
+	}
 	for _, codec := range []string{"none", "snappy", "lz4", "zstd", "gzip"} {
 		all = append(all, contender{
 			name: "compression " + codec, broker: newKafka(true), warmUps: 1, onRequest: true,
@@ -140,6 +148,20 @@ func baseline(_ *rig, j job) (*exec.Cmd, error) {
 	cmd := testenv.Command(self)
 	cmd.Env = append(os.Environ(), jobVariable+"="+string(encoded))
 	return cmd, err
+}
+
+func splitting(r *rig, j job) (*exec.Cmd, error) {
+	j.Split = true
+	return baseline(r, j)
+}
+
+// build runs another binary of Tailrace.
+func build(binary string) func(*rig, job) (*exec.Cmd, error) {
+	return func(r *rig, j job) (*exec.Cmd, error) {
+		other := *r
+		other.binary = binary
+		return tailrace("")(&other, j)
+	}
 }
 
 func (r *rig) configOf(j job) string { return filepath.Join(r.dir, j.Name+".toml") }

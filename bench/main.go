@@ -20,7 +20,7 @@ import (
 type settings struct {
 	events, rounds, documents int
 	delayFor                  time.Duration
-	binary, only              string
+	binary, beside, only      string
 	withPeers                 bool
 	debezium, jvm             string
 }
@@ -83,6 +83,7 @@ func run() error {
 	flag.IntVar(&s.rounds, "rounds", 5, "the number of rounds, of which the median is shown")
 	flag.DurationVar(&s.delayFor, "delay-for", 3*time.Second, "how long each round measures delay; 0 leaves it out")
 	flag.StringVar(&s.binary, "tailrace", "bin/tailrace", "the tailrace binary")
+	flag.StringVar(&s.beside, "beside", "", "other builds of it, with commas between them, to add rows for")
 	flag.StringVar(&s.only, "only", "", `a regular expression for the rows to run beside the bare cursor, and for the parts idle, pipelines, snapshot, triggers, realtime, sizes, verify and envelopes`)
 	flag.BoolVar(&s.withPeers, "peers", false, "compare with the Kafka connectors of Debezium and MongoDB")
 	flag.StringVar(&s.debezium, "debezium", "3.5.0.Final", "the version of Debezium")
