@@ -83,6 +83,7 @@ func TestTheServerSendsExactlyWhatTheRulesSelect(t *testing.T) {
 	for _, spec := range []string{
 		"shop.orders", "shop.orders=delete", "shop.orders shop.a+b", "shop.*", "shop.orders.*", "shop.a+* tenant_*.orders",
 		"*.* !*.tmp* !shop2.*", "*.*=insert shop.*=delete shop.orders=update tenant_1.*", "shop.* !shop.orders",
+		manyNames() + " shop.orders",
 	} {
 		t.Run(spec, func(t *testing.T) {
 			t.Parallel()
@@ -100,6 +101,42 @@ func TestTheServerSendsExactlyWhatTheRulesSelect(t *testing.T) {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
 		})
+	}
+}
+
+func manyNames() string {
+	var names []string
+	for c := 'a'; c <= 'z'; c++ {
+		names = append(names, "shop.many"+string(c))
+	}
+	return strings.Join(names, " ")
+}
+
+func TestMongoDBFiltersWhereThatCostsItLeast(t *testing.T) {
+	m := testenv.SharedMongo(t)
+	for spec, inScan := range map[string]string{
+		"shop.orders shop.carts": "carts",
+		"shop.ord* !shop.*old":   "shop",
+		"tenant_*.orders":        "orders",
+		manyNames():              "shop",
+	} {
+		opts := bson.M{"allChangesForCluster": true, "fullDocument": "updateLookup", "fullDocumentBeforeChange": "whenAvailable"}
+		pipeline := append([]bson.D{{{Key: "$changeStream", Value: opts}}}, newSource(t, m.URI, optionsOf(t, spec)).pipeline...)
+		var plan struct{ Stages []bson.Raw }
+		testenv.Must(t, m.Client.Database("admin").RunCommand(t.Context(), bson.D{
+			{Key: "explain", Value: bson.D{{Key: "aggregate", Value: 1}, {Key: "pipeline", Value: pipeline}, {Key: "cursor", Value: bson.D{}}}},
+			{Key: "verbosity", Value: "queryPlanner"},
+		}).Decode(&plan))
+		scan := plan.Stages[0].Lookup("$cursor", "queryPlanner", "parsedQuery").String()
+		if !strings.Contains(scan, inScan) || strings.Contains(scan, "$regexMatch") || strings.Contains(scan, "many") {
+			t.Errorf("%s: want %s, but no pattern or long list, in the scan of the oplog: %s", spec, inScan, scan)
+		}
+		first := func(text string) int {
+			return slices.IndexFunc(plan.Stages[1:], func(stage bson.Raw) bool { return strings.Contains(stage.String(), text) })
+		}
+		if match := first(`{"$match"`); match < 0 || match > first("AddPreImage") || match > first("AddPostImage") {
+			t.Errorf("%s: images are fetched before the filter: %v", spec, plan.Stages[1:])
+		}
 	}
 }
 

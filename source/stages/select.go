@@ -22,8 +22,8 @@ func selectEvents(set *rules.Set) []bson.D {
 	return []bson.D{doc("$match", eventFilter(set))}
 }
 
-// eventFilter selects events by namespace and operation. It uses only what
-// MongoDB can push down to the oplog scan.
+// eventFilter selects events by namespace and operation. MongoDB applies it before
+// it fetches images, and what it can of it already in its scan of the oplog.
 func eventFilter(set *rules.Set) bson.D {
 	return anyOf(
 		allOf(watched(set, "ns"), settingFilter(set.Operations, operations)),
@@ -104,13 +104,24 @@ func names(field string, globs []rules.Glob) bson.D {
 	if slices.Contains(globs, "*") {
 		return nil
 	}
-	values := make(bson.A, len(globs))
+	const few = 16
+	values, costly := make(bson.A, len(globs)), len(globs) > few
 	for i, g := range globs {
 		if values[i] = string(g); !g.Literal() {
-			values[i] = bson.Regex{Pattern: g.Regexp()}
+			values[i], costly = bson.Regex{Pattern: g.Regexp()}, true
 		}
 	}
+	if costly {
+		return afterScan(field, doc("$in", values))
+	}
 	return doc(field, doc("$in", values))
+}
+
+// afterScan keeps a test of a name out of the oplog scan. There, MongoDB tries the
+// names one by one, and spends as much on one pattern as on making the event.
+// It cannot move a test of the type there, and no name is a number.
+func afterScan(field string, test bson.D) bson.D {
+	return anyOf(doc(field, test), doc(field, doc("$type", "int")))
 }
 
 // In allOf and anyOf, a nil filter is one that matches everything.
