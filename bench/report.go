@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"runtime"
 	"slices"
@@ -59,11 +58,11 @@ func report(s settings, b backlog, results []result) error {
 
 func printTable(title string, lines [][]string) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	text := "\n" + title + "\n\n"
+	text := []string{"", title, ""}
 	for _, line := range lines {
-		text += strings.Join(line, "\t") + "\n"
+		text = append(text, strings.Join(line, "\t"))
 	}
-	if _, err := io.WriteString(table, text); err != nil {
+	if _, err := fmt.Fprintln(table, strings.Join(text, "\n")); err != nil {
 		return err
 	}
 	return table.Flush()
