@@ -159,5 +159,9 @@ func (k kafkaBroker) usage(ctx context.Context) (cpu time.Duration, bytes int64)
 }
 
 func (k kafkaBroker) close(ctx context.Context) {
-	_, _ = k.Admin.DeleteTopics(ctx, k.events, k.positions) // the whole folder goes at the end anyway
+	topics := []string{k.positions}
+	for _, name := range k.job.names() {
+		topics = append(topics, k.job.topic(name))
+	}
+	_, _ = k.Admin.DeleteTopics(ctx, topics...) // the whole folder goes at the end anyway
 }

@@ -102,7 +102,7 @@ func fieldsOf(record *kgo.Record) map[string]string {
 	var walk func(string, json.RawMessage)
 	walk = func(path string, value json.RawMessage) {
 		var object map[string]json.RawMessage
-		if json.Unmarshal(value, &object) != nil || object == nil {
+		if json.Unmarshal(value, &object) != nil || len(object) == 0 {
 			leaves[path] = cmp.Or(string(value), "(tombstone)")
 		}
 		for name, inner := range object {

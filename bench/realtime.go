@@ -129,9 +129,11 @@ func (r *rig) measureRealtime(ctx context.Context) error {
 			return err
 		}
 	}
+	started := time.Now()
 	if err := r.broadcast(ctx, j.Collection, 1000, func() {}); err != nil {
 		return err
 	}
+	rate := liveRate * liveFor.Seconds() / time.Since(started).Seconds()
 	brief, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	if err := t.await(brief, func() bool { return a.heard() == liveRate*int(liveFor.Seconds())*streams/tenants }); err != nil {
@@ -151,8 +153,8 @@ func (r *rig) measureRealtime(ctx context.Context) error {
 	if err := cmp.Or(errPeak, err); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(os.Stdout, "\nRealtime: %d streams over %d tenants at %d events/s, for %s\n"+
+	_, err = fmt.Fprintf(os.Stdout, "\nRealtime: %d streams over %d tenants at %.0f events/s, for %s\n"+
 		"  from insert to client: median %.0f ms, p99 %.0f ms; peak memory %d MiB\n  all stalled, with 20 KB events: at most %.0f MiB buffered; peak memory %d MiB\n",
-		streams, tenants, liveRate, liveFor, percentile(a.delays, 50), percentile(a.delays, 99), flowing>>20, held/(1<<20), stalled>>20)
+		streams, tenants, rate, liveFor, percentile(a.delays, 50), percentile(a.delays, 99), flowing>>20, held/(1<<20), stalled>>20)
 	return err
 }

@@ -104,6 +104,26 @@ func TestTheServerSendsExactlyWhatTheRulesSelect(t *testing.T) {
 	}
 }
 
+func TestAMatchIsNotTriedOnACollectionThatIsNotWatched(t *testing.T) {
+	m := testenv.SharedMongo(t)
+	from, err := m.Now(t.Context())
+	testenv.Must(t, err)
+	_, errText := m.Client.Database("db0match").Collection("logs").InsertOne(t.Context(), bson.M{"_id": "text"})
+	_, errNumbers := m.Client.Database("db0match").Collection("orders").InsertMany(t.Context(), []bson.M{{"_id": 1}, {"_id": 2}})
+	until, err := m.Now(t.Context())
+	testenv.Must(t, errors.Join(errText, errNumbers, err))
+
+	even := rules.Entry{Pattern: rules.PatternOf("*.*")}
+	testenv.Must(t, even.Match.UnmarshalText([]byte(`{"$expr": {"$eq": [{"$mod": ["$documentKey._id", 2]}, 0]}}`)))
+	for _, spec := range []string{"db0match.ord*", "db0match.* !db0match.log*", "db0match.orders db0match.carts"} {
+		opts := optionsOf(t, spec)
+		opts.Entries = append(opts.Entries, even)
+		if got := read(t, newSource(t, m.URI, opts), from, until); !slices.Equal(got, []string{"db0match.orders insert"}) {
+			t.Errorf("%s: got %v", spec, got)
+		}
+	}
+}
+
 func manyNames() string {
 	var names []string
 	for c := 'a'; c <= 'z'; c++ {
@@ -118,6 +138,7 @@ func TestMongoDBFiltersWhereThatCostsItLeast(t *testing.T) {
 		"shop.orders shop.carts": "carts",
 		"shop.ord* !shop.*old":   "shop",
 		"tenant_*.orders":        "orders",
+		"shop.* !shop.logs":      "logs",
 		manyNames():              "shop",
 	} {
 		opts := bson.M{"allChangesForCluster": true, "fullDocument": "updateLookup", "fullDocumentBeforeChange": "whenAvailable"}

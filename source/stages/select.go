@@ -2,6 +2,7 @@ package stages
 
 import (
 	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -59,7 +60,12 @@ func literalMatch(setting rules.Setting[rules.Match]) []bson.D {
 		}
 		return op("$and", bson.Raw(m))
 	})
-	return []bson.D{doc("$match", orEmpty(anyOf(doc("operationType", doc("$nin", event.DocumentOps())), matches)))}
+	filter := anyOf(doc("operationType", doc("$nin", event.DocumentOps())), matches)
+	// An expression can fail, so it must not meet the collections that the scan lets through.
+	if setting.Any(func(m rules.Match) bool { return strings.Contains(string(m), "$expr") }) {
+		filter = afterScan("ns.db", filter)
+	}
+	return []bson.D{doc("$match", orEmpty(filter))}
 }
 
 // settingFilter gives each namespace the filter of the first choice that matches it.
@@ -93,11 +99,15 @@ func namespaces(field string, patterns []rules.Pattern) bson.D {
 	return anyOf(clauses...)
 }
 
+// outside has the literal names apart, so that they can be left out in the oplog scan.
 func outside(field string, patterns []rules.Pattern) bson.D {
-	if len(patterns) == 0 {
-		return nil
+	var clauses []bson.D
+	for _, literal := range []bool{true, false} {
+		if some := slices.DeleteFunc(slices.Clone(patterns), func(p rules.Pattern) bool { return p.Literal() != literal }); len(some) > 0 {
+			clauses = append(clauses, doc("$nor", []bson.D{orEmpty(namespaces(field, some))}))
+		}
 	}
-	return doc("$nor", []bson.D{orEmpty(namespaces(field, patterns))})
+	return allOf(clauses...)
 }
 
 func names(field string, globs []rules.Glob) bson.D {
@@ -111,17 +121,18 @@ func names(field string, globs []rules.Glob) bson.D {
 			values[i], costly = bson.Regex{Pattern: g.Regexp()}, true
 		}
 	}
+	filter := doc(field, doc("$in", values))
+	// In the scan, MongoDB tries names one by one, and spends as much on a pattern as on making the event.
 	if costly {
-		return afterScan(field, doc("$in", values))
+		return afterScan(field, filter)
 	}
-	return doc(field, doc("$in", values))
+	return filter
 }
 
-// afterScan keeps a test of a name out of the oplog scan. There, MongoDB tries the
-// names one by one, and spends as much on one pattern as on making the event.
-// It cannot move a test of the type there, and no name is a number.
-func afterScan(field string, test bson.D) bson.D {
-	return anyOf(doc(field, test), doc(field, doc("$type", "int")))
+// afterScan keeps a filter out of the oplog scan. MongoDB cannot move a test of
+// a name's type there, and no name is a number.
+func afterScan(name string, filter bson.D) bson.D {
+	return anyOf(filter, doc(name, doc("$type", "int")))
 }
 
 // In allOf and anyOf, a nil filter is one that matches everything.
