@@ -16,6 +16,7 @@ import (
 
 	"tailrace/checkpoint"
 	"tailrace/checkpoint/mongodb"
+	natsstore "tailrace/checkpoint/nats"
 	"tailrace/internal/admin"
 	"tailrace/internal/config"
 	"tailrace/internal/conn"
@@ -250,16 +251,21 @@ func (i *instance) stop() {
 	i.exits(0)
 }
 
-// keeper has loaded the checkpoint from the mongodb store.
+// keeper has loaded the checkpoint from the mongodb or nats store.
 func (w *world) keeper() (keeper *checkpoint.Keeper, done func()) {
 	w.Helper()
 	client := conn.NewMongo(conn.Secret(w.mongo.URI))
+	store, done := checkpoint.Store(mongodb.New(client, "_tailrace", w.keys["name"])), client.Close
+	if w.keys["checkpoint.store"] == string(config.StoreNATS) {
+		bucket := natsstore.New(natsstore.Options{Server: conn.NATSOptions{URL: conn.Secret(w.nats.URL)}, Bucket: "tailrace_checkpoints", Key: w.keys["name"]})
+		store, done = bucket, bucket.Close
+	}
 	keys, err := seal.NewKeyring(w.keys["redaction.key"])
 	w.must(err)
-	keeper = checkpoint.NewKeeper(mongodb.New(client, "_tailrace", w.keys["name"]), checkpoint.Options{Name: w.keys["name"], Keys: keys})
+	keeper = checkpoint.NewKeeper(store, checkpoint.Options{Name: w.keys["name"], Keys: keys})
 	_, err = keeper.Load(w.Context())
 	w.must(err)
-	return keeper, client.Close
+	return keeper, done
 }
 
 func (w *world) record() checkpoint.Record {
