@@ -353,6 +353,9 @@ func TestAResetReplaysIntoAnExactlyOnceSink(t *testing.T) {
 	for name, create := range map[string]func(*testing.T) *world{"NATS": newWorld, "Kafka": kafkaWorld} {
 		t.Run(name, func(t *testing.T) {
 			w := create(t)
+			if w.kafka == nil {
+				testenv.NeedsExactlyOnce(t)
+			}
 			running := w.start()
 			w.insert("orders", 3)
 			w.awaitSequence(3)
