@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -31,7 +32,13 @@ func (w *world) doesTheMainJob(binary string) {
 	running := w.start("--embedded", "--mongo-uri", w.mongo.URI, "--watch", w.ns("*"))
 	w.insert("orders", 1)
 	testenv.Contains(w, w.output("tail", "--from-start", "--limit", "1"), `"operationType":"insert"`)
-	testenv.Contains(w, w.output("status"), "healthy")
+	// The status is that of the last checkpoint.
+	testenv.Eventually(w, func() error {
+		if status := w.output("status"); !strings.Contains(status, "healthy") {
+			return errors.New(status)
+		}
+		return nil
+	})
 	_, page := running.request("GET", "/page.js", "", "")
 	testenv.Contains(w, page, "refresh()")
 }

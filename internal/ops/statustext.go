@@ -41,7 +41,7 @@ func (s Status) Text() string {
 	row("lag", "%s", span(s.LagSeconds))
 	switch o := s.Oplog; {
 	case o == nil:
-		row("oplog", "unknown; it needs clusterMonitor, and mongos does not show it")
+		row("oplog", "unknown; it needs source.uri with the role clusterMonitor, and mongos does not show it")
 	case o.TimeLeftSeconds == 0:
 		row("oplog", "holds %s; the position is at its start, or has fallen off", span(o.WindowSeconds))
 	default:
