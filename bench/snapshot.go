@@ -103,7 +103,10 @@ func (r *rig) updateOneByOne(ctx context.Context, j job, updates *nats.Subscript
 	for pace := time.Tick(50 * time.Millisecond); ctx.Err() == nil && err == nil; <-pace {
 		started := time.Now()
 		if _, err = collection.UpdateByID(context.WithoutCancel(ctx), rand.Int64N(int64(j.Events)), bson.M{"$inc": bson.M{"touched": 1}}); err == nil {
-			_, err = updates.NextMsg(time.Minute)
+			written := time.Since(started)
+			if _, err = updates.NextMsg(time.Minute); time.Since(started) > time.Second/2 {
+				log.Printf("a live change took %d ms, of which the write took %d", time.Since(started).Milliseconds(), written.Milliseconds())
+			}
 		}
 		delays = append(delays, time.Since(started).Seconds()*1000)
 	}
