@@ -96,11 +96,9 @@ func newKafka(transactional bool) func(context.Context, *rig, *job) (broker, err
 			}
 		}
 		j.KafkaBroker = r.kafka.Address
-		k := kafkaBroker{r.kafka, *j, j.topic(j.names()[max(j.Collections-1, 0)]), wire.PositionTopic(j.Name, j.Name), transactional, 0}
-		for names := range slices.Chunk(j.names(), 100) {
-			for i := range names {
-				names[i] = j.topic(names[i])
-			}
+		topics := j.topics()
+		k := kafkaBroker{r.kafka, *j, topics[len(topics)-1], wire.PositionTopic(j.Name, j.Name), transactional, 0}
+		for names := range slices.Chunk(topics, 100) {
 			if created, err := k.Admin.CreateTopics(ctx, 1, 1, nil, names...); cmp.Or(err, created.Error()) != nil {
 				return nil, cmp.Or(err, created.Error())
 			}
@@ -159,9 +157,5 @@ func (k kafkaBroker) usage(ctx context.Context) (cpu time.Duration, bytes int64)
 }
 
 func (k kafkaBroker) close(ctx context.Context) {
-	topics := []string{k.positions}
-	for _, name := range k.job.names() {
-		topics = append(topics, k.job.topic(name))
-	}
-	_, _ = k.Admin.DeleteTopics(ctx, topics...) // the whole folder goes at the end anyway
+	_, _ = k.Admin.DeleteTopics(ctx, append(k.job.topics(), k.positions)...) // the whole folder goes at the end anyway
 }

@@ -58,6 +58,14 @@ func (j job) names() []string {
 
 func (j job) topic(collection string) string { return j.Name + "." + database + "." + collection }
 
+func (j job) topics() []string {
+	topics := j.names()
+	for i, name := range topics {
+		topics[i] = j.topic(name)
+	}
+	return topics
+}
+
 // environment names the job's broker.
 func (j job) environment() []string {
 	if j.KafkaBroker != "" {
@@ -100,15 +108,14 @@ func (r *rig) contenders() []contender {
 		{name: "NATS, 3 drops and a hash", broker: newNATS, command: tailrace(fewRules + key)},
 		{name: "NATS, 200 × 10 rules", broker: newNATS, command: tailrace(manyRules() + key)},
 	}...)
+	for binary := range strings.FieldsFuncSeq(r.beside, func(c rune) bool { return c == ',' }) {
+		all = append(all, contender{name: "NATS, build " + filepath.Base(binary), broker: newNATS, command: build(binary)})
+		kafka = append(kafka, contender{name: "Kafka, build " + filepath.Base(binary), broker: newKafka(true), command: build(binary)})
+	}
 	if !testenv.HasJava() {
 		return all
 	}
 	all = append(all, kafka...)
-	for binary := range strings.FieldsFuncSeq(r.beside, func(c rune) bool { return c == ',' }) {
-		all = append(all,
-			contender{name: "NATS, build " + filepath.Base(binary), broker: newNATS, command: build(binary)},
-			contender{name: "Kafka, build " + filepath.Base(binary), broker: newKafka(true), command: build(binary)})
-	}
 	for _, codec := range []string{"none", "snappy", "lz4", "zstd", "gzip"} {
 		all = append(all, contender{
 			name: "compression " + codec, broker: newKafka(true), warmUps: 1, onRequest: true,
