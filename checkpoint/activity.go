@@ -14,8 +14,21 @@ type Activity struct {
 	Lag time.Duration `json:"lag"`
 	// Rates has the busiest collections.
 	Rates []Rate `json:"rates,omitempty"`
+	// Cursors counts the change streams that are open.
+	Cursors int `json:"cursors,omitempty"`
+	// Sinks has each sink's pace.
+	Sinks map[string]SinkActivity `json:"sinks,omitempty"`
 	// Faults has each sink's last error.
 	Faults map[string]Fault `json:"faults,omitempty"`
+}
+
+// SinkActivity is what the leader was doing for one sink.
+type SinkActivity struct {
+	// Streaming says that a cursor is open for the sink, and OwnCursor that it is not the one that is most ahead.
+	Streaming bool `json:"streaming,omitempty"`
+	OwnCursor bool `json:"ownCursor,omitempty"`
+	// Lag is the age of the oldest change that it has not acknowledged.
+	Lag time.Duration `json:"lag"`
 }
 
 // Rate is a collection's messages a second, over the last few seconds.
@@ -30,4 +43,16 @@ type Fault struct {
 	Error string    `json:"error"`
 	// Lasts says that the sink has not worked since.
 	Lasts bool `json:"lasts"`
+	// NeedsPerson says that it does not pass by itself.
+	NeedsPerson bool `json:"needsPerson,omitempty"`
+}
+
+// Publishes reports whether any sink was working.
+func (a Activity) Publishes() bool {
+	for name, s := range a.Sinks {
+		if s.Streaming && !a.Faults[name].Lasts {
+			return true
+		}
+	}
+	return a.Streaming
 }

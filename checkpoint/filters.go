@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
+	"strings"
 
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
@@ -19,6 +20,8 @@ type Filters struct {
 	Where []Digest `json:"where,omitempty"`
 	Match []Digest `json:"match,omitempty"`
 	Key   []Digest `json:"key,omitempty"`
+	// Placement has a list for each setting in rules.View.Placement.
+	Placement [][]Digest `json:"placement,omitempty"`
 }
 
 // Digest stands for the value that one entry gives a key. It is empty for a value that is as good as none.
@@ -27,14 +30,17 @@ type Digest struct {
 	Value   string `json:"v,omitempty"`
 }
 
-// FiltersOf returns those of a set of rules. The digests are keyed, as the values may be secret.
-func FiltersOf(set *rules.Set, salt []byte) Filters {
-	return Filters{
+func filtersOf(view *rules.View, salt []byte) Filters {
+	filters := Filters{
 		Known: true,
-		Where: digests(set.Where, "", salt),
-		Match: digests(set.Match, "", salt),
-		Key:   digests(set.Key, "_id", salt),
+		Where: digests(view.Shared.Where, "", salt),
+		Match: digests(view.Shared.Match, "", salt),
+		Key:   digests(view.Shared.Key, "_id", salt),
 	}
+	for _, setting := range view.Placement {
+		filters.Placement = append(filters.Placement, digests(setting, "", salt))
+	}
+	return filters
 }
 
 func digests[T ~string](setting rules.Setting[T], standard T, salt []byte) (all []Digest) {
@@ -52,22 +58,20 @@ func digests[T ~string](setting rules.Setting[T], standard T, salt []byte) (all 
 
 // Equal reports whether both are written alike.
 func (f Filters) Equal(other Filters) bool {
-	return f.Known == other.Known &&
-		slices.Equal(f.Where, other.Where) && slices.Equal(f.Match, other.Match) && slices.Equal(f.Key, other.Key)
+	return f.Known == other.Known && slices.EqualFunc(f.lists(), other.lists(), slices.Equal)
 }
 
 // For returns a text that changes whenever one of the keys does for a collection.
 func (f Filters) For(ns event.Namespace) (text string) {
-	for _, list := range [][]Digest{f.Where, f.Match, f.Key} {
+	for _, list := range f.lists() {
 		if at := slices.IndexFunc(list, func(d Digest) bool { return rules.PatternOf(d.Pattern).Match(ns) }); at >= 0 {
 			text += list[at].Value
 		}
 		text += "/"
 	}
-	return text
+	return strings.TrimRight(text, "/")
 }
 
-func (f Filters) size() int { return len(f.Where) + len(f.Match) + len(f.Key) }
-
-// SetFilters stores those of the leader.
-func (r *Record) SetFilters(filters Filters) { r.Filters = filters }
+func (f Filters) lists() [][]Digest {
+	return append([][]Digest{f.Where, f.Match, f.Key}, f.Placement...)
+}

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+
+	"tailrace/internal/rules"
 )
 
 // formatVersion must rise with any change to Record's stored form. Format 1 lacks every field from CommittedVersion on,
@@ -76,6 +78,7 @@ func decode(data []byte, codec *listsCodec) (Record, error) {
 		r.CommittedVersion = r.Version
 	}
 	if stored.Format <= 2 {
+		r.separateSinksOfFormat2()
 		r.shrinkFormat2()
 	}
 	return r, nil
@@ -83,6 +86,24 @@ func decode(data []byte, codec *listsCodec) (Record, error) {
 
 func checksum(body []byte, lists string) string {
 	return fmt.Sprintf("%08x", crc32.Update(crc32.ChecksumIEEE(body), crc32.IEEETable, []byte(lists)))
+}
+
+// separateSinksOfFormat2 gives each sink what format 2 had once for all of them.
+func (r *Record) separateSinksOfFormat2() {
+	r.Views = map[string]View{}
+	for name, s := range r.Sinks {
+		s.LastMarker = r.LastMarker
+		r.Sinks[name] = s
+		r.Views[name] = View{Copied: r.CopiedInFormat2}
+	}
+	r.CopiedInFormat2 = rules.Selection{}
+	// Format 2 kept the jobs of a sink that had been left out, until their turn came.
+	for i := range r.Snapshots {
+		job := &r.Snapshots[i]
+		if job.Sinks != nil && len(r.Sinks) > 0 && !job.Sinks.HasAny(r.SinkNames()) {
+			job.dropSink(job.Sinks.Only())
+		}
+	}
 }
 
 // shrinkFormat2 makes room in a record that may have filled its store, which would then refuse the very writes that

@@ -45,7 +45,8 @@ func TestFiveThousandListedCollectionsFitIn256KiB(t *testing.T) {
 	// Each reload adds one, and leaves a job that names them all twice.
 	for n := len(names) - 12; n < len(names); n++ {
 		before, after := rules.Selection{Include: names[:n]}, rules.Selection{Include: names[:n+1]}
-		r.SetWatched(after, after)
+		r.SetWatched(after)
+		r.SetViews(map[string]View{"nats": {Copied: after}, "kafka": {Copied: after}})
 		r.QueueSnapshot(SnapshotJob{Reason: Initial, Select: after, Except: before})
 	}
 	r.AddGap(Gap{Reason: HistoryLost, Namespaces: names})
@@ -61,7 +62,8 @@ func TestFiveThousandListedCollectionsFitIn256KiB(t *testing.T) {
 func TestAnOvergrownRecordOfFormat2OpensAndShrinks(t *testing.T) {
 	names := tenants(1200)
 	all := rules.Selection{Include: names}
-	old := Record{Salt: []byte("salt"), Position: event.Position{Time: 1}, Watched: all, Copied: all}
+	old := Record{Salt: []byte("salt"), Position: event.Position{Time: 1}, Watched: all, CopiedInFormat2: all}
+	old.Sinks = map[string]Sink{"nats": {}}
 	old.Gaps = []Gap{{ID: "gap", Reason: HistoryLost, Namespaces: names, Unrepaired: names}}
 	ids := slices.Repeat([]bsoncore.Value{{Type: bsoncore.TypeObjectID, Data: make([]byte, 12)}}, 1000)
 	moved := rules.Selection{Include: names[:1]}
@@ -80,8 +82,8 @@ func TestAnOvergrownRecordOfFormat2OpensAndShrinks(t *testing.T) {
 	if size := len(roundTrip(t, r)); len(stored) < 1<<20 || size > 256<<10 {
 		t.Errorf("%d bytes have become %d", len(stored), size)
 	}
-	if len(r.Snapshots) != 2 || !r.Snapshots[0].Select.Equal(all) || !r.Copied.Equal(all) {
-		t.Fatalf("there are %d jobs, and %d collections", len(r.Snapshots), len(r.Copied.Include))
+	if len(r.Snapshots) != 2 || !r.Snapshots[0].Select.Equal(all) || !r.Views["nats"].Copied.Equal(all) {
+		t.Fatalf("there are %d jobs, and %d collections", len(r.Snapshots), len(r.Views["nats"].Copied.Include))
 	}
 	if job := r.Snapshots[1]; !job.Select.Equal(moved) || job.Filter != nil || job.State != Queued {
 		t.Errorf("no whole copy stands for the moved documents: %+v", job)

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -52,8 +53,8 @@ const (
 type Gap struct {
 	ID     string `json:"id"`
 	Reason Reason `json:"reason"`
-	// Sink is set if the other sinks lack nothing.
-	Sink string `json:"sink,omitempty"`
+	// Sinks is set if the other sinks lack nothing.
+	Sinks SinkSet `json:"sink,omitempty"`
 	// Namespaces are names, or patterns where names would be too many. Unrepaired is those still to be copied.
 	Namespaces []string   `json:"namespaces"`
 	Unrepaired []string   `json:"open,omitempty"`
@@ -65,8 +66,11 @@ type Gap struct {
 	// RepairableFrom is the earliest position at which a snapshot that repairs the gap can begin. An earlier one shows
 	// the documents as they were before the changes that are missing.
 	RepairableFrom event.Position `json:"past"`
-	// Unannounced says that its marker is still to be made.
+	// CopiedTo has, for some of Unrepaired, the sinks that have had their copy.
+	CopiedTo map[string][]string `json:"copiedTo,omitempty"`
+	// Unannounced says that its marker is still to be made, for the sinks that are not among Told.
 	Unannounced bool      `json:"due,omitempty"`
+	Told        []string  `json:"told,omitempty"`
 	Recorded    time.Time `json:"recorded"`
 	Resolved    time.Time `json:"resolved,omitzero"`
 	Resolution  string    `json:"resolution,omitempty"`
@@ -76,11 +80,15 @@ type Gap struct {
 func (g Gap) IsOpen() bool { return g.Resolved.IsZero() }
 
 // RepairCommand returns the command that repairs an open gap.
-func (g Gap) RepairCommand() string { return SnapshotCommand(g.Unrepaired) }
+func (g Gap) RepairCommand() string { return SnapshotCommand(g.Unrepaired, g.Sinks) }
 
-// SnapshotCommand returns the command that copies the namespaces.
-func SnapshotCommand(namespaces []string) string {
-	return preflight.Command(append([]string{"tailrace", "snapshot"}, namespaces...)...)
+// SnapshotCommand returns the command that copies the namespaces to some sinks.
+func SnapshotCommand(namespaces []string, sinks SinkSet) string {
+	words := append([]string{"tailrace", "snapshot"}, namespaces...)
+	for _, name := range sinks {
+		words = append(words, "--sink", name)
+	}
+	return preflight.Command(words...)
 }
 
 // AddKey notes a document that the gap concerns, if there is room. The key is empty if it cannot be shown.
@@ -99,7 +107,15 @@ func (g *Gap) Merge(other Gap) {
 	g.From = min(g.From, other.From)
 	g.To = max(g.To, other.To)
 	g.RepairableFrom = event.Later(g.RepairableFrom, other.RepairableFrom)
-	g.Unannounced = g.Unannounced || other.Unannounced
+	if other.Unannounced || !g.Sinks.contains(other.Sinks) {
+		g.Unannounced = true
+		g.Told = nil
+	}
+	g.Sinks = g.Sinks.union(other.Sinks)
+	g.CopiedTo = maps.Clone(g.CopiedTo)
+	maps.DeleteFunc(g.CopiedTo, func(name string, _ []string) bool {
+		return rules.Selection{Include: other.Namespaces}.Touches(rules.PatternOf(name))
+	})
 	g.Namespaces = union(g.Namespaces, other.Namespaces)
 	g.Unrepaired = union(g.Unrepaired, other.Namespaces)
 	g.MoreKeys = g.MoreKeys || other.MoreKeys
@@ -122,12 +138,15 @@ func union(patterns, more []string) []string {
 // Resolve closes the gap.
 func (g *Gap) Resolve(how string) {
 	g.Unrepaired = nil
+	g.CopiedTo = nil
 	g.Resolved = time.Now().UTC()
 	g.Resolution = how
 }
 
 // sameCause reports whether both have one reason, for the same sinks.
-func (g Gap) sameCause(other Gap) bool { return g.Reason == other.Reason && g.Sink == other.Sink }
+func (g Gap) sameCause(other Gap) bool {
+	return g.Reason == other.Reason && slices.Equal(g.Sinks, other.Sinks)
+}
 
 // canTakeIn reports whether another gap is a repeat of this one. Gaps of single events are kept by collection.
 func (g Gap) canTakeIn(other Gap) bool {
@@ -137,8 +156,8 @@ func (g Gap) canTakeIn(other Gap) bool {
 
 // hasEvent reports whether another gap comes from a single event that this one already records.
 func (g Gap) hasEvent(other Gap) bool {
-	if g.Sink == "" {
-		other.Sink = "" // the event is being read again for one sink
+	if g.Sinks.contains(other.Sinks) {
+		other.Sinks = g.Sinks // the event is being read again for some of the sinks
 	}
 	isNew := func(key string) bool { return !slices.Contains(g.Keys, key) }
 	if other.Reason == Skipped && slices.ContainsFunc(other.Keys, isNew) {

@@ -25,7 +25,7 @@ func TestTheRecordStaysSmall(t *testing.T) {
 			r.Gaps[len(r.Gaps)-1].Unannounced = false
 		}
 		r.QueueSnapshot(SnapshotJob{Reason: Requested})
-		r.NextSnapshot().State = Done
+		r.NextSnapshot(nil).State = Done
 		r.AddAuditEntry("me", "snapshot", "shop.orders")
 	}
 	if data, err := encode(r, new(listsCodec)); err != nil || len(data) > 64<<10 {
@@ -52,22 +52,30 @@ func TestAnEventThatIsReadAgainIsNoNewGap(t *testing.T) {
 func TestOnlyALaterCopyToTheRightSinksRepairs(t *testing.T) {
 	everything := func(rules.Pattern) bool { return true }
 	for _, c := range []struct {
-		gapSink, copySink string
-		began             event.Time
-		repaired          bool
+		gapSinks SinkSet
+		copies   []SinkSet
+		began    event.Time
+		repaired bool
 	}{
-		{"", "", 6, true},
-		{"", "", 5, false},
-		{"", "nats", 6, false},
-		{"nats", "nats", 6, true},
-		{"nats", "kafka", 6, false},
-		{"nats", "", 6, true},
+		{nil, []SinkSet{nil}, 6, true},
+		{nil, []SinkSet{nil}, 5, false},
+		{nil, []SinkSet{{"nats"}}, 6, false},
+		{nil, []SinkSet{{"nats"}, {"kafka"}}, 6, true},
+		{SinkSet{"nats"}, []SinkSet{{"nats"}}, 6, true},
+		{SinkSet{"nats"}, []SinkSet{{"kafka"}}, 6, false},
+		{SinkSet{"nats"}, []SinkSet{nil}, 6, true},
 	} {
-		var r Record
+		// The third sink does not get the collection, so it needs no copy.
+		r := Record{
+			Sinks: map[string]Sink{"nats": {}, "kafka": {}, "logs": {}},
+			Views: map[string]View{"logs": {Select: []string{"logs.*"}}},
+		}
 		gap := missing("orders", 5)
-		gap.Sink = c.gapSink
+		gap.Sinks = c.gapSinks
 		r.AddGap(gap)
-		r.RepairGaps(SnapshotJob{Sink: c.copySink}, event.Position{Time: c.began}, everything)
+		for _, sinks := range c.copies {
+			r.RepairGaps(WholeCopy{Sinks: sinks, BeganAt: event.Position{Time: c.began}, Has: everything})
+		}
 		if r.Gaps[0].IsOpen() == c.repaired {
 			t.Errorf("%+v: got %+v", c, r.Gaps[0])
 		}
@@ -75,7 +83,7 @@ func TestOnlyALaterCopyToTheRightSinksRepairs(t *testing.T) {
 }
 
 func TestTheRepairCommandSurvivesAShell(t *testing.T) {
-	got := SnapshotCommand([]string{"shop.orders", "shop.*", "shop.it's"})
+	got := SnapshotCommand([]string{"shop.orders", "shop.*", "shop.it's"}, nil)
 	if got != `tailrace snapshot shop.orders 'shop.*' 'shop.it'\''s'` {
 		t.Errorf("got %s", got)
 	}
@@ -83,11 +91,11 @@ func TestTheRepairCommandSurvivesAShell(t *testing.T) {
 
 func TestAJobThatHasEndedDoesNotStandInForANewOne(t *testing.T) {
 	var r Record
-	job := SnapshotJob{Reason: Initial, Sink: "kafka"}
+	job := SnapshotJob{Reason: Initial, Sinks: SinkSet{"kafka"}}
 	first := r.QueueSnapshot(job)
 	r.RequestRestart(first)
 	r.FinishSnapshot(SnapshotJob{ID: first, State: Cancelled})
-	if r.QueueSnapshot(job) == first || r.NextSnapshot() == nil {
+	if r.QueueSnapshot(job) == first || r.NextSnapshot(nil) == nil {
 		t.Errorf("got %+v", r.Snapshots)
 	}
 }

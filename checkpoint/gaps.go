@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -43,6 +44,7 @@ func (r *Record) shortenNamespaces(gap *Gap) {
 	gap.Namespaces = r.watchedPatterns()
 	if gap.IsOpen() {
 		gap.Unrepaired = gap.Namespaces
+		gap.CopiedTo = nil
 	}
 }
 
@@ -76,11 +78,18 @@ func (r *Record) SelectsAllWatched(selection rules.Selection, pattern rules.Patt
 }
 
 // mergeTarget returns the index of the open gap that a new one is merged into, or -1. When too many are open, any with
-// the same cause will do.
+// the same cause will do, and at last any with the same reason.
 func (r *Record) mergeTarget(gap Gap) int {
-	at := slices.IndexFunc(r.Gaps, func(stored Gap) bool { return stored.IsOpen() && stored.canTakeIn(gap) })
-	if at < 0 && len(r.OpenGaps()) >= maxOpenGaps {
-		return slices.IndexFunc(r.Gaps, func(stored Gap) bool { return stored.IsOpen() && stored.sameCause(gap) })
+	find := func(fits func(Gap) bool) int {
+		return slices.IndexFunc(r.Gaps, func(stored Gap) bool { return stored.IsOpen() && fits(stored) })
+	}
+	open := len(r.OpenGaps())
+	at := find(func(stored Gap) bool { return stored.canTakeIn(gap) })
+	if at < 0 && open >= maxOpenGaps {
+		at = find(gap.sameCause)
+	}
+	if at < 0 && open >= 2*maxOpenGaps {
+		at = find(func(stored Gap) bool { return stored.Reason == gap.Reason })
 	}
 	return at
 }
@@ -90,22 +99,47 @@ func (r *Record) OpenGaps() []Gap {
 	return slices.DeleteFunc(slices.Clone(r.Gaps), func(g Gap) bool { return !g.IsOpen() })
 }
 
-// HasUnannouncedGaps reports whether TakeUnannouncedGaps would return any.
-func (r *Record) HasUnannouncedGaps() bool {
-	return slices.ContainsFunc(r.Gaps, func(g Gap) bool { return g.Unannounced })
+// untold returns those of some sinks that are still to get the gap's marker.
+func (g Gap) untold(sinks []string) []string {
+	if !g.Unannounced {
+		return nil
+	}
+	return except(g.Sinks.Among(sinks), g.Told)
 }
 
-// TakeUnannouncedGaps marks the gaps that are still to be announced as announced, and returns them. The caller must
-// add their markers in the same write.
-func (r *Record) TakeUnannouncedGaps() []Gap {
-	var taken []Gap
+// HasUnannouncedGaps reports whether TakeUnannouncedGaps would return any.
+func (r *Record) HasUnannouncedGaps(sinks []string) bool {
+	return slices.ContainsFunc(r.Gaps, func(g Gap) bool { return len(g.untold(sinks)) > 0 })
+}
+
+// Announcement is a gap, with the sinks that are now told of it.
+type Announcement struct {
+	Gap   Gap
+	Sinks SinkSet
+}
+
+// TakeUnannouncedGaps returns the gaps that some sinks are still to be told of, and notes that they have been. The
+// caller must add the markers in the same write.
+func (r *Record) TakeUnannouncedGaps(sinks []string) (taken []Announcement) {
 	for i := range r.Gaps {
-		if r.Gaps[i].Unannounced {
-			r.Gaps[i].Unannounced = false
-			taken = append(taken, r.Gaps[i])
+		gap := &r.Gaps[i]
+		due := gap.untold(sinks)
+		if len(due) == 0 {
+			continue
 		}
+		gap.Told = joined(gap.Told, due)
+		taken = append(taken, Announcement{Gap: *gap, Sinks: due})
+		r.closeAnnouncement(gap)
 	}
 	return taken
+}
+
+// closeAnnouncement notes that a gap is announced, if no sink is left to tell.
+func (r *Record) closeAnnouncement(gap *Gap) {
+	if len(gap.untold(r.SinkNames())) == 0 {
+		gap.Unannounced = false
+		gap.Told = nil
+	}
 }
 
 // ResolveGap closes an open gap without a repair.
@@ -117,19 +151,48 @@ func (r *Record) ResolveGap(id, how string) {
 	}
 }
 
-// RepairGaps notes that a job has made a whole copy, beginning at a position, of the namespaces that copied accepts.
-// A gap closes when all its namespaces have been copied to all the sinks that it concerns.
-func (r *Record) RepairGaps(by SnapshotJob, beganAt event.Position, copied func(rules.Pattern) bool) {
-	isCopied := func(name string) bool { return copied(rules.PatternOf(name)) }
+// WholeCopy is a copy that lacks no document.
+type WholeCopy struct {
+	SnapshotID string
+	Sinks      SinkSet
+	BeganAt    event.Position
+	// Has reports whether it is of all of a gap's name or pattern.
+	Has func(rules.Pattern) bool
+}
+
+// RepairGaps notes a whole copy. A gap closes when each of its namespaces has been copied to each of its sinks that
+// gets that namespace.
+func (r *Record) RepairGaps(by WholeCopy) {
 	for i := range r.Gaps {
 		gap := &r.Gaps[i]
-		reachesItsSinks := by.Sink == "" || by.Sink == gap.Sink
-		if !gap.IsOpen() || !reachesItsSinks || beganAt.Compare(gap.RepairableFrom) < 0 {
+		reached := by.Sinks.Among(gap.Sinks.Among(r.SinkNames()))
+		if !gap.IsOpen() || len(reached) == 0 || by.BeganAt.Compare(gap.RepairableFrom) < 0 {
 			continue
 		}
-		gap.Unrepaired = slices.DeleteFunc(slices.Clone(gap.Unrepaired), isCopied)
-		if len(gap.Unrepaired) == 0 {
-			gap.Resolve("repaired by snapshot " + by.ID)
+		copiedTo := map[string][]string{}
+		maps.Copy(copiedTo, gap.CopiedTo)
+		for _, name := range gap.Unrepaired {
+			if by.Has(rules.PatternOf(name)) {
+				copiedTo[name] = joined(copiedTo[name], reached)
+			}
 		}
+		gap.CopiedTo = copiedTo
+		r.closeIfRepaired(gap, "repaired by snapshot "+by.SnapshotID)
+	}
+}
+
+// closeIfRepaired drops the namespaces that no sink needs a copy of any more, and closes a gap that has none left.
+func (r *Record) closeIfRepaired(gap *Gap, how string) {
+	gap.CopiedTo = maps.Clone(gap.CopiedTo)
+	gap.Unrepaired = slices.DeleteFunc(slices.Clone(gap.Unrepaired), func(name string) bool {
+		takesIt := func(sink string) bool { return r.Views[sink].Touches(rules.PatternOf(name)) }
+		if slices.ContainsFunc(except(gap.Sinks.Among(r.SinkNames()), gap.CopiedTo[name]), takesIt) {
+			return false
+		}
+		delete(gap.CopiedTo, name)
+		return true
+	})
+	if len(gap.Unrepaired) == 0 {
+		gap.Resolve(how)
 	}
 }

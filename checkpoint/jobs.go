@@ -28,18 +28,25 @@ func (r *Record) Snapshot(id string) *SnapshotJob {
 	return r.findSnapshot(func(job SnapshotJob) bool { return job.ID == id })
 }
 
-// NextSnapshot returns the job that the leader is to work on, or nil. One that is cancelled does not wait its turn.
-func (r *Record) NextSnapshot() *SnapshotJob {
-	cancelled := r.findSnapshot(func(job SnapshotJob) bool { return job.Cancel && !job.Ended() })
-	if cancelled != nil {
-		return cancelled
-	}
-	return r.findSnapshot(func(job SnapshotJob) bool { return !job.Ended() })
+// SnapshotParts returns the job that people know by an id, with the parts that were split from it.
+func (r *Record) SnapshotParts(id string) []SnapshotJob {
+	return slices.DeleteFunc(slices.Clone(r.Snapshots), func(job SnapshotJob) bool { return job.SnapshotID() != id })
 }
 
-// Copying returns the job that has a collection under way, or nil.
-func (r *Record) Copying(ns event.Namespace) *SnapshotJob {
-	return r.findSnapshot(func(job SnapshotJob) bool { return job.Current.Namespace == ns.String() })
+// NextSnapshot returns the job whose turn it is for some sinks, or nil. One that is cancelled does not wait its turn.
+func (r *Record) NextSnapshot(sinks SinkSet) *SnapshotJob {
+	isDue := func(job SnapshotJob) bool { return !job.Ended() && (sinks == nil || job.Sinks.HasAny(sinks)) }
+	if cancelled := r.findSnapshot(func(job SnapshotJob) bool { return job.Cancel && isDue(job) }); cancelled != nil {
+		return cancelled
+	}
+	return r.findSnapshot(isDue)
+}
+
+// Copying returns the job that has a collection under way for a sink, or nil.
+func (r *Record) Copying(ns event.Namespace, sink string) *SnapshotJob {
+	return r.findSnapshot(func(job SnapshotJob) bool {
+		return job.Current.Namespace == ns.String() && job.IsCopyingTo(sink)
+	})
 }
 
 func (r *Record) findSnapshot(match func(SnapshotJob) bool) *SnapshotJob {
@@ -98,19 +105,24 @@ func (r *Record) jobToJoin(job SnapshotJob) *SnapshotJob {
 	if len(r.Snapshots) < maxSeparateJobs || !isList(job) {
 		return nil
 	}
-	// The leader may already have listed the collections of the job whose turn it is.
-	next := r.NextSnapshot()
 	return r.findSnapshot(func(other SnapshotJob) bool {
-		waits := other.State == Queued && !other.Cancel && other.ID != next.ID
-		return waits && isList(other) && other.Sink == job.Sink && other.Reason == job.Reason
+		alike := isList(other) && slices.Equal(other.Sinks, job.Sinks) && other.Reason == job.Reason
+		// The leader may already have listed the collections of a job whose turn it is.
+		return alike && other.State == Queued && !other.Cancel && !r.isTurnOf(other)
 	})
+}
+
+// isTurnOf reports whether a job is the next of any of its sinks.
+func (r *Record) isTurnOf(job SnapshotJob) bool {
+	isNextOf := func(sink string) bool { return r.NextSnapshot(SinkSet{sink}).ID == job.ID }
+	return slices.ContainsFunc(job.Sinks.Among(r.SinkNames()), isNextOf)
 }
 
 // isAutomatic reports whether the job copies whole collections that nobody asked for.
 func (j SnapshotJob) isAutomatic() bool { return j.Reason != Requested && j.Filter == nil }
 
 func (j SnapshotJob) sameTarget(other SnapshotJob) bool {
-	return j.Sink == other.Sink && j.Select.Equal(other.Select) && j.Except.Equal(other.Except)
+	return slices.Equal(j.Sinks, other.Sinks) && j.Select.Equal(other.Select) && j.Except.Equal(other.Except)
 }
 
 // QueueDocuments adds documents to a job that is like the one given and has not begun, and to as many new ones as they
@@ -149,7 +161,7 @@ func (r *Record) RetryFailedSnapshots() {
 	for i := range r.Snapshots {
 		job := &r.Snapshots[i]
 		if job.awaitsRetry() {
-			retry := SnapshotJob{Reason: job.Reason, Select: job.Select, Except: job.Except, Sink: job.Sink}
+			retry := SnapshotJob{Reason: job.Reason, Select: job.Select, Except: job.Except, Sinks: job.Sinks}
 			if !job.RetryAll {
 				retry.Select = rules.Selection{Include: job.RetryNamespaces}
 				retry.Except = rules.Selection{}
@@ -163,10 +175,12 @@ func (r *Record) RetryFailedSnapshots() {
 	}
 }
 
-// CancelSnapshot asks the leader to end a job.
+// CancelSnapshot asks the leader to end a job, with the parts that were split from it.
 func (r *Record) CancelSnapshot(id string) {
-	if job := r.Snapshot(id); job != nil {
-		job.Cancel = true
+	for i := range r.Snapshots {
+		if job := &r.Snapshots[i]; job.SnapshotID() == id && !job.Ended() {
+			job.Cancel = true
+		}
 	}
 }
 
@@ -210,13 +224,41 @@ func (r *Record) BeginCollection(id string, collection CollectionProgress) {
 	}
 }
 
-// SaveProgress stores how far the copy with the same serial has got, if it is still under way.
-func (r *Record) SaveProgress(progress CollectionProgress) {
-	job := r.findSnapshot(func(job SnapshotJob) bool { return job.Current.Serial == progress.Serial })
-	if job != nil {
-		job.Current.Cursor = progress.Cursor
-		job.Current.Counts = progress.Counts
+// SaveProgress takes the last page that each sink has acknowledged. Each copy under way moves on to that of its
+// slowest sink.
+func (r *Record) SaveProgress(acknowledged map[string]CollectionProgress) {
+	for i := range r.Snapshots {
+		job := &r.Snapshots[i]
+		if page, moved := r.progressOf(*job, acknowledged); moved {
+			job.Current.Cursor = page.Cursor
+			job.Current.Counts = page.Counts
+		}
 	}
+}
+
+// HasProgress reports whether SaveProgress would change anything.
+func (r *Record) HasProgress(acknowledged map[string]CollectionProgress) bool {
+	return slices.ContainsFunc(r.Snapshots, func(job SnapshotJob) bool {
+		_, moved := r.progressOf(job, acknowledged)
+		return moved
+	})
+}
+
+func (r *Record) progressOf(
+	job SnapshotJob, acknowledged map[string]CollectionProgress,
+) (slowest CollectionProgress, moved bool) {
+	for name := range r.Sinks {
+		page := acknowledged[name]
+		switch {
+		case !job.IsCopyingTo(name):
+		case page.Serial != job.Current.Serial || page.Counts.Scanned <= job.Current.Counts.Scanned:
+			return slowest, false
+		case !moved || page.Counts.Scanned < slowest.Counts.Scanned:
+			slowest = page
+			moved = true
+		}
+	}
+	return slowest, moved
 }
 
 // EndCollection closes the collection that a job is copying. failure is why it could not be copied, or nil. The same
@@ -257,9 +299,9 @@ func (r *Record) FinishSnapshot(ended SnapshotJob) {
 	job.Filter = nil
 }
 
-// NoteSkippedRow keeps the copy of a collection that is under way from ending as whole.
-func (r *Record) NoteSkippedRow(ns event.Namespace) {
-	if job := r.Copying(ns); job != nil {
+// NoteSkippedRow keeps the copy of a collection that is under way for a sink from ending as whole.
+func (r *Record) NoteSkippedRow(ns event.Namespace, sink string) {
+	if job := r.Copying(ns, sink); job != nil {
 		job.Current.SkippedRow = true
 	}
 }
@@ -273,14 +315,24 @@ func (r *Record) CopyAgainAfter(gap Gap) {
 		return
 	}
 	name := gap.Namespaces[0]
+	sinks := gap.Sinks.Among(r.SinkNames())
 	for i := range r.Snapshots {
-		current := &r.Snapshots[i].Current
-		if replaced && current.Namespace == name && current.BeganAt.Compare(gap.RepairableFrom) < 0 {
-			current.Replaced = true
+		job := &r.Snapshots[i]
+		isOlder := job.Current.Namespace == name && job.Current.BeganAt.Compare(gap.RepairableFrom) < 0
+		if replaced && isOlder && job.Sinks.HasAny(sinks) {
+			job.Current.Replaced = true
+			sinks = joined(sinks, job.Sinks.Among(r.SinkNames())) // they all lose this copy
 		}
 	}
-	if r.Copied.Has(event.ParseNamespace(name)) {
-		only := rules.Selection{Include: []string{name}}
-		r.QueueSnapshot(SnapshotJob{Reason: gap.Reason, Select: only, NotBefore: gap.RepairableFrom})
+	sinks = slices.DeleteFunc(sinks, func(sink string) bool {
+		return !r.Views[sink].Copied.Has(event.ParseNamespace(name))
+	})
+	if len(sinks) > 0 {
+		r.QueueSnapshot(SnapshotJob{
+			Reason:    gap.Reason,
+			Select:    rules.Selection{Include: []string{name}},
+			Sinks:     r.SetOf(sinks),
+			NotBefore: gap.RepairableFrom,
+		})
 	}
 }

@@ -14,11 +14,12 @@ import (
 
 func TestCopiesThatKeepFailingAreNeitherForgottenNorPiledUp(t *testing.T) {
 	const collections = 1000
-	r := &Record{Copied: rules.Selection{Include: []string{"shop.*"}}}
+	r := &Record{Sinks: map[string]Sink{"nats": {}}}
+	r.SetViews(map[string]View{"nats": {Copied: rules.Selection{Include: []string{"shop.*"}}}})
 	for i := range 2 * collections {
 		name := fmt.Sprint("shop.report", i%collections)
 		r.CopyAgainAfter(Gap{Reason: CollectionReplaced, Namespaces: []string{name}})
-		job := *r.NextSnapshot()
+		job := *r.NextSnapshot(nil)
 		r.StartSnapshot(job.ID, event.Position{}, 0)
 		for _, ns := range job.Select.Include {
 			r.BeginCollection(job.ID, CollectionProgress{Namespace: ns})

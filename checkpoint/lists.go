@@ -25,13 +25,13 @@ const longList = 16
 type lists struct {
 	// Selections is keyed as in Record.selections.
 	Selections map[string]rules.Selection `json:"selections,omitempty"`
-	Filters    Filters                    `json:"filters,omitzero"`
+	Views      map[string]View            `json:"views,omitempty"`
 	Published  []string                   `json:"published,omitempty"`
 }
 
 // selections returns each place in the record that holds one.
 func (r *Record) selections() map[string]*rules.Selection {
-	places := map[string]*rules.Selection{"watched": &r.Watched, "copied": &r.Copied}
+	places := map[string]*rules.Selection{"watched": &r.Watched}
 	for i := range r.Snapshots {
 		job := &r.Snapshots[i]
 		places[job.ID+".select"] = &job.Select
@@ -44,15 +44,13 @@ func (r *Record) selections() map[string]*rules.Selection {
 func (r *Record) takeLists() lists {
 	taken := lists{Selections: map[string]rules.Selection{}}
 	for key, place := range r.selections() {
-		if len(place.Include)+len(place.Exclude)+len(place.Only) > longList {
+		if len(place.Include)+len(place.Exclude)+len(place.Within)+len(place.Only) > longList {
 			taken.Selections[key] = *place
 			*place = rules.Selection{}
 		}
 	}
-	if r.Filters.size() > longList {
-		taken.Filters = r.Filters
-		r.Filters = Filters{}
-	}
+	taken.Views = r.Views
+	r.Views = nil
 	taken.Published = r.Published.Sorted
 	r.Published.Sorted = nil
 	return taken
@@ -65,15 +63,13 @@ func (r *Record) putLists(l lists) {
 			*place = selection
 		}
 	}
-	if l.Filters.Known {
-		r.Filters = l.Filters
-	}
+	r.Views = l.Views
 	r.Published.Sorted = l.Published
 }
 
 func (l lists) equal(other lists) bool {
 	return maps.EqualFunc(l.Selections, other.Selections, rules.Selection.Equal) &&
-		l.Filters.Equal(other.Filters) && slices.Equal(l.Published, other.Published)
+		maps.EqualFunc(l.Views, other.Views, View.equal) && slices.Equal(l.Published, other.Published)
 }
 
 // listsCodec turns lists into text and back. It remembers the last of them, which the next are nearly always equal to.

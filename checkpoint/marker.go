@@ -1,6 +1,10 @@
 package checkpoint
 
-import "tailrace/internal/event"
+import (
+	"slices"
+
+	"tailrace/internal/event"
+)
 
 // Marker is a snapshot_begin, snapshot_end or gap message for one sink.
 //
@@ -29,24 +33,61 @@ type Marker struct {
 	Count   int64      `json:"count,omitempty"`
 }
 
+// AddressedTo returns the marker for each sink of a set. For all sinks, that is one marker which names none.
+func (m Marker) AddressedTo(sinks SinkSet) []Marker {
+	if sinks == nil {
+		return []Marker{m}
+	}
+	markers := make([]Marker, len(sinks))
+	for i, name := range sinks {
+		markers[i] = m
+		markers[i].Sink = name
+	}
+	return markers
+}
+
 // AddMarker stores a marker that has its sink and position.
 func (r *Record) AddMarker(m Marker) {
 	r.Markers = append(r.Markers, m)
 	r.LastMarker = event.Later(r.LastMarker, m.Position)
+	if s, configured := r.Sinks[m.Sink]; configured {
+		s.LastMarker = event.Later(s.LastMarker, m.Position)
+		r.Sinks[m.Sink] = s
+	}
 }
 
-// ReplaceMarkers stores these markers in place of those that wait.
-func (r *Record) ReplaceMarkers(markers []Marker) {
-	r.Markers = nil
+// MarkersOf returns those that wait for some sinks.
+func (r *Record) MarkersOf(sinks SinkSet) []Marker {
+	return slices.DeleteFunc(slices.Clone(r.Markers), func(m Marker) bool { return !sinks.Has(m.Sink) })
+}
+
+// ReplaceMarkers stores these markers in place of those that wait for some sinks.
+func (r *Record) ReplaceMarkers(sinks SinkSet, markers []Marker) {
+	r.Markers = slices.DeleteFunc(r.Markers, func(m Marker) bool { return sinks.Has(m.Sink) })
 	for _, m := range markers {
 		r.AddMarker(m)
 	}
 }
 
-// PromiseEnds stores the snapshot_end markers of a copy that no job describes, and returns those that were stored
-// before. They have no positions yet. If a session finds any at its start, it publishes them.
-func (r *Record) PromiseEnds(ends []Marker) (earlier []Marker) {
-	earlier = r.PromisedEnds
-	r.PromisedEnds = ends
-	return earlier
+// PromiseEnds stores the snapshot_end markers of a copy that no job describes. They have no positions yet. If a
+// session finds any for its sinks at its start, it publishes them.
+func (r *Record) PromiseEnds(ends []Marker) { r.PromisedEnds = append(r.PromisedEnds, ends...) }
+
+// HasPromisedEnds reports whether TakePromisedEnds would return any.
+func (r *Record) HasPromisedEnds(sinks []string) bool {
+	return slices.ContainsFunc(r.PromisedEnds, func(m Marker) bool { return slices.Contains(sinks, m.Sink) })
+}
+
+// TakePromisedEnds removes and returns those of some sinks. The caller must add them as markers in the same write.
+func (r *Record) TakePromisedEnds(sinks []string) (taken []Marker) {
+	var kept []Marker
+	for _, m := range r.PromisedEnds {
+		if slices.Contains(sinks, m.Sink) {
+			taken = append(taken, m)
+		} else {
+			kept = append(kept, m)
+		}
+	}
+	r.PromisedEnds = kept
+	return taken
 }

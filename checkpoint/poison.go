@@ -1,14 +1,13 @@
 package checkpoint
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
 	"tailrace/internal/event"
 )
 
-// Poison is a change that cannot be published, and so stops the pipeline until a person acts.
+// Poison is a change that cannot be published, and so stops its sinks until a person acts.
 type Poison struct {
 	// ID is the event's id. A row has another id each time that it is read, so there it stands for the document.
 	ID  string `json:"id"`
@@ -20,6 +19,8 @@ type Poison struct {
 	// Key is the redacted documentKey in JSON, or empty if that cannot be shown.
 	Key   string `json:"key,omitempty"`
 	Cause string `json:"cause,omitempty"`
+	// Stopped are the sinks that have got as far as the change, and wait there.
+	Stopped []string `json:"stopped,omitempty"`
 	// Skip says that a person has asked for it to be passed.
 	Skip bool `json:"skip,omitempty"`
 }
@@ -41,31 +42,52 @@ func (p Poison) String() string {
 	return text
 }
 
-// StopAt stores the change that the pipeline stops at, in place of any earlier one that was not skipped.
+// StopAt stores the change that some sinks stop at, in place of any earlier one of theirs that was not skipped.
 func (r *Record) StopAt(poison Poison) {
 	if len(poison.Key) > maxGapKeyBytes {
 		poison.Key = ""
 	}
-	r.Poisons = slices.DeleteFunc(r.Poisons, func(p Poison) bool { return !p.Skip })
-	r.Poisons = append(r.Poisons, poison)
+	r.releaseFromPoisons(poison.Stopped)
+	if at := slices.IndexFunc(r.Poisons, poison.isSame); at >= 0 {
+		r.Poisons[at].Stopped = joined(r.Poisons[at].Stopped, poison.Stopped)
+	} else {
+		r.Poisons = append(r.Poisons, poison)
+	}
 }
 
-// StoppedAt returns the change that the pipeline has stopped at and that nobody has skipped, or nil.
-func (r *Record) StoppedAt() *Poison {
-	if at := slices.IndexFunc(r.Poisons, func(p Poison) bool { return !p.Skip }); at >= 0 {
-		return &r.Poisons[at]
+// releaseFromPoisons notes that some sinks wait at no change.
+func (r *Record) releaseFromPoisons(sinks []string) {
+	for i := range r.Poisons {
+		if p := &r.Poisons[i]; !p.Skip {
+			p.Stopped = except(p.Stopped, sinks)
+		}
+	}
+	r.Poisons = slices.DeleteFunc(r.Poisons, func(p Poison) bool { return !p.Skip && len(p.Stopped) == 0 })
+}
+
+// Stops returns the changes that sinks have stopped at, and that nobody has skipped.
+func (r *Record) Stops() []Poison {
+	return slices.DeleteFunc(slices.Clone(r.Poisons), func(p Poison) bool { return p.Skip })
+}
+
+// StopOf returns the one of Stops that a sink waits at, or nil.
+func (r *Record) StopOf(sink string) *Poison {
+	for _, p := range r.Stops() {
+		if slices.Contains(p.Stopped, sink) {
+			return &p
+		}
 	}
 	return nil
 }
 
-// SkipPoison asks the leader to pass the change that it has stopped at. It reports false if that is no longer this one.
+// SkipPoison asks the leader to pass a change. It reports false if no sink is stopped there any more.
 func (r *Record) SkipPoison(poison Poison) bool {
-	stored := r.StoppedAt()
-	if stored == nil || !stored.isSame(poison) {
+	at := slices.IndexFunc(r.Poisons, poison.isSame)
+	if at < 0 || r.Poisons[at].Skip {
 		return false
 	}
-	stored.Skip = true
-	stored.Cause = ""
+	r.Poisons[at].Skip = true
+	r.Poisons[at].Cause = ""
 	return true
 }
 
@@ -80,10 +102,16 @@ func (p Poison) isSame(other Poison) bool { return p.ID == other.ID && p.Sink ==
 // again, and all of a page. If that had two poison changes, and the first skip were used up, they would take turns to
 // stop the pipeline for ever.
 func (r *Record) forgetPassedPoisons() {
-	passed := min(r.Position.Time, cmp.Or(r.RecheckFrom, r.Position.Time))
 	r.Poisons = slices.DeleteFunc(r.Poisons, func(p Poison) bool {
-		rowStillToSkip := p.Row && p.Skip && r.NextSnapshot() != nil
-		return p.Time < passed && !rowStillToSkip
+		mayMeetIt := func(sink string) bool {
+			rowStillToSkip := p.Row && p.Skip && r.NextSnapshot(SinkSet{sink}) != nil
+			s, configured := r.Sinks[sink]
+			return configured && (s.ReadFrom() <= p.Time || rowStillToSkip)
+		}
+		if p.Skip && p.Sink == "" {
+			return !slices.ContainsFunc(r.SinkNames(), mayMeetIt)
+		}
+		return !slices.ContainsFunc(p.Stopped, mayMeetIt)
 	})
 }
 

@@ -27,7 +27,7 @@ type Record struct {
 	Source Source `json:"source"`
 	// Position is the checkpoint: every sink has acknowledged all up to it.
 	Position event.Position `json:"position"`
-	// Sinks is keyed by the sinks' names, and is empty until a leader has opened them.
+	// Sinks has the configured sinks by name, and is empty until a leader has opened one of them.
 	Sinks map[string]Sink `json:"sinks"`
 
 	// CommittedVersion is Version as of the last Leader.Commit. Each stamp in a broker carries it. A stamp with a
@@ -35,16 +35,16 @@ type Record struct {
 	// raise it in a restored record too.
 	CommittedVersion uint64        `json:"publishing"`
 	LastSeenEvent    LastSeenEvent `json:"witness,omitzero"`
-	// Watched is what the last leader watched. Copied is the part of it that has snapshot = true, whose first snapshot
-	// has therefore been queued.
-	Watched   rules.Selection `json:"watched,omitzero"`
-	Copied    rules.Selection `json:"copied,omitzero"`
-	Snapshots []SnapshotJob   `json:"snapshots,omitempty"`
-	Gaps      []Gap           `json:"gaps,omitempty"`
+	// Watched is what the last leader watched.
+	Watched rules.Selection `json:"watched,omitzero"`
+	// CopiedInFormat2 is what View.Copied was for every sink. It is empty once the record has been read.
+	CopiedInFormat2 rules.Selection `json:"copied,omitzero"`
+	Snapshots       []SnapshotJob   `json:"snapshots,omitempty"`
+	Gaps            []Gap           `json:"gaps,omitempty"`
 	// Markers are those that their sinks have not acknowledged yet.
 	Markers []Marker `json:"markers,omitempty"`
-	// LastMarker is the position of the newest marker ever made. A sink that falls back before it has lost messages
-	// which the oplog cannot bring back.
+	// LastMarker is the position of the newest marker ever made. A sink that was left out before it has missed
+	// messages which the oplog cannot bring back.
 	LastMarker event.Position `json:"lastMarker,omitzero"`
 	// ResetTo is a time that the leader is asked to go on from.
 	ResetTo  event.Time   `json:"reset,omitzero"`
@@ -55,15 +55,12 @@ type Record struct {
 	ResetSkips bool `json:"resetSkips,omitempty"`
 	// AbsentSinks are those that have been left out of the configuration, as they last were.
 	AbsentSinks map[string]AbsentSink `json:"absentSinks,omitempty"`
-	// RecheckFrom is the time of the first event whose document may still have to be read again, though the sinks have
-	// the event. The cursor starts no later. It is zero unless the source is sharded.
-	RecheckFrom event.Time `json:"recheckFrom,omitzero"`
 	// PromisedEnds are markers that will be stored in Markers, as soon as the rows before them are acknowledged.
 	PromisedEnds []Marker `json:"promisedEnds,omitempty"`
-	// Poisons are the changes that the pipeline has stopped at, and has not passed yet.
+	// Poisons are the changes that sinks have stopped at, and have not passed yet.
 	Poisons []Poison `json:"poisons,omitempty"`
-	// Filters is what selected and keyed the documents under the last leader.
-	Filters Filters `json:"filters,omitzero"`
+	// Views has what each sink, absent ones too, was configured to get when it was last opened.
+	Views map[string]View `json:"views,omitempty"`
 	// Published is the collections whose documents consumers may hold, as far as the configuration does not say so.
 	Published NameSet `json:"published,omitzero"`
 }
@@ -83,51 +80,11 @@ type Source struct {
 	Set string `json:"set"`
 }
 
-// Sink is what is known about one broker.
-type Sink struct {
-	// Address is where the broker was, and Identity tells its stream from a later one at the same address.
-	Address  string `json:"address"`
-	Identity string `json:"identity"`
-	// Origin is where the sink began or last skipped to, and so where it starts over if it loses everything.
-	Origin event.Position `json:"origin"`
-	// Position is what the broker has acknowledged, and Sequence the broker's own count at that point.
-	Position event.Position `json:"position"`
-	Sequence uint64         `json:"sequence"`
-}
-
-// SetSinks replaces the sinks, and moves the checkpoint to the slowest of them. It forgets the markers that have been
-// acknowledged, and those of sinks that are gone.
-func (r *Record) SetSinks(sinks map[string]Sink) {
-	r.noteAbsentSinks(sinks)
-	r.Sinks = sinks
-	first := true
-	for _, s := range sinks {
-		if first || s.Position.Compare(r.Position) < 0 {
-			r.Position = s.Position
-		}
-		first = false
-	}
-	r.Markers = slices.DeleteFunc(r.Markers, func(m Marker) bool {
-		s, configured := sinks[m.Sink]
-		return !configured || s.Position.Compare(m.Position) >= 0
-	})
-	r.forgetPassedPoisons()
-}
-
-// SetRecheckFrom stores from when events must be looked at again. Call it after SetSinks.
-//
-// A later event may be what has settled a document's state, and the sinks may not have that event yet. So the time
-// never passes the checkpoint.
-func (r *Record) SetRecheckFrom(at event.Time) { r.RecheckFrom = min(at, r.Position.Time) }
-
 // SetSource says which MongoDB the positions belong to from now on.
 func (r *Record) SetSource(source Source) { r.Source = source }
 
-// SetWatched stores what the leader watches, and the part of it that has snapshot = true.
-func (r *Record) SetWatched(watched, copied rules.Selection) {
-	r.Watched = watched
-	r.Copied = copied
-}
+// SetWatched stores what the leader watches.
+func (r *Record) SetWatched(watched rules.Selection) { r.Watched = watched }
 
 // SetLastSeenEvent replaces the last seen event, even with an earlier one.
 func (r *Record) SetLastSeenEvent(last LastSeenEvent) { r.LastSeenEvent = last }
@@ -169,6 +126,8 @@ func (r Record) clone() Record {
 	r.Audit = slices.Clone(r.Audit)
 	r.AbsentSinks = maps.Clone(r.AbsentSinks)
 	r.Poisons = slices.Clone(r.Poisons)
+	r.PromisedEnds = slices.Clone(r.PromisedEnds)
+	r.Views = maps.Clone(r.Views)
 	return r
 }
 
@@ -179,13 +138,10 @@ func (r Record) mapSensitive(position func(event.Position) event.Position, data 
 	r.Position = position(r.Position)
 	r.LastMarker = position(r.LastMarker)
 	for name, s := range r.Sinks {
-		s.Origin = position(s.Origin)
-		s.Position = position(s.Position)
-		r.Sinks[name] = s
+		r.Sinks[name] = s.mapPositions(position)
 	}
 	for name, absent := range r.AbsentSinks {
-		absent.Last.Origin = position(absent.Last.Origin)
-		absent.Last.Position = position(absent.Last.Position)
+		absent.Last = absent.Last.mapPositions(position)
 		r.AbsentSinks[name] = absent
 	}
 	for i := range r.Markers {

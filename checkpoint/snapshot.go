@@ -1,7 +1,7 @@
 package checkpoint
 
 import (
-	"slices"
+	"cmp"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -48,7 +48,9 @@ const (
 
 // SnapshotJob copies collections, one after another in the order of their names.
 type SnapshotJob struct {
-	ID      string    `json:"id"`
+	ID string `json:"id"`
+	// Of is the id of the job that this one was split from, when its sinks parted ways.
+	Of      string    `json:"of,omitempty"`
 	Reason  Reason    `json:"reason"`
 	Created time.Time `json:"created"`
 	// It copies the watched collections that are in Select and not in Except.
@@ -60,8 +62,8 @@ type SnapshotJob struct {
 	// RulesFingerprint is for DeleteAbsent. It stands for the redaction under which verify found that the ids have no
 	// documents. Under other rules the ids in the broker may mean something else, such as the hashes of live ones.
 	RulesFingerprint string `json:"rules,omitempty"`
-	// Sink is set if the other sinks need no copy.
-	Sink string `json:"sink,omitempty"`
+	// Sinks is set if the other sinks need no copy.
+	Sinks SinkSet `json:"sink,omitempty"`
 	// NotBefore is a position that the stream must have passed before the job reads anything.
 	NotBefore event.Position `json:"notBefore,omitzero"`
 
@@ -96,8 +98,8 @@ type CollectionProgress struct {
 	// Cursor and Counts are those of the last page that the sinks acknowledged.
 	Cursor []byte `json:"cursor,omitempty"`
 	Counts Counts `json:"tally"`
-	// Sinks are those that were sent its snapshot_begin. A record of format 2 does not say.
-	Sinks []string `json:"sinks,omitempty"`
+	// Sinks are those that were sent its snapshot_begin. In format 2 those are all of the job's.
+	Sinks SinkSet `json:"sinks,omitempty"`
 	// Replaced says that the name has had other documents, or its documents other keys, since the copy began.
 	Replaced bool `json:"replaced,omitempty"`
 	// SkippedRow says that a person has had one of its rows skipped.
@@ -118,15 +120,18 @@ func (c Counts) Plus(other Counts) Counts {
 // Ended reports whether the leader has no more to do for the job.
 func (j SnapshotJob) Ended() bool { return j.State != Queued && j.State != Running }
 
+// SnapshotID is the id that messages and people know the job by.
+func (j SnapshotJob) SnapshotID() string { return cmp.Or(j.Of, j.ID) }
+
+// isOwed reports whether the job has not ended, or is to be tried again.
+func (j SnapshotJob) isOwed() bool { return !j.Ended() || j.awaitsRetry() }
+
 // Copying reports whether a collection is under way.
 func (j SnapshotJob) Copying() bool { return j.Current.Namespace != "" }
 
 // IsCopyingTo reports whether a sink has the snapshot_begin of the collection under way.
 func (j SnapshotJob) IsCopyingTo(sink string) bool {
-	if j.Current.Sinks == nil {
-		return j.Copying() && (j.Sink == "" || j.Sink == sink)
-	}
-	return slices.Contains(j.Current.Sinks, sink)
+	return j.Copying() && j.Sinks.Has(sink) && j.Current.Sinks.Has(sink)
 }
 
 // Rows counts the documents that are published.

@@ -1,8 +1,11 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"tailrace/checkpoint"
@@ -49,7 +52,7 @@ func (c *brokerCheck) look(ctx context.Context, record *checkpoint.Record) (mayL
 		c.leaseSince = time.Now()
 		c.ttl = max(c.ttl, record.Lease.TTL)
 	}
-	shared, known := sharesADestination(ctx, c.outputs, record)
+	shared, unknown := sharesADestination(ctx, c.outputs, record)
 	if shared {
 		c.shared = true
 		return true, nil
@@ -60,7 +63,7 @@ func (c *brokerCheck) look(ctx context.Context, record *checkpoint.Record) (mayL
 		identities[name] = s.Identity
 	}
 	switch {
-	case !known || !record.Activity.Streaming || !maps.Equal(identities, c.identities):
+	case unknown != nil || !record.Activity.Publishes() || !maps.Equal(identities, c.identities):
 		c.identities = identities
 		c.proofs = 0
 		c.provedAt = time.Now()
@@ -75,22 +78,33 @@ func (c *brokerCheck) look(ctx context.Context, record *checkpoint.Record) (mayL
 	return time.Since(c.leaseSince) >= c.ttl, nil
 }
 
-// sharesADestination reports whether any sink has the identity that the record has for it. It is not known that none
-// has if one did not answer.
-func sharesADestination(ctx context.Context, outputs []output.Config, record *checkpoint.Record) (shared, known bool) {
-	known = true
-	for _, o := range outputs {
+// sharesADestination reports whether any sink has the identity that the record has for it. If none has, the error
+// is that of one that did not answer. They are asked at once, so that one which is down delays no takeover.
+func sharesADestination(ctx context.Context, outputs []output.Config, record *checkpoint.Record) (shared bool, err error) {
+	asking, answered := context.WithCancel(ctx)
+	defer answered()
+	var wait sync.WaitGroup
+	var found atomic.Bool
+	errs := make([]error, len(outputs))
+	for i, o := range outputs {
 		recorded, isRecorded := record.Sinks[o.Name]
-		if !isRecorded {
+		if !isRecorded || recorded.Unopened.Ever {
 			continue
 		}
-		identity, err := o.Sink.Identify(ctx)
-		if err == nil && identity == recorded.Identity {
-			return true, true
-		}
-		known = known && err == nil
+		wait.Go(func() {
+			var identity string
+			identity, errs[i] = o.Sink.Identify(asking)
+			if errs[i] == nil && identity == recorded.Identity {
+				found.Store(true)
+				answered()
+			}
+		})
 	}
-	return false, known
+	wait.Wait()
+	if found.Load() {
+		return true, nil
+	}
+	return false, cmp.Or(errs...)
 }
 
 func otherBrokers(record *checkpoint.Record) error {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,41 +27,85 @@ const (
 
 var errReset = errors.New("the position is to be reset")
 
-// committer makes every write to the record during a session. Each one stores what the sinks have acknowledged, and
-// renews the lease.
+// committer makes every write to the record while this instance leads. Each one stores what the sinks have
+// acknowledged, and renews the lease.
 type committer struct {
 	leader   *checkpoint.Leader
-	outputs  *output.Group
 	status   *status
 	log      *slog.Logger
 	interval time.Duration
 	// renewal is the longest time between two commits.
 	renewal time.Duration
-	// jobWaits is signalled when the record has a snapshot to work on.
-	jobWaits chan struct{}
+	// failed has the first error of a write. That write may or may not have been stored, so every session must end.
+	failed chan error
 
-	// lastCommit and lastRead are those of the session's own loop.
+	// lastCommit and lastRead belong to run.
 	lastCommit, lastRead time.Time
-	// These come from the dispatcher's goroutine, for the next commit.
+	// planned says that a plan has been stored. Until then a commit would hide that the record was restored.
+	planned atomic.Bool
+
+	mu sync.Mutex
+	// outputs has each sink's latest one. It stays after it has ended, until the sink's next plan is made.
+	outputs       map[string]followed
 	lastEventTime atomic.Uint64
-	recheckFrom   atomic.Uint64
-	progress      atomic.Pointer[checkpoint.CollectionProgress]
 }
 
-func newCommitter(
-	leader *checkpoint.Leader, outputs *output.Group, status *status, interval time.Duration, log *slog.Logger,
-) *committer {
+// followed is an output, with the way to tell its dispatcher of a snapshot.
+type followed struct {
+	output   *output.Output
+	jobWaits chan<- struct{}
+}
+
+func newCommitter(leader *checkpoint.Leader, status *status, interval time.Duration, log *slog.Logger) *committer {
 	return &committer{
 		leader:     leader,
-		outputs:    outputs,
 		status:     status,
 		log:        log,
 		interval:   interval,
 		renewal:    min(leader.Record().Lease.TTL/3, max(idleInterval, interval)),
-		jobWaits:   make(chan struct{}, 1),
+		failed:     make(chan error, 1),
+		outputs:    map[string]followed{},
 		lastCommit: time.Now(),
 		lastRead:   time.Now(),
 	}
+}
+
+// follow has the commits store what an output acknowledges.
+func (c *committer) follow(out *output.Output, jobWaits chan<- struct{}) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.outputs[out.Name()] = followed{output: out, jobWaits: jobWaits}
+}
+
+// settle stores the last acknowledgements of some sinks whose outputs have ended, and lets go of those.
+func (c *committer) settle(ctx context.Context, sinks []string) error {
+	if err := c.Commit(ctx, nil); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range sinks {
+		delete(c.outputs, name)
+	}
+	return nil
+}
+
+func (c *committer) acknowledged() map[string]checkpoint.Acknowledged {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	all := make(map[string]checkpoint.Acknowledged, len(c.outputs))
+	for name, f := range c.outputs {
+		all[name] = f.output.Acknowledged()
+	}
+	return all
+}
+
+func pagesOf(acknowledged map[string]checkpoint.Acknowledged) map[string]checkpoint.CollectionProgress {
+	pages := make(map[string]checkpoint.CollectionProgress, len(acknowledged))
+	for name, acked := range acknowledged {
+		pages[name] = acked.Page
+	}
+	return pages
 }
 
 // Record returns the record as it was last read or written.
@@ -67,83 +113,108 @@ func (c *committer) Record() *checkpoint.Record { return c.leader.Record() }
 
 // Commit stores what the sinks have acknowledged, with a change to the record unless that is nil.
 func (c *committer) Commit(ctx context.Context, change func(*checkpoint.Record)) error {
-	return c.leader.Commit(ctx, func(r *checkpoint.Record) {
-		// A snapshot's progress is read before the positions, so that it is never ahead of them.
-		if progress := c.progress.Load(); progress != nil {
-			r.SaveProgress(*progress)
-		}
-		r.SetSinks(c.outputs.Acknowledged())
-		if from := event.Time(c.recheckFrom.Load()); from != 0 && r.RecheckFrom != 0 {
-			r.SetRecheckFrom(from)
+	return c.noteFailure(ctx, c.leader.Commit(ctx, func(r *checkpoint.Record) {
+		acknowledged := c.acknowledged()
+		r.SaveProgress(pagesOf(acknowledged))
+		for _, name := range slices.Sorted(maps.Keys(acknowledged)) {
+			r.Acknowledge(name, acknowledged[name])
 		}
 		r.SawEventAt(event.Time(c.lastEventTime.Load()))
 		if change != nil {
 			change(r)
 		}
-	})
+	}))
 }
 
-// NoteProgress has the next commit store how far the sinks have acknowledged a collection's copy.
-func (c *committer) NoteProgress(progress checkpoint.CollectionProgress) { c.progress.Store(&progress) }
+func (c *committer) noteFailure(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() == nil {
+		select {
+		case c.failed <- err:
+		default:
+		}
+	}
+	return err
+}
 
 // noteEvent has the next commit store that an event was read.
-func (c *committer) noteEvent(at event.Time) { c.lastEventTime.Store(uint64(at)) }
+func (c *committer) noteEvent(at event.Time) {
+	for last := c.lastEventTime.Load(); last < uint64(at) && !c.lastEventTime.CompareAndSwap(last, uint64(at)); {
+		last = c.lastEventTime.Load()
+	}
+}
 
-// noteRecheckFrom has the next commit store that no event before a time has left a document in doubt.
-func (c *committer) noteRecheckFrom(at event.Time) { c.recheckFrom.Store(uint64(at)) }
-
-// awaitTurn waits until a commit or a poll may be due. It reports false if ctx ends first.
-func (c *committer) awaitTurn(ctx context.Context) bool {
-	untilRenewal := c.renewal - time.Since(c.lastCommit)
-	untilPoll := pollInterval - time.Since(c.lastRead)
-	return retry.Sleep(ctx, min(c.interval, untilRenewal, untilPoll))
+// run commits and polls until ctx ends or something fails.
+func (c *committer) run(ctx context.Context) {
+	for {
+		untilRenewal := c.renewal - time.Since(c.lastCommit)
+		untilPoll := pollInterval - time.Since(c.lastRead)
+		if !retry.Sleep(ctx, min(c.interval, untilRenewal, untilPoll)) || c.noteFailure(ctx, c.takeTurn(ctx)) != nil {
+			return
+		}
+	}
 }
 
 // takeTurn commits or polls if that is due, and acts on the requests that it finds in the record.
 func (c *committer) takeTurn(ctx context.Context) error {
 	var err error
+	planned := c.planned.Load()
 	sinceCommit := time.Since(c.lastCommit)
 	switch {
 	case sinceCommit >= c.renewal, sinceCommit >= c.interval && c.hasNews():
 		c.lastCommit = time.Now()
 		c.lastRead = c.lastCommit // a commit that meets a command's write reads it
+		if !planned {
+			return c.leader.RenewLease(ctx)
+		}
 		err = c.Commit(ctx, nil)
 	case time.Since(c.lastRead) >= pollInterval:
 		c.lastRead = time.Now()
 		err = c.leader.Poll(ctx)
 	}
-	switch record := c.Record(); {
-	case err != nil && ctx.Err() == nil:
-		return err
-	case record.ResetTo != 0:
+	if err == nil && planned && c.Record().ResetTo != 0 {
 		return errReset
-	case record.NextSnapshot() != nil:
+	}
+	c.wakeSnapshots()
+	return err
+}
+
+func (c *committer) wakeSnapshots() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for name, f := range c.outputs {
+		if c.Record().NextSnapshot(checkpoint.SinkSet{name}) == nil {
+			continue
+		}
 		select {
-		case c.jobWaits <- struct{}{}:
+		case f.jobWaits <- struct{}{}:
 		default:
 		}
 	}
-	return nil
 }
 
 // hasNews reports whether more than an idle position is waiting to be stored.
 func (c *committer) hasNews() bool {
-	record := c.Record()
-	if now := c.status.activity(); now.State != record.Activity.State || now.Stalled != record.Activity.Stalled {
+	record, acknowledged := c.Record(), c.acknowledged()
+	if now := c.status.activity(); now.State != record.Activity.State || now.Stalled != record.Activity.Stalled ||
+		now.Cursors != record.Activity.Cursors {
 		return true
 	}
-	job, progress := record.NextSnapshot(), c.progress.Load()
-	if job != nil && progress != nil && job.Current.Serial == progress.Serial && job.Current.Counts != progress.Counts {
-		return true
+	for name, acked := range acknowledged {
+		if acked.Sequence != record.Sinks[name].Sequence {
+			return true
+		}
 	}
-	sameMessages := func(a, b checkpoint.Sink) bool { return a.Sequence == b.Sequence }
-	return !maps.EqualFunc(c.outputs.Acknowledged(), record.Sinks, sameMessages)
+	return record.HasProgress(pagesOf(acknowledged))
 }
 
-// commitLast stores what was acknowledged before the session ended. If it fails no change is lost or repeated, as the
-// next session finds each sink's place from its tail. Only a snapshot's last few pages are then read again.
+// commitLast stores what was acknowledged before the sessions ended. If it fails no change is lost or repeated, as the
+// next ones find each sink's place from its tail. Only a snapshot's last few pages are then read again.
 func (c *committer) commitLast(stop context.Context) {
-	if maps.Equal(c.outputs.Acknowledged(), c.Record().Sinks) && !c.hasNews() {
+	moved := false
+	for name, acked := range c.acknowledged() {
+		moved = moved || acked.Position != c.Record().Sinks[name].Position
+	}
+	if !c.planned.Load() || !moved && !c.hasNews() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(stop), commitTimeout)

@@ -4,8 +4,12 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
+	"time"
 
+	"tailrace/checkpoint"
 	"tailrace/internal/event"
+	"tailrace/pipeline/output"
 	"tailrace/pipeline/snapshot"
 	"tailrace/pipeline/transform"
 )
@@ -24,6 +28,9 @@ type dispatcher struct {
 	sequencer   *sequencer
 	committer   *committer
 
+	// jobWaits is signalled when the record has a snapshot for one of the outputs.
+	jobWaits chan struct{}
+
 	meter    *meter
 	observer Observer
 	log      *slog.Logger
@@ -31,7 +38,8 @@ type dispatcher struct {
 	onOpen func()
 
 	// replies counts the cursor's batches.
-	replies int
+	replies  int
+	openedAt time.Time
 	// snapshotWait is what the snapshotter's next step waits for.
 	snapshotWait snapshot.Wait
 }
@@ -68,7 +76,7 @@ func (d *dispatcher) dispatch(ctx, reading context.Context, batches <-chan event
 	if err := d.sequencer.publishLeftOver(ctx); err != nil {
 		return err
 	}
-	for {
+	for len(d.sequencer.outputs.Members()) > 0 {
 		if err := d.announceGaps(ctx); err != nil {
 			return err
 		}
@@ -85,7 +93,30 @@ func (d *dispatcher) dispatch(ctx, reading context.Context, batches <-chan event
 		if err := d.dispatchBatch(ctx, reading, *batch); err != nil {
 			return err
 		}
+		if ahead := d.keptWaiting(); ahead != nil {
+			return unevenError{ahead: ahead}
+		}
 	}
+	return nil
+}
+
+// unevenError ends a session in which some sinks are kept waiting, while the cursor reads what only others lack.
+type unevenError struct{ ahead []string }
+
+func (unevenError) Error() string { return "the sinks are too far apart to share a cursor" }
+
+// keptWaiting returns the members that the cursor has not reached in good time, unless those are all of them.
+func (d *dispatcher) keptWaiting() (ahead []string) {
+	members := d.sequencer.outputs.Members()
+	for _, out := range members {
+		if out.Start().Time > d.sequencer.watermarkTime() {
+			ahead = append(ahead, out.Name())
+		}
+	}
+	if len(ahead) == len(members) || d.replies < 2 || time.Since(d.openedAt) < output.Patience {
+		return nil
+	}
+	return ahead
 }
 
 // await returns the next batch, or nil if a snapshot's step is due first. A batch that has already come goes first, so
@@ -96,14 +127,30 @@ func (d *dispatcher) await(batches <-chan event.Batch) (_ *event.Batch, open boo
 		return &batch, open
 	default:
 	}
+	defer d.accountForWait(time.Now(), d.copyIsHeldUp())
 	select {
 	case batch, open := <-batches:
 		return &batch, open
 	case <-d.snapshotWait.Ready:
 	case <-d.snapshotWait.Timer:
-	case <-d.committer.jobWaits:
+	case <-d.jobWaits:
 	}
 	return nil, true
+}
+
+// copyIsHeldUp reports whether a sink waits for its rows because another is slow to take its own.
+func (d *dispatcher) copyIsHeldUp() bool {
+	return d.snapshotWait.ForAcks && slices.ContainsFunc(d.sequencer.outputs.Members(), func(out *output.Output) bool {
+		return out.IsIdle() && d.committer.Record().NextSnapshot(checkpoint.SinkSet{out.Name()}) != nil
+	})
+}
+
+func (d *dispatcher) accountForWait(since time.Time, heldUp bool) {
+	if heldUp {
+		d.sequencer.outputs.HeldUp(time.Since(since))
+	} else {
+		d.sequencer.outputs.Rested(time.Since(since))
+	}
 }
 
 // streamIsConfirmed reports whether the stream is known to go on from where it was opened. MongoDB opens a stream at a
@@ -127,16 +174,14 @@ func (d *dispatcher) stepSnapshot(ctx, reading context.Context) error {
 	return err
 }
 
-// noteSnapshotProgress may be called only once run has returned.
-func (d *dispatcher) noteSnapshotProgress() { d.snapshotter.NoteProgress() }
-
 // dispatchBatch queues a batch's changes. If one fails, those before it are still queued.
 func (d *dispatcher) dispatchBatch(ctx, reading context.Context, batch event.Batch) error {
 	d.replies++
 	if d.replies == 1 {
+		d.openedAt = time.Now()
 		d.onOpen()
 	} else {
-		d.sequencer.batchAge = d.meter.reply(batch)
+		d.sequencer.batchAge = d.meter.reply(batch, d.sequencer.outputs.Members())
 	}
 	if err := d.sequencer.outputs.AwaitRoomFor(ctx, batch); err != nil {
 		return err
@@ -185,10 +230,10 @@ func (d *dispatcher) yieldToSnapshot(ctx, reading context.Context, at event.Time
 
 // announceGaps publishes and logs the gaps that consumers have not been told of.
 func (d *dispatcher) announceGaps(ctx context.Context) error {
-	gaps, err := d.sequencer.announceGaps(ctx)
-	for _, gap := range gaps {
-		d.observer.Announced(gap.Reason)
-		logGap(d.log, gap)
+	announced, err := d.sequencer.announceGaps(ctx)
+	for _, a := range announced {
+		d.observer.Announced(a.Gap.Reason)
+		logGap(d.log, a.Gap)
 	}
 	return err
 }

@@ -65,7 +65,7 @@ func (p *Pipeline) loadOrCreateRecord(ctx context.Context, cluster query.Cluster
 			return err
 		}
 		if exists {
-			return p.checkSharesASink(ctx, leader.Record())
+			return p.checkSharesASink(ctx, p.opts.Settings.Outputs, leader.Record())
 		}
 		start, err := p.startingTime(ctx, cluster)
 		if err != nil {

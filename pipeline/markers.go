@@ -8,6 +8,7 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
 	"tailrace/pipeline/output"
+	"tailrace/pipeline/snapshot"
 )
 
 // Announce stores a change to the record together with the markers that tell of it, and then queues those.
@@ -15,14 +16,17 @@ import (
 // It first lets the sinks acknowledge all that they were given. A stored marker is then always the very next thing that
 // its sink needs, and after a crash the next session can publish it before anything else. Without that wait, a
 // snapshot_end could overtake the rows that were still queued when the process died.
-func (s *sequencer) Announce(ctx context.Context, change func(*checkpoint.Record) []checkpoint.Marker) error {
+func (s *sequencer) Announce(ctx context.Context, change snapshot.Announcement) error {
 	if err := s.Drain(ctx); err != nil {
 		return err
 	}
 	var markers, placed []checkpoint.Marker
 	err := s.committer.Commit(ctx, func(r *checkpoint.Record) {
-		markers = change(r)
-		placed = s.place(markers, r.Sinks)
+		// A sink that fails from here on finds its markers in the record. One that has failed before may already be in
+		// another session.
+		members := s.outputs.Names()
+		markers = change(r, members)
+		placed = s.place(markers, members, r)
 		for _, m := range placed {
 			r.AddMarker(m)
 		}
@@ -38,26 +42,26 @@ func (s *sequencer) Announce(ctx context.Context, change func(*checkpoint.Record
 
 // publishLeftOver publishes the markers that an earlier session stored or promised, and did not deliver.
 func (s *sequencer) publishLeftOver(ctx context.Context) error {
-	if err := s.publishMarkers(ctx, s.committer.Record().Markers); err != nil {
+	if err := s.publishMarkers(ctx, s.committer.Record().MarkersOf(s.outputs.Names())); err != nil {
 		return err
 	}
-	if len(s.committer.Record().PromisedEnds) == 0 {
+	if !s.committer.Record().HasPromisedEnds(s.outputs.Names()) {
 		return nil
 	}
-	return s.Announce(ctx, func(r *checkpoint.Record) []checkpoint.Marker { return r.PromiseEnds(nil) })
+	return s.Announce(ctx, (*checkpoint.Record).TakePromisedEnds)
 }
 
-// place returns a copy of each marker for each sink that it is for, right after what that sink has acknowledged.
-func (s *sequencer) place(markers []checkpoint.Marker, sinks map[string]checkpoint.Sink) []checkpoint.Marker {
+// place returns a copy of each marker for each member that it is for, right after what that sink has acknowledged.
+func (s *sequencer) place(markers []checkpoint.Marker, members []string, r *checkpoint.Record) []checkpoint.Marker {
 	var placed []checkpoint.Marker
-	for _, out := range s.outputs.All() {
-		position := sinks[out.Name()].Position
+	for _, name := range members {
+		position := r.Sinks[name].Position
 		for _, m := range markers {
-			if !out.Serves(m.Sink) {
+			if m.Sink != "" && m.Sink != name {
 				continue
 			}
 			position = position.Next()
-			m.Sink = out.Name()
+			m.Sink = name
 			m.Position = position
 			m.Term = s.term
 			placed = append(placed, m)
@@ -69,11 +73,11 @@ func (s *sequencer) place(markers []checkpoint.Marker, sinks map[string]checkpoi
 // publishMarkers queues markers that are stored with their positions.
 func (s *sequencer) publishMarkers(ctx context.Context, markers []checkpoint.Marker) error {
 	for _, m := range markers {
-		for _, out := range s.outputs.All() {
+		for _, out := range s.outputs.Members() {
 			if out.Name() != m.Sink {
 				continue
 			}
-			if err := s.addMarker(ctx, out, m); err != nil {
+			if err := s.dismissIfFailed(ctx, out, s.addMarker(ctx, out, m)); err != nil {
 				return err
 			}
 		}
@@ -87,6 +91,9 @@ func (s *sequencer) addMarker(ctx context.Context, out *output.Output, m checkpo
 	collections, err := s.collectionsOf(ctx, m)
 	if err != nil {
 		return err
+	}
+	if m.Op == event.Gap {
+		collections = slices.DeleteFunc(collections, func(ns event.Namespace) bool { return !out.View().Selects(ns) })
 	}
 	if len(collections) == 0 {
 		return out.AddToMeta(ctx, s.synthesizer.MarkerWithoutCollection(m))
@@ -135,32 +142,37 @@ func (s *sequencer) collectionsOf(ctx context.Context, m checkpoint.Marker) ([]e
 	return append(collections, slices.DeleteFunc(matching, named)...), err
 }
 
-// announceGaps publishes a marker for each gap that consumers have not been told of, and returns those gaps.
-func (s *sequencer) announceGaps(ctx context.Context) ([]checkpoint.Gap, error) {
-	if !s.pending.urgent && !s.committer.Record().HasUnannouncedGaps() {
+// announceGaps publishes a marker for each gap that the members' consumers have not been told of, and returns those
+// gaps.
+func (s *sequencer) announceGaps(ctx context.Context) ([]checkpoint.Announcement, error) {
+	if !s.pending.urgent && !s.committer.Record().HasUnannouncedGaps(s.outputs.Names()) {
 		return nil, nil
 	}
 	s.pending.urgent = false
-	var gaps []checkpoint.Gap
-	err := s.Announce(ctx, func(r *checkpoint.Record) (markers []checkpoint.Marker) {
-		gaps = r.TakeUnannouncedGaps()
-		for _, gap := range gaps {
-			markers = append(markers, checkpoint.Marker{
+	var taken []checkpoint.Announcement
+	err := s.Announce(ctx, func(r *checkpoint.Record, members []string) (markers []checkpoint.Marker) {
+		taken = r.TakeUnannouncedGaps(members)
+		for _, due := range taken {
+			marker := checkpoint.Marker{
 				Op:         event.Gap,
-				ID:         gap.ID,
-				Reason:     gap.Reason,
-				Sink:       gap.Sink,
-				Namespaces: gap.Namespaces,
-				From:       gap.From,
-				To:         gap.To,
+				ID:         due.Gap.ID,
+				Reason:     due.Gap.Reason,
+				Namespaces: due.Gap.Namespaces,
+				From:       due.Gap.From,
+				To:         due.Gap.To,
 				Serial:     checkpoint.NewID(),
 				Time:       s.watermarkTime(),
+			}
+			// Only the collections that exist are named, and a sink's own may have been dropped during a longer gap.
+			concerned := slices.DeleteFunc(slices.Clone(due.Sinks), func(sink string) bool {
+				return marker.Reason.OfOneEvent() && !slices.ContainsFunc(rules.PatternsOf(marker.Namespaces), r.Views[sink].Touches)
 			})
+			markers = append(markers, marker.AddressedTo(concerned)...)
 		}
 		return markers
 	})
 	if err != nil {
 		return nil, err
 	}
-	return gaps, nil
+	return taken, nil
 }

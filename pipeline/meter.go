@@ -25,32 +25,45 @@ const (
 	maxRates   = 20
 )
 
-// meter measures lag and rates. Its times are those of this process's clock.
+// meter measures each sink's lag, and the rates. Its times are those of this process's clock.
 type meter struct {
 	mu sync.Mutex
 	// skew is this clock less MongoDB's.
 	skew time.Duration
-	// readUpTo is the time up to which changes have been read. It is zero on a standby.
+	// sinks is empty on a standby.
+	sinks   map[string]*sinkMeter
+	seconds [rateWindow]secondCounts
+}
+
+type sinkMeter struct {
+	// readUpTo is the time up to which changes have been read for the sink.
 	readUpTo time.Time
-	// lastReply is when the cursor last answered. It is zero, and outputs is nil, outside a session.
+	// lastReply is when its cursor last answered. It is zero, and output is nil, outside a session.
 	lastReply time.Time
-	outputs   *output.Group
-	seconds   [rateWindow]secondCounts
+	output    *output.Output
 }
 
 // secondCounts is one second's messages.
 type secondCounts struct {
 	second int64
-	counts map[event.Namespace]int
+	counts map[counted]int
 }
 
-// lead starts the count of lag at a position, unless this instance already led.
-func (m *meter) lead(cluster query.Cluster, position event.Position) {
+type counted struct {
+	sink      string
+	namespace event.Namespace
+}
+
+// lead starts the count of each sink's lag at its position, unless this instance already led it.
+func (m *meter) lead(cluster query.Cluster, record *checkpoint.Record, sinks []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.skew = time.Since(cluster.Clock)
-	if m.readUpTo.IsZero() {
-		m.readUpTo = m.local(position.Time)
+	before := m.sinks
+	m.sinks = map[string]*sinkMeter{}
+	for _, name := range sinks {
+		position := cmp.Or(record.Sinks[name].Position, record.Furthest())
+		m.sinks[name] = cmp.Or(before[name], &sinkMeter{readUpTo: m.local(position.Time)})
 	}
 }
 
@@ -60,18 +73,18 @@ func (m *meter) local(t event.Time) time.Time { return t.Wall().Add(time.Second 
 func (m *meter) standBy() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.readUpTo = time.Time{}
+	m.sinks = nil
 }
 
-func (m *meter) watch(outputs *output.Group) {
+func (m *meter) watch(out *output.Output) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.outputs = outputs
+	m.sinks[out.Name()].output = out
 }
 
-// reply notes a reply of the cursor, and returns how old its first change is. That can be far behind the time that
-// the reply has reached, which other collections' writes move.
-func (m *meter) reply(batch event.Batch) time.Duration {
+// reply notes a reply of some outputs' cursor, and returns how old its first change is. That can be far behind the
+// time that the reply has reached, which other collections' writes move.
+func (m *meter) reply(batch event.Batch, outputs []*output.Output) time.Duration {
 	upTo := batch.Reached
 	if len(batch.Events) > 0 {
 		if first, err := transform.TimeOf(batch.Events[0]); err == nil {
@@ -80,62 +93,75 @@ func (m *meter) reply(batch event.Batch) time.Duration {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.lastReply = time.Now()
-	m.readUpTo = m.local(upTo)
+	now, readUpTo := time.Now(), m.local(upTo)
 	if len(batch.Events) == 0 {
-		m.readUpTo = m.readUpTo.Add(idleAge)
+		readUpTo = readUpTo.Add(idleAge)
 	}
-	return max(m.lastReply.Sub(m.readUpTo), 0)
+	for _, out := range outputs {
+		if s := m.sinks[out.Name()]; s.output == out {
+			s.lastReply = now
+			s.readUpTo = readUpTo
+		}
+	}
+	return max(now.Sub(readUpTo), 0)
 }
 
-// freeze ends a session. The lag grows from here until the next has replies.
-func (m *meter) freeze() {
+// freeze ends a sink's session. Its lag grows from here until the next has replies.
+func (m *meter) freeze(sink string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.readUpTo = time.Now().Add(-m.lag())
-	m.lastReply = time.Time{}
-	m.outputs = nil
+	s := m.sinks[sink]
+	*s = sinkMeter{readUpTo: time.Now().Add(-s.lag())}
 }
 
-func (m *meter) lag() time.Duration {
-	if m.readUpTo.IsZero() {
-		return 0
+// lag returns the age of the oldest change that a sink has not acknowledged.
+func (m *meter) lag(sink string) time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if s := m.sinks[sink]; s != nil {
+		return s.lag()
 	}
-	lag := time.Since(m.readUpTo)
-	if !m.lastReply.IsZero() {
-		behind := max(m.lastReply.Sub(m.readUpTo), 0)
-		overdue := max(time.Since(m.lastReply)-replyGrace, 0)
+	return 0
+}
+
+func (s *sinkMeter) lag() time.Duration {
+	lag := time.Since(s.readUpTo)
+	if !s.lastReply.IsZero() {
+		behind := max(s.lastReply.Sub(s.readUpTo), 0)
+		overdue := max(time.Since(s.lastReply)-replyGrace, 0)
 		lag = behind + overdue
 	}
-	if m.outputs != nil {
-		lag = max(lag, m.outputs.Age())
+	if s.output != nil {
+		lag = max(lag, s.output.Age())
 	}
 	return max(lag, 0)
 }
 
-func (m *meter) count(units []sink.Unit) {
+func (m *meter) count(name string, units []sink.Unit) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now := time.Now().Unix()
 	t := &m.seconds[now%rateWindow]
 	if t.second != now {
-		*t = secondCounts{second: now, counts: map[event.Namespace]int{}}
+		*t = secondCounts{second: now, counts: map[counted]int{}}
 	}
 	for first, n := range sink.Runs(units) {
-		t.counts[first.Namespace] += n
+		t.counts[counted{name, first.Namespace}] += n
 	}
 }
 
-// read returns the lag, and the rates of the busiest collections.
-func (m *meter) read() (time.Duration, []checkpoint.Rate) {
+// rates returns those of the busiest collections, each as in the sink that gets the most of it.
+func (m *meter) rates() []checkpoint.Rate {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now := time.Now()
+	bySink := map[counted]int{}
 	sums := map[event.Namespace]int{}
 	for _, t := range m.seconds {
 		if now.Unix()-t.second < rateWindow {
-			for ns, n := range t.counts {
-				sums[ns] += n
+			for key, n := range t.counts {
+				bySink[key] += n
+				sums[key.namespace] = max(sums[key.namespace], bySink[key])
 			}
 		}
 	}
@@ -147,15 +173,17 @@ func (m *meter) read() (time.Duration, []checkpoint.Rate) {
 	for _, ns := range busiest[:min(len(busiest), maxRates)] {
 		rates = append(rates, checkpoint.Rate{Namespace: ns.String(), PerSecond: float64(sums[ns]) / window})
 	}
-	return m.lag(), rates
+	return rates
 }
 
 // buffered returns the bytes that wait for the sinks.
-func (m *meter) buffered() int64 {
+func (m *meter) buffered() (bytes int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.outputs == nil {
-		return 0
+	for _, s := range m.sinks {
+		if s.output != nil {
+			bytes += s.output.Buffered()
+		}
 	}
-	return m.outputs.Buffered()
+	return bytes
 }

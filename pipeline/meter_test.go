@@ -6,7 +6,11 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"tailrace/checkpoint"
 	"tailrace/internal/event"
+	"tailrace/internal/query"
+	"tailrace/internal/wire"
+	"tailrace/pipeline/output"
 )
 
 func TestAChangeThatIsReadAgainKeepsItsAge(t *testing.T) {
@@ -14,8 +18,11 @@ func TestAChangeThatIsReadAgainKeepsItsAge(t *testing.T) {
 	token := bsoncore.NewDocumentBuilder().AppendString("_data", "82"+event.TimeAt(now.Add(-time.Hour)).Hex()).Build()
 	change := bsoncore.NewDocumentBuilder().AppendDocument("_id", token).Build()
 	var m meter
-	m.reply(event.Batch{Events: [][]byte{change}, Reached: event.TimeAt(now)})
-	if lag, _ := m.read(); lag.Round(time.Minute) != time.Hour {
+	m.lead(query.Cluster{Clock: now}, &checkpoint.Record{}, []string{"nats"})
+	outputs := output.NewGroup(output.Options{Config: output.Config{Name: "nats", Format: wire.JSON}}).Members()
+	m.watch(outputs[0])
+	m.reply(event.Batch{Events: [][]byte{change}, Reached: event.TimeAt(now)}, outputs)
+	if lag := m.lag("nats"); lag.Round(time.Minute) != time.Hour {
 		t.Errorf("the lag is %s", lag)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"tailrace/checkpoint"
 	"tailrace/internal/query"
 	"tailrace/pipeline/output"
+	"tailrace/pipeline/recovery"
 	"tailrace/sink"
 )
 
@@ -42,7 +43,7 @@ func Causes() []Cause {
 
 func causeOf(err error) Cause {
 	switch {
-	case errors.Is(err, errReset):
+	case startsOver(err):
 		return CauseReset
 	case errors.Is(err, query.ErrHistoryLost):
 		return CauseHistoryLost
@@ -56,31 +57,38 @@ func causeOf(err error) Cause {
 	return CauseMongoDB
 }
 
+// startsOver reports whether an attempt has ended so that every sink can be moved. That is no fault.
+func startsOver(err error) bool {
+	return errors.Is(err, errReset) || errors.As(err, new(recovery.StartOver))
+}
+
 // sinkMonitor is the output.Monitor of one sink.
 type sinkMonitor struct {
 	sink     string
 	observer Observer
 	status   *status
-	// meter is nil for all sinks but one.
-	meter *meter
+	meter    *meter
 }
 
 func (m sinkMonitor) Published(units []sink.Unit, took time.Duration) {
 	m.observer.Published(m.sink, units, took)
-	if m.meter != nil {
-		m.meter.count(units)
-	}
+	m.meter.count(m.sink, units)
 }
 
 func (m sinkMonitor) Healthy() { m.status.sinkHealthy(m.sink) }
 
-// Ready reports whether the stream is open or this instance is a healthy standby, with a few words on its state.
+// Ready reports whether any sink has a stream or this instance is a healthy standby, with a few words on its state.
 func (p *Pipeline) Ready() (bool, string) { return p.status.state() }
 
 // Activity says what this instance is doing now.
 func (p *Pipeline) Activity() checkpoint.Activity {
 	activity := p.status.activity()
-	activity.Lag, activity.Rates = p.meter.read()
+	activity.Rates = p.meter.rates()
+	for name, s := range activity.Sinks {
+		s.Lag = p.meter.lag(name)
+		activity.Sinks[name] = s
+		activity.Lag = max(activity.Lag, s.Lag)
+	}
 	return activity
 }
 

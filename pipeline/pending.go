@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"tailrace/checkpoint"
@@ -16,7 +17,7 @@ const announceInterval = time.Minute
 type pendingWrites struct {
 	gaps []checkpoint.Gap
 	// skippedRows has the collections whose copy lacks a row.
-	skippedRows []event.Namespace
+	skippedRows []skippedRow
 	// published has the collections that are getting their first message, and forgotten those that consumers have
 	// emptied.
 	published, forgotten []string
@@ -27,11 +28,17 @@ type pendingWrites struct {
 	announcedAt map[gapKind]time.Time
 }
 
-// gapKind is what the gaps that are merged into one have in common. sink is empty for all sinks.
+type skippedRow struct {
+	namespace event.Namespace
+	sink      string
+}
+
+// gapKind is what the gaps that are merged into one have in common.
 type gapKind struct {
 	reason    checkpoint.Reason
 	namespace event.Namespace
-	sink      string
+	// sinks has their names with spaces between them.
+	sinks string
 }
 
 func (p *pendingWrites) empty() bool {
@@ -45,7 +52,7 @@ func (p *pendingWrites) noteGap(kind gapKind, at event.Position, keys ...string)
 	name := kind.namespace.String()
 	gap := checkpoint.Gap{
 		Reason:         kind.reason,
-		Sink:           kind.sink,
+		Sinks:          strings.Fields(kind.sinks),
 		Namespaces:     []string{name},
 		From:           at.Time,
 		To:             at.Time,
@@ -57,7 +64,7 @@ func (p *pendingWrites) noteGap(kind gapKind, at event.Position, keys ...string)
 		gap.AddKey(key)
 	}
 	sameKind := func(other checkpoint.Gap) bool {
-		return other.Reason == kind.reason && other.Namespaces[0] == name && other.Sink == kind.sink
+		return other.Reason == kind.reason && other.Namespaces[0] == name && slices.Equal(other.Sinks, gap.Sinks)
 	}
 	if at := slices.IndexFunc(p.gaps, sameKind); at >= 0 {
 		p.gaps[at].Merge(gap)
@@ -81,13 +88,16 @@ func (p *pendingWrites) takeAnnouncement(kind gapKind) bool {
 	return true
 }
 
-func (p *pendingWrites) storeIn(r *checkpoint.Record) {
-	r.ForgetPublished(p.forgotten...)
+func (p *pendingWrites) storeIn(r *checkpoint.Record, members []string) {
+	if r.SetOf(members) == nil { // or the consumers of a sink on another cursor may still hold those collections
+		r.ForgetPublished(p.forgotten...)
+	}
 	r.NotePublished(p.published...)
-	for _, ns := range p.skippedRows {
-		r.NoteSkippedRow(ns)
+	for _, row := range p.skippedRows {
+		r.NoteSkippedRow(row.namespace, row.sink)
 	}
 	for _, gap := range p.gaps {
+		gap.Sinks = r.SetOf(gap.Sinks)
 		if isNew := r.AddGap(gap); isNew {
 			r.CopyAgainAfter(gap)
 		}

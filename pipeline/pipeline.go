@@ -1,12 +1,14 @@
-// Package pipeline runs one change stream into its sinks. It takes the lease, has recovery decide where each sink goes
-// on, and runs a session until something fails. Then it waits, and starts over in the same way.
+// Package pipeline runs a change stream into its sinks. It takes the lease, and then a supervisor opens each sink, has
+// recovery decide where it goes on, and puts it in a session. Usually all sinks share one session, and so one cursor.
+// One that fails or falls behind leaves it, catches up in another, and shares again.
 //
-// Start with Pipeline.Run and session.run. A session is made of these parts, each given only what it uses:
+// Start with Pipeline.Run, supervisor.run and session.run. These are the parts, each given only what it uses:
 //
-//	dispatcher  reads the cursor, has transform turn batches into changes, and gives the snapshotter its turns
-//	sequencer   puts changes, rows and markers on the outputs in one order, behind the gaps that they depend on
+//	supervisor  opens and closes sinks, and decides which of them share a session
+//	committer   stores what the outputs of all sessions have had acknowledged
+//	dispatcher  reads a session's cursor, has transform turn batches into changes, and gives the snapshotter its turns
+//	sequencer   puts changes, rows and markers on a session's outputs in one order, behind the gaps that they depend on
 //	outputs     encode, queue and publish, one for each sink
-//	committer   stores what the outputs have had acknowledged
 package pipeline
 
 import (
@@ -17,7 +19,6 @@ import (
 
 	"tailrace/checkpoint"
 	"tailrace/internal/fault"
-	"tailrace/internal/query"
 	"tailrace/internal/retry"
 	"tailrace/internal/seal"
 )
@@ -39,10 +40,10 @@ type Options struct {
 	// ReloadCredentials is called after each fault. It reports whether a credential has been rotated, so that a
 	// refusal of the old one is not final.
 	ReloadCredentials func() bool
-	// Backoff gives the waits after faults. Nil is the default.
-	Backoff  retry.Backoff
-	Observer Observer
-	Log      *slog.Logger
+	// NewBackoff returns the waits after faults. Nil is the default.
+	NewBackoff func() retry.Backoff
+	Observer   Observer
+	Log        *slog.Logger
 }
 
 // A stop takes at most drainTimeout and twice commitTimeout.
@@ -51,7 +52,7 @@ const (
 	commitTimeout = 1500 * time.Millisecond
 )
 
-// Pipeline is one cursor with its sinks and checkpoint.
+// Pipeline is one stream with its sinks and checkpoint.
 type Pipeline struct {
 	opts   Options
 	status status
@@ -68,19 +69,22 @@ type Pipeline struct {
 	rulesValidated, failedSnapshotsRetried bool
 	// lastCluster is the identity of the MongoDB that this process last read.
 	lastCluster string
-	// historyLosses counts the times in a row that MongoDB has refused the position.
-	historyLosses int
+	backoff     retry.Backoff
+	histories   map[string]*sinkHistory
+	// witnesses are sinks whose tails have shown that every sink has to move. The next plan waits for them.
+	witnesses []string
 }
 
 // New returns a pipeline that has touched nothing yet.
 func New(opts Options) *Pipeline {
-	if opts.Backoff == nil {
-		opts.Backoff = retry.Exponential(50*time.Millisecond, 3*time.Second, 0.5)
+	if opts.NewBackoff == nil {
+		opts.NewBackoff = func() retry.Backoff { return retry.Exponential(50*time.Millisecond, 3*time.Second, 0.5) }
 	}
 	p := &Pipeline{
 		opts:    opts,
 		status:  status{log: opts.Log},
 		reloads: make(chan Settings, 1),
+		backoff: opts.NewBackoff(),
 	}
 	opts.Leader.ReportActivity(p.Activity)
 	return p
@@ -100,53 +104,46 @@ func (p *Pipeline) Run(ctx context.Context) error {
 			p.opts.Observer.Reopening(CauseReload)
 			continue
 		}
-		rotated := p.opts.ReloadCredentials()
-		if rotated {
-			p.opts.Log.Info("a certificate or credential file has changed, and is read again")
-		} else if fault.IsFatal(err) {
-			return err
+		if down, ok := errors.AsType[allDown](err); ok {
+			err = down.cause // the supervisor has dealt with it, sink by sink
+			if down.stopped {
+				return err
+			}
+		} else {
+			if p.isFinal(err) {
+				return err
+			}
+			p.opts.Observer.Reopening(causeOf(err))
 		}
-		p.opts.Observer.Reopening(causeOf(err))
-		if !errors.Is(err, errReset) {
+		if !startsOver(err) {
 			p.hasWaited = true
 			p.status.waiting(err)
-			retry.Sleep(ctx, p.opts.Backoff.NextBackOff())
+			retry.Sleep(ctx, p.backoff.NextBackOff())
 		}
 	}
 	return nil
 }
 
-// attempt is the one way in, at start and after every fault: take the lease, find where each sink stands, store that,
-// and read from the earliest.
+// isFinal reports whether a fault needs a person. A refusal does not if a credential has been rotated meanwhile.
+func (p *Pipeline) isFinal(err error) bool {
+	rotated := p.opts.ReloadCredentials()
+	if rotated {
+		p.opts.Log.Info("a certificate or credential file has changed, and is read again")
+	}
+	return !rotated && fault.IsFatal(err)
+}
+
+// attempt is the one way in, at start and after every fault that leaves no sink working: take the lease, and supervise
+// the sinks for as long as it is held.
 func (p *Pipeline) attempt(ctx context.Context) error {
+	sinks := p.opts.Settings.sinkNames()
+	p.status.configure(sinks)
 	cluster, err := p.lead(ctx)
 	if err != nil {
 		return err
 	}
-	p.meter.lead(cluster, p.opts.Leader.Record().Position)
-
-	writers, plan, err := p.recover(ctx, cluster)
-	defer closeAll(writers)
-	if err != nil {
-		return err
-	}
-	s := p.newSession(cluster, writers, plan)
-	p.meter.watch(s.outputs)
-	err = s.run(ctx)
-	p.meter.freeze()
-
-	if progressed := s.outputs.Position().Time > s.from.Time; progressed {
-		p.historyLosses = 0
-		p.opts.Backoff.Reset()
-	}
-	if errors.Is(err, query.ErrHistoryLost) {
-		p.historyLosses++
-	} else {
-		// Any count above zero makes recovery look up the oplog's start, which it still has to do. A higher one makes
-		// it keep a margin from there, and another kind of fault is no reason for that.
-		p.historyLosses = min(p.historyLosses, 1)
-	}
-	return err
+	p.meter.lead(cluster, p.opts.Leader.Record(), sinks)
+	return newSupervisor(p, cluster).run(ctx)
 }
 
 func (p *Pipeline) releaseLease(ctx context.Context) {

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -27,13 +28,18 @@ func asPoison(err error) *fault.FatalError {
 	return poison
 }
 
-// stopOrSkip deals with a change that cannot be published to a sink, or to any if that is empty.
+// stopOrSkip deals with a change that cannot be published to some outputs. sink names the one that it is too much
+// for, or is empty if no sink could take it.
 //
-// The first time, it stores which change that is, and returns the error that stops the pipeline. tailrace skip then
-// marks it in the record. When the next start meets the same change and it fails again, it is passed with a gap.
+// The first time, it stores which change that is, and stops those outputs. tailrace skip then marks it in the record.
+// When they meet the same change again and it fails again, it is passed with a gap.
 func (s *sequencer) stopOrSkip(
-	ctx context.Context, result *transform.Result, from origin, sink string, failure *fault.FatalError,
+	ctx context.Context, result *transform.Result, from origin, outputs []*output.Output, sink string,
+	failure *fault.FatalError,
 ) error {
+	if len(outputs) == 0 {
+		return nil
+	}
 	change := &result.Change
 	poison := checkpoint.Poison{
 		ID:        change.ID,
@@ -42,6 +48,7 @@ func (s *sequencer) stopOrSkip(
 		Namespace: change.Namespace.String(),
 		Time:      change.Position.Time,
 		Cause:     failure.Cause,
+		Stopped:   namesOf(outputs),
 	}
 	if result.Key != nil {
 		poison.Key = s.synthesizer.KeyText(change.Namespace, result.Key)
@@ -50,10 +57,11 @@ func (s *sequencer) stopOrSkip(
 		poison.ID = s.synthesizer.DocumentID(change.Namespace, result.Key)
 	}
 	if s.committer.Record().Skips(poison) {
-		kind := gapKind{reason: checkpoint.Skipped, namespace: change.Namespace, sink: sink}
-		s.pending.noteGap(kind, change.Position, poison.Key)
-		if poison.Row {
-			s.pending.skippedRows = append(s.pending.skippedRows, change.Namespace)
+		s.pending.noteGap(kindOf(checkpoint.Skipped, change.Namespace, outputs), change.Position, poison.Key)
+		for _, name := range poison.Stopped {
+			if poison.Row {
+				s.pending.skippedRows = append(s.pending.skippedRows, skippedRow{change.Namespace, name})
+			}
 		}
 		return nil
 	}
@@ -61,9 +69,23 @@ func (s *sequencer) stopOrSkip(
 	if err := s.flush(ctx); err != nil {
 		return err
 	}
-	if err := s.committer.Commit(ctx, func(r *checkpoint.Record) { r.StopAt(poison) }); err != nil {
+	var stored checkpoint.Poison
+	err := s.committer.Commit(ctx, func(r *checkpoint.Record) {
+		r.StopAt(poison)
+		stored = *cmp.Or(r.StopOf(poison.Stopped[0]), &poison)
+	})
+	if err != nil {
 		return err
 	}
-	return fault.Fatalf("stopped at %s: %s", s.committer.Record().StoppedAt(), failure.Cause).
-		Fixf("%s; or pass just this one, with a gap: tailrace skip", failure.Fix)
+	stop := poisonError{fault.Fatalf("stopped at %s: %s", stored, failure.Cause).
+		Fixf("%s; or pass just this one, with a gap: tailrace skip", failure.Fix)}
+	for _, out := range outputs {
+		out.Leave(stop)
+	}
+	return nil
 }
+
+// poisonError stops a sink until the record says that its change is to be skipped.
+type poisonError struct{ error }
+
+func (e poisonError) Unwrap() error { return e.error }

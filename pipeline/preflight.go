@@ -20,7 +20,8 @@ func (p *Pipeline) Preflight(ctx context.Context, report *preflight.Report) {
 	if err := p.checkStart(ctx); fault.IsFatal(err) {
 		report.Failed(err)
 	}
-	if copies := len(p.opts.Settings.Rules.Copied().Include) > 0; copies && !p.opts.CheckpointInSource {
+	hasCopies := func(o output.Config) bool { return len(o.View.Copied().Include) > 0 }
+	if copies := slices.ContainsFunc(p.opts.Settings.Outputs, hasCopies); copies && !p.opts.CheckpointInSource {
 		report.Warn("the checkpoint is kept outside the source, so a restore of MongoDB that undoes only copied " +
 			"documents cannot be seen; run tailrace snapshot after any restore, " +
 			`or use the "mongodb" store without checkpoint.uri`)
@@ -46,13 +47,13 @@ func (p *Pipeline) checkStart(ctx context.Context) error {
 // checkRecord takes one look where a standby takes several; see brokerCheck.
 func (p *Pipeline) checkRecord(ctx context.Context, record *checkpoint.Record) error {
 	outputs := p.opts.Settings.Outputs
-	if err := p.checkSharesASink(ctx, record); err != nil || len(outputs) == 0 {
+	if err := p.checkSharesASink(ctx, outputs, record); err != nil || len(outputs) == 0 {
 		return err
 	}
-	if isRunning := record.Activity.Streaming && time.Since(record.Activity.At) < record.Lease.TTL; !isRunning {
+	if isRunning := record.Activity.Publishes() && time.Since(record.Activity.At) < record.Lease.TTL; !isRunning {
 		return nil
 	}
-	if shared, known := sharesADestination(ctx, outputs, record); known && !shared {
+	if shared, err := sharesADestination(ctx, outputs, record); err == nil && !shared {
 		return otherBrokers(record)
 	}
 	return nil
@@ -60,21 +61,13 @@ func (p *Pipeline) checkRecord(ctx context.Context, record *checkpoint.Record) e
 
 // checkSharesASink keeps an instance with other brokers, such as one on a laptop, from moving the checkpoint past
 // events that the real brokers never got. One sink at its recorded address, or with its recorded identity, is enough.
-func (p *Pipeline) checkSharesASink(ctx context.Context, record *checkpoint.Record) error {
-	outputs := p.opts.Settings.Outputs
+func (p *Pipeline) checkSharesASink(ctx context.Context, outputs []output.Config, record *checkpoint.Record) error {
 	sameAddress := func(o output.Config) bool { return record.Sinks[o.Name].Address == o.Sink.Address() }
 	if len(record.Sinks) == 0 || len(outputs) == 0 || slices.ContainsFunc(outputs, sameAddress) {
 		return nil
 	}
-	for _, o := range outputs {
-		recorded, known := record.Sinks[o.Name]
-		if !known {
-			continue
-		}
-		identity, err := o.Sink.Identify(ctx)
-		if err != nil || identity == recorded.Identity {
-			return err
-		}
+	if shared, err := sharesADestination(ctx, outputs, record); shared || err != nil {
+		return err
 	}
 	var addresses []string
 	for _, name := range slices.Sorted(maps.Keys(record.Sinks)) {

@@ -5,109 +5,109 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
 	"tailrace/internal/fault"
 	"tailrace/internal/query"
-	"tailrace/internal/retry"
 	"tailrace/internal/seal"
-	"tailrace/pipeline/output"
 	"tailrace/pipeline/recovery"
 	"tailrace/sink"
 )
 
-// recover does the I/O of a recovery: it opens every sink, answers the questions of recovery.Decide, and stores the
-// plan. The writers are in the order of the outputs. The caller closes them, after an error too.
+// recover does the I/O of a recovery for some open sinks: it answers the questions of recovery.Decide, and stores the
+// plan. It returns a recovery.Refusal if some of them cannot go on.
 //
 // The order matters. The lease is taken first, so that an instance which has lost it does not fence the real leader.
 // Each sink is then opened before its tail is trusted: from then on, the sink lets no two writers build on that tail.
-func (p *Pipeline) recover(ctx context.Context, cluster query.Cluster) ([]sink.Writer, *recovery.Plan, error) {
-	leader := p.opts.Leader
-	in := recovery.Input{
-		Record:             leader.Record(),
-		Cluster:            cluster,
-		Rules:              p.opts.Settings.Rules,
-		StopOnLoss:         p.opts.Settings.StopOnLoss,
-		StartIsSet:         !p.opts.Start.IsZero(),
-		CheckpointInSource: p.opts.CheckpointInSource,
-		HistoryLosses:      p.historyLosses,
-		LastCluster:        p.lastCluster,
-		RetrySnapshots:     !p.failedSnapshotsRetried,
-	}
-	stopRenewing := keepLease(ctx, leader)
-	defer stopRenewing()
-
-	stamps := &stamper{keys: p.opts.Keys, leader: leader}
-	var writers []sink.Writer
-	for _, config := range p.opts.Settings.Outputs {
-		writer, tail, err := config.Sink.Open(ctx, stamps.stamp)
-		if err != nil {
-			return writers, nil, output.SinkError{Sink: config.Name, Err: err}
+func (s *supervisor) recover(ctx context.Context, sinks []*supervised) (*recovery.Plan, error) {
+	p, leader := s.pipeline, s.pipeline.opts.Leader
+	joining := s.committer.planned.Load()
+	if joining {
+		if err := s.committer.settle(ctx, sinkNames(sinks)); err != nil {
+			return nil, err
 		}
-		writers = append(writers, writer)
-		found, err := p.describeSink(config, tail, in.Record.Sinks[config.Name])
-		if err != nil {
-			return writers, nil, err
-		}
-		in.Sinks = append(in.Sinks, found)
 	}
+	in, err := s.recoveryInput(sinks)
+	if err != nil {
+		return nil, err
+	}
+	if joining {
+		// This comes after the record was read, so that no position in it lies in MongoDB's future.
+		if s.cluster, err = p.opts.Settings.Source.Oplog.Inspect(ctx); err != nil {
+			return nil, err
+		}
+	}
+	in.Joining = joining
+	in.Cluster = s.cluster
 
 	plan, err := p.decide(ctx, in)
 	if fault.IsFatal(err) {
 		// An instance that was paused may have compared a successor's tail with an old record and an old clock.
-		return writers, nil, cmp.Or(leader.RenewLease(ctx), err)
+		return nil, cmp.Or(s.committer.noteFailure(ctx, leader.RenewLease(ctx)), err)
 	}
 	if err != nil {
-		return writers, nil, err
+		return nil, err
 	}
-	if err := leader.Commit(ctx, plan.Apply); err != nil {
-		return writers, nil, err
+	if err := s.committer.Commit(ctx, plan.Apply); err != nil {
+		return nil, err
 	}
+	s.committer.planned.Store(true)
 
-	stamps.term = plan.Term
-	stamps.cluster = plan.Source.ID
+	for _, sink := range sinks {
+		sink.stamps.term = plan.Term
+		sink.stamps.cluster = plan.Source.ID
+		sink.tail = nil
+	}
 	p.lastCluster = plan.Source.ID
 	p.failedSnapshotsRetried = true
+	p.witnesses = nil
 	for _, warning := range plan.Warnings {
 		p.opts.Log.LogAttrs(ctx, slog.LevelWarn, warning.Message, warning.Attrs...)
 	}
-	return writers, plan, nil
+	return plan, nil
 }
 
-func closeAll(writers []sink.Writer) {
-	for _, writer := range writers {
-		writer.Close()
+func (s *supervisor) recoveryInput(sinks []*supervised) (recovery.Input, error) {
+	p := s.pipeline
+	in := recovery.Input{
+		Record:             p.opts.Leader.Record(),
+		Rules:              p.opts.Settings.Rules,
+		StopOnLoss:         p.opts.Settings.StopOnLoss,
+		StartIsSet:         !p.opts.Start.IsZero(),
+		CheckpointInSource: p.opts.CheckpointInSource,
+		LastCluster:        p.lastCluster,
+		RetrySnapshots:     !p.failedSnapshotsRetried,
 	}
-}
-
-// keepLease renews the lease while brokers and the oplog are slow to answer.
-func keepLease(ctx context.Context, leader *checkpoint.Leader) (stop func()) {
-	waiting, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for retry.Sleep(waiting, leader.Record().Lease.TTL/3) {
-			if leader.RenewLease(ctx) != nil {
-				return // the next write meets the same fault
-			}
+	for _, sink := range s.sinks {
+		found := recovery.Sink{Name: sink.name(), Address: sink.config.Sink.Address(), View: sink.config.View}
+		if !slices.Contains(sinks, sink) {
+			in.Others = append(in.Others, found)
+			continue
 		}
-	}()
-	return func() {
-		cancel()
-		<-done
+		if err := p.describeTail(&found, sink.tail, in.Record.Sinks[found.Name]); err != nil {
+			return in, recovery.Refusal{Sinks: []string{found.Name}, Err: err}
+		}
+		in.Sinks = append(in.Sinks, found)
+		in.HistoryLosses = max(in.HistoryLosses, sink.historyLosses)
 	}
+	return in, nil
 }
 
-// describeSink puts a sink's tail in the form that recovery takes.
-func (p *Pipeline) describeSink(config output.Config, tail sink.Tail, recorded checkpoint.Sink) (recovery.Sink, error) {
-	found := recovery.Sink{Name: config.Name, Address: config.Sink.Address(), Tail: tail}
+// describeTail puts a sink's tail in the form that recovery takes. It is nil if the record is known to agree with it.
+func (p *Pipeline) describeTail(found *recovery.Sink, tail *sink.Tail, recorded checkpoint.Sink) error {
+	if tail == nil {
+		found.StillOpen = true
+		return nil
+	}
+	found.Tail = *tail
 	if tail.Stamp == "" {
-		return found, nil
+		return nil
 	}
 	stamp, err := event.ParseStamp(tail.Stamp)
 	if err != nil {
-		return found, fault.Fatalf("the last position in %s cannot be read: %v", found.Address, err).
+		return fault.Fatalf("the last position in %s cannot be read: %v", found.Address, err).
 			Fixf("run the version of Tailrace that wrote it, or a later one")
 	}
 	// On a quiet stream the tail can outlive the key that sealed it. Its position is not needed if the record already
@@ -115,10 +115,10 @@ func (p *Pipeline) describeSink(config output.Config, tail sink.Tail, recorded c
 	stamp.Position, err = p.opts.Keys.Open(stamp.Position)
 	recordKnowsTail := tail.Identity == recorded.Identity && tail.Sequence == recorded.Sequence
 	if err != nil && !recordKnowsTail {
-		return found, seal.WrongKey("the last position in " + found.Address)
+		return seal.WrongKey("the last position in " + found.Address)
 	}
 	found.Stamp = stamp
-	return found, nil
+	return nil
 }
 
 // decide calls recovery.Decide until it has no more questions for MongoDB.
@@ -158,8 +158,8 @@ func presenceAt(ctx context.Context, oplog Oplog, at event.Time) (recovery.Prese
 	return recovery.Absent, err
 }
 
-// stamper makes the stamps that a session's writes carry. A sink is given it on opening, and its term and cluster are
-// set from the plan, before the first write.
+// stamper makes the stamps that one writer's messages carry. The sink is given it on opening, and its term and cluster
+// are set from each plan, before the first write under that.
 type stamper struct {
 	keys    seal.Keyring
 	leader  *checkpoint.Leader

@@ -2,6 +2,9 @@ package pipeline
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"tailrace/checkpoint"
@@ -45,19 +48,23 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 		s.watermark.Pass(change)
 	}
 	if result.Poison != nil {
-		return s.stopOrSkip(ctx, result, fromOplog, "", result.Poison)
+		return s.stopOrSkip(ctx, result, fromOplog, s.lacking(change.Namespace, change.Position), "", result.Poison)
 	}
 	if hasRoom := s.doubts.Observe(result); !hasRoom {
-		s.noteGap(gapKind{reason: checkpoint.LookupMissed, namespace: change.Namespace}, result)
+		s.noteGap(kindOf(checkpoint.LookupMissed, change.Namespace, s.takers(change.Namespace, nil)), result)
 	}
 	for _, gap := range result.Gaps {
-		s.noteEventGap(gap, result)
+		// If the event is being read again for one sink, the others may have had it whole, as when its images have
+		// expired since.
+		if gap.Reason != checkpoint.KeyChanged || s.published.mayHave(gap.Namespace) {
+			s.noteGap(kindOf(gap.Reason, gap.Namespace, s.lacking(gap.Namespace, change.Position)), result)
+		}
 	}
 	if !result.Publish {
 		return nil
 	}
 	s.published.note(change)
-	for _, out := range s.outputs.All() {
+	for _, out := range s.outputs.Members() {
 		if out.Holds(change.Position) {
 			continue
 		}
@@ -68,27 +75,33 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 	return nil
 }
 
-// noteEventGap notes a gap for the sinks that are about to get its event. If it is being read again for one of them,
-// the others may have had it whole, as when its images have expired since.
-func (s *sequencer) noteEventGap(gap transform.Gap, result *transform.Result) {
-	if gap.Reason == checkpoint.KeyChanged && !s.published.mayHave(gap.Namespace) {
-		return
+// takers returns the members among some sinks that get a collection.
+func (s *sequencer) takers(ns event.Namespace, sinks checkpoint.SinkSet) []*output.Output {
+	return slices.DeleteFunc(slices.Clone(s.outputs.Members()), func(out *output.Output) bool {
+		return !sinks.Has(out.Name()) || !out.View().Selects(ns)
+	})
+}
+
+// lacking returns the members that are about to get a collection's event.
+func (s *sequencer) lacking(ns event.Namespace, at event.Position) []*output.Output {
+	return slices.DeleteFunc(s.takers(ns, nil), func(out *output.Output) bool { return out.Holds(at) })
+}
+
+func kindOf(reason checkpoint.Reason, ns event.Namespace, outputs []*output.Output) gapKind {
+	return gapKind{reason: reason, namespace: ns, sinks: strings.Join(namesOf(outputs), " ")}
+}
+
+func namesOf(outputs []*output.Output) (names []string) {
+	for _, out := range outputs {
+		names = append(names, out.Name())
 	}
-	var lacking []string
-	for _, out := range s.outputs.All() {
-		if !out.Holds(result.Change.Position) {
-			lacking = append(lacking, out.Name())
-		}
-	}
-	if len(lacking) == len(s.outputs.All()) {
-		lacking = []string{""}
-	}
-	for _, sink := range lacking {
-		s.noteGap(gapKind{reason: gap.Reason, namespace: gap.Namespace, sink: sink}, result)
-	}
+	return names
 }
 
 func (s *sequencer) noteGap(kind gapKind, result *transform.Result) {
+	if kind.sinks == "" {
+		return
+	}
 	var keys []string
 	if result.Key != nil {
 		keys = append(keys, s.synthesizer.KeyText(kind.namespace, result.Key))
@@ -97,14 +110,14 @@ func (s *sequencer) noteGap(kind gapKind, result *transform.Result) {
 }
 
 // AddRow implements snapshot.Publisher.
-func (s *sequencer) AddRow(ctx context.Context, sink string, row *transform.Result) error {
+func (s *sequencer) AddRow(ctx context.Context, sinks checkpoint.SinkSet, row *transform.Result) error {
 	row.Change.Position = s.watermark.Assign()
 	if row.Poison != nil {
-		return s.stopOrSkip(ctx, row, fromSnapshot, "", row.Poison)
+		return s.stopOrSkip(ctx, row, fromSnapshot, s.takers(row.Change.Namespace, sinks), "", row.Poison)
 	}
 	s.published.note(&row.Change)
-	for _, out := range s.outputs.All() {
-		if !out.Serves(sink) {
+	for _, out := range s.outputs.Members() {
+		if !sinks.Has(out.Name()) {
 			continue
 		}
 		if err := s.addOrSkip(ctx, out, row, fromSnapshot); err != nil {
@@ -115,13 +128,26 @@ func (s *sequencer) AddRow(ctx context.Context, sink string, row *transform.Resu
 }
 
 func (s *sequencer) addOrSkip(ctx context.Context, out *output.Output, result *transform.Result, from origin) error {
+	if !out.Takes(&result.Change) {
+		return nil
+	}
 	if err := s.makeRoom(ctx, out, &result.Change); err != nil {
 		return err
 	}
 	err := out.Add(ctx, &result.Change)
 	if poison := asPoison(err); poison != nil {
-		return s.stopOrSkip(ctx, result, from, out.Name(), poison)
+		return s.stopOrSkip(ctx, result, from, []*output.Output{out}, out.Name(), poison)
 	}
+	return s.dismissIfFailed(ctx, out, err)
+}
+
+// dismissIfFailed lets the others go on without an output whose sink has failed. It returns any other error.
+func (s *sequencer) dismissIfFailed(ctx context.Context, out *output.Output, failure error) error {
+	if failure == nil || !errors.As(failure, new(output.SinkError)) {
+		return failure
+	}
+	err := s.flushOutput(ctx, out)
+	out.Leave(failure)
 	return err
 }
 
@@ -142,7 +168,7 @@ func (s *sequencer) advanceWatermark(ctx context.Context, to event.Time) error {
 		return err
 	}
 	// A doubt that found no room is a gap, which the flush has stored by now.
-	s.committer.noteRecheckFrom(s.doubts.Oldest(s.watermarkTime()))
+	s.outputs.NoteRecheckFrom(s.doubts.Oldest(s.watermarkTime()))
 	return nil
 }
 
@@ -169,7 +195,7 @@ func (s *sequencer) flushUpTo(ctx context.Context, position event.Position) erro
 }
 
 func (s *sequencer) flush(ctx context.Context) error {
-	for _, out := range s.outputs.All() {
+	for _, out := range s.outputs.Members() {
 		if err := s.flushOutput(ctx, out); err != nil {
 			return err
 		}
@@ -181,7 +207,8 @@ func (s *sequencer) flush(ctx context.Context) error {
 // for that sink again. So if the event went first and the process died, nothing would ever record its gap.
 func (s *sequencer) flushOutput(ctx context.Context, out *output.Output) error {
 	if !s.pending.empty() {
-		if err := s.committer.Commit(ctx, s.pending.storeIn); err != nil {
+		store := func(r *checkpoint.Record) { s.pending.storeIn(r, s.outputs.Names()) }
+		if err := s.committer.Commit(ctx, store); err != nil {
 			return err
 		}
 		s.pending.clear()

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 
+	"golang.org/x/sync/errgroup"
+
+	"tailrace/internal/fault"
 	"tailrace/internal/rules"
 	"tailrace/pipeline/output"
 )
@@ -17,10 +20,20 @@ type Settings struct {
 	StopOnLoss bool
 	// SnapshotRate limits the documents that a snapshot reads in a second, unless it is zero.
 	SnapshotRate int
+	// CatchUpCursors bounds the cursors beside the first. It is at least one.
+	CatchUpCursors int
 }
 
-// Validate finds what would stop a pipeline that took these settings over.
-func (s Settings) Validate(ctx context.Context) error {
+func (s Settings) sinkNames() (names []string) {
+	for _, config := range s.Outputs {
+		names = append(names, config.Name)
+	}
+	return names
+}
+
+// Validate finds what would stop the pipeline if it took other settings over. A sink that is away is no reason to
+// refuse them: it would hold back every other sink's change, and its own faults stop only itself.
+func (p *Pipeline) Validate(ctx context.Context, s Settings) error {
 	if _, err := s.Source.Oplog.Inspect(ctx); err != nil {
 		return err
 	}
@@ -30,12 +43,19 @@ func (s Settings) Validate(ctx context.Context) error {
 	if err := s.Source.Preflight.RequireImages(ctx); err != nil {
 		return err
 	}
-	for _, config := range s.Outputs {
-		if err := config.Sink.Validate(ctx); err != nil {
-			return err
-		}
+	if err := p.checkSharesASink(ctx, s.Outputs, p.opts.Leader.Record()); err != nil {
+		return err
 	}
-	return nil
+	var validating errgroup.Group
+	for _, config := range s.Outputs {
+		validating.Go(func() error {
+			if err := config.Sink.Validate(ctx); fault.IsFatal(err) {
+				return err
+			}
+			return nil
+		})
+	}
+	return validating.Wait()
 }
 
 var errReload = errors.New("the configuration was reloaded")

@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"maps"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -27,7 +28,8 @@ const stateStreaming = "streaming"
 type status struct {
 	log *slog.Logger
 
-	mu         sync.Mutex
+	mu sync.Mutex
+	// ready and summary hold while no sink is streaming.
 	ready      bool
 	summary    string
 	isStopping bool
@@ -38,8 +40,26 @@ type status struct {
 	// loggedFaults has the time at which each kind of fault was last logged.
 	loggedFaults map[string]time.Time
 	attempts     int
-	// sinkFaults has each sink's last error.
-	sinkFaults map[string]checkpoint.Fault
+	sinks        map[string]*sinkStatus
+	// cursors are those that are open, oldest first.
+	cursors []*cursorStatus
+}
+
+type sinkStatus struct {
+	// streaming is set when a cursor opens for the sink. It stays while the sink moves to another.
+	streaming bool
+	// awaitsTurn says that it works, but every cursor that is allowed is taken.
+	awaitsTurn bool
+	// fault is its last error.
+	fault checkpoint.Fault
+}
+
+func (s *sinkStatus) works() bool { return (s.streaming || s.awaitsTurn) && !s.fault.Lasts }
+
+// cursorStatus is one session's part of the status, and is guarded by its lock.
+type cursorStatus struct {
+	status *status
+	sinks  []string
 	// stalled has the reads beside the stream that keep failing.
 	stalled [readerCount]stall
 }
@@ -62,52 +82,148 @@ type stall struct {
 // stallGrace is how long reads may fail, as during an election, before the pipeline counts as unhealthy.
 const stallGrace = 5 * time.Second
 
+// configure names the sinks that there are from now on.
+func (s *status) configure(sinks []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before := s.sinks
+	s.sinks = map[string]*sinkStatus{}
+	for _, name := range sinks {
+		s.sinks[name] = cmp.Or(before[name], &sinkStatus{})
+	}
+}
+
 func (s *status) state() (ready bool, summary string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.isStopping {
-		return false, "stopping"
+	return s.summarize()
+}
+
+func (s *status) summarize() (ready bool, summary string) {
+	var notWorking []string
+	streaming := false
+	for name, sink := range s.sinks {
+		streaming = streaming || sink.streaming
+		if !sink.works() {
+			notWorking = append(notWorking, name)
+		}
 	}
-	return s.ready, cmp.Or(s.summary, "starting")
+	slices.Sort(notWorking)
+	switch {
+	case s.isStopping:
+		return false, "stopping"
+	case !streaming:
+		return s.ready, cmp.Or(s.summary, "starting")
+	case len(notWorking) == 0 || len(notWorking) == len(s.sinks):
+		return true, stateStreaming
+	}
+	return true, stateStreaming + "; not working: " + strings.Join(notWorking, ", ")
 }
 
 func (s *status) activity() checkpoint.Activity {
-	_, state := s.state()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	streaming := state == stateStreaming
-	for _, fault := range s.sinkFaults {
-		streaming = streaming && !fault.Lasts
-	}
+	_, state := s.summarize()
 	activity := checkpoint.Activity{
 		At:        time.Now().UTC(),
 		State:     state,
-		Streaming: streaming,
-		Faults:    maps.Clone(s.sinkFaults),
+		Streaming: state == stateStreaming,
+		Cursors:   len(s.cursors),
+		Sinks:     map[string]checkpoint.SinkActivity{},
+		Faults:    map[string]checkpoint.Fault{},
 	}
-	for _, stall := range s.stalled {
-		if streaming && time.Since(stall.since) > stallGrace {
-			activity.Stalled = cmp.Or(activity.Stalled, stall.cause)
+	for name, sink := range s.sinks {
+		activity.Streaming = activity.Streaming && sink.works()
+		activity.Sinks[name] = checkpoint.SinkActivity{
+			Streaming: sink.streaming && !s.isStopping,
+			OwnCursor: s.hasOwnCursor(name),
+		}
+		if sink.fault.Error != "" {
+			activity.Faults[name] = sink.fault
+		}
+	}
+	for _, cursor := range s.cursors {
+		for _, stall := range cursor.stalled {
+			if activity.Publishes() && time.Since(stall.since) > stallGrace {
+				activity.Stalled = cmp.Or(activity.Stalled, stall.cause)
+			}
 		}
 	}
 	return activity
+}
+
+// hasOwnCursor reports whether a sink was last given a cursor that opened beside an older one.
+func (s *status) hasOwnCursor(sink string) bool {
+	return s.sinks[sink].streaming && len(s.cursors) > 1 &&
+		slices.ContainsFunc(s.cursors[1:], func(c *cursorStatus) bool { return slices.Contains(c.sinks, sink) })
 }
 
 // sinkHealthy notes that a sink has taken a write, or passed a check.
 func (s *status) sinkHealthy(sink string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if fault := s.sinkFaults[sink]; fault.Lasts {
-		fault.Lasts = false
-		s.sinkFaults[sink] = fault
+	fault := &s.sinks[sink].fault
+	if fault.Lasts && len(s.sinks) > 1 && s.dueForLog(errors.New(sink+" works again")) {
+		s.log.Info("the sink works again", "sink", sink)
+	}
+	fault.Lasts = false
+	fault.NeedsPerson = false
+}
+
+// sinkAwaitsTurn notes that no cursor is free for a sink.
+func (s *status) sinkAwaitsTurn(sink string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sinks[sink].streaming = false
+	s.sinks[sink].awaitsTurn = true
+}
+
+// sinkFailed notes the fault that has closed a sink.
+func (s *status) sinkFailed(name string, err error, stopped bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sink := s.sinks[name]
+	sink.streaming = false
+	sink.awaitsTurn = false
+	s.ready = false
+	s.summary = "waiting: " + err.Error()
+	if stopped || errors.As(err, new(output.SinkError)) {
+		sink.fault = checkpoint.Fault{At: time.Now().UTC(), Error: err.Error(), Lasts: true, NeedsPerson: stopped}
 	}
 }
 
-func (s *status) streaming(from event.Position, cluster query.Cluster, scope event.Namespace) {
+// logSinkFault is for a fault that the other sinks go on without.
+func (s *status) logSinkFault(name string, err error, stopped bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ready = true
-	s.summary = stateStreaming
+	level, message := slog.LevelWarn, "the sink is waiting to try again"
+	if stopped {
+		level, message = slog.LevelError, "the sink has stopped"
+	}
+	if !s.dueForLog(fmt.Errorf("%s: %w", name, err)) {
+		level = slog.LevelDebug
+	}
+	s.log.Log(context.Background(), level, message, "sink", name, "cause", err)
+}
+
+func (c *cursorStatus) closed() {
+	s := c.status
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cursors = slices.DeleteFunc(s.cursors, func(other *cursorStatus) bool { return other == c })
+}
+
+// opened notes that the cursor is open, for those of its sinks that have not left.
+func (c *cursorStatus) opened(members []string, from event.Position, cluster query.Cluster, scope event.Namespace) {
+	s := c.status
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c.sinks = members
+	s.cursors = append(s.cursors, c)
+	for _, name := range members {
+		s.sinks[name].streaming = true
+		s.sinks[name].awaitsTurn = false
+	}
 	s.loggedHolder = ""
 	s.attempts = 0
 	if s.openIsLogged {
@@ -132,12 +248,20 @@ func (s *status) standingBy(lease checkpoint.Lease) {
 	defer s.mu.Unlock()
 	s.ready = true
 	s.summary = "standby"
+	s.noSinkStreams()
 	s.openIsLogged = false
 	s.attempts = 0
 	if s.loggedHolder != lease.Holder {
 		s.loggedHolder = lease.Holder
 		s.log.Info("standing by: another instance holds the lease",
 			"host", lease.Host, "pid", lease.PID, "term", lease.Term)
+	}
+}
+
+func (s *status) noSinkStreams() {
+	for _, sink := range s.sinks {
+		sink.streaming = false
+		sink.awaitsTurn = false
 	}
 }
 
@@ -154,12 +278,7 @@ func (s *status) waiting(err error) {
 	s.ready = false
 	s.summary = "waiting: " + err.Error()
 	s.attempts++
-	if failed, ok := errors.AsType[output.SinkError](err); ok {
-		if s.sinkFaults == nil {
-			s.sinkFaults = map[string]checkpoint.Fault{}
-		}
-		s.sinkFaults[failed.Sink] = checkpoint.Fault{At: time.Now().UTC(), Error: err.Error(), Lasts: true}
-	}
+	s.noSinkStreams()
 	level := slog.LevelDebug
 	if s.dueForLog(err) {
 		level = slog.LevelWarn
@@ -169,15 +288,16 @@ func (s *status) waiting(err error) {
 }
 
 // stalls returns a function that notes why a reader has failed, or with nil, that it no longer waits.
-func (s *status) stalls(of reader) func(error) {
+func (c *cursorStatus) stalls(of reader) func(error) {
+	s := c.status
 	return func(err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if err == nil {
-			s.stalled[of] = stall{}
+			c.stalled[of] = stall{}
 			return
 		}
-		s.stalled[of] = stall{since: cmp.Or(s.stalled[of].since, time.Now()), cause: err.Error()}
+		c.stalled[of] = stall{since: cmp.Or(c.stalled[of].since, time.Now()), cause: err.Error()}
 		if s.dueForLog(err) {
 			s.log.Warn("the snapshot is waiting", "cause", err)
 		}
@@ -199,34 +319,4 @@ func (s *status) dueForLog(err error) bool {
 	}
 	s.loggedFaults[kind] = time.Now()
 	return true
-}
-
-// gapCauses explains the gaps that nothing else in the log does.
-var gapCauses = map[checkpoint.Reason]string{
-	checkpoint.ImageMissing: "a required image is missing, so the event is published with imageMissing: true; " +
-		"enable changeStreamPreAndPostImages on the collection with collMod",
-	checkpoint.CollectionReplaced: "another collection was renamed onto the name, and its documents have no events",
-	checkpoint.EventTooLarge:      "a change has a field over 16 MB, and is published without it",
-	checkpoint.KeyChanged:         "the collection has another shard key, so its earlier messages have other keys",
-	checkpoint.LookupMissed:       "lookups found no document, and those documents could not all be read again",
-}
-
-func logGap(log *slog.Logger, gap checkpoint.Gap) {
-	log = log.With(
-		"gap", gap.ID,
-		"reason", gap.Reason,
-		"namespaces", strings.Join(gap.Namespaces, ","),
-		"from", gap.From.String(),
-		"to", gap.To.String())
-	if gap.Sink != "" {
-		log = log.With("sink", gap.Sink)
-	}
-	if cause, ok := gapCauses[gap.Reason]; ok {
-		log = log.With("cause", cause)
-	}
-	if gap.IsOpen() {
-		log.Warn("changes are missing", "repair", gap.RepairCommand())
-	} else {
-		log.Info("announced a gap that needs no repair", "resolution", gap.Resolution)
-	}
 }

@@ -1,28 +1,35 @@
 package pipeline
 
 import (
+	"time"
+
 	"tailrace/internal/event"
 	"tailrace/internal/query"
 	"tailrace/pipeline/output"
 	"tailrace/pipeline/recovery"
 	"tailrace/pipeline/snapshot"
 	"tailrace/pipeline/transform"
-	"tailrace/sink"
 )
 
-// newSession connects the parts of a session, for a plan that has been stored.
-func (p *Pipeline) newSession(cluster query.Cluster, writers []sink.Writer, plan *recovery.Plan) *session {
+// newSession connects the parts of a session, for some of the sinks of a plan that has been stored.
+func (p *Pipeline) newSession(
+	cluster query.Cluster, plan *recovery.Plan, sinks []*supervised, committer *committer,
+) *session {
 	settings := p.opts.Settings
 	salt := p.opts.Leader.Record().Salt
-	outputs := p.newOutputs(writers, plan)
+	outputs := p.newOutputs(sinks, plan)
 	from := outputs.Position()
-	furthest := from
-	for _, start := range plan.Starts {
-		furthest = event.Later(furthest, start.Position)
+	furthest, readFrom := from, from.Time
+	jobWaits := make(chan struct{}, 1)
+	for _, out := range outputs.Members() {
+		furthest = event.Later(furthest, out.Start())
+		readFrom = min(readFrom, plan.Starts[out.Name()].ReadFrom())
+		committer.follow(out, jobWaits)
+		p.meter.watch(out)
 	}
-	watermark := snapshot.NewWatermark(event.Position{Generation: from.Generation, Time: plan.ReadFrom}, furthest)
+	watermark := snapshot.NewWatermark(event.Position{Generation: from.Generation, Time: readFrom}, furthest)
 	synthesizer := transform.NewSynthesizer(settings.Rules, p.opts.Keys, salt)
-	committer := newCommitter(p.opts.Leader, outputs, &p.status, p.opts.Interval, p.opts.Log)
+	cursor := &cursorStatus{status: &p.status}
 	doubts := snapshot.NewDoubts(p.opts.Buffer / 2)
 	pending := &pendingWrites{}
 
@@ -46,12 +53,12 @@ func (p *Pipeline) newSession(cluster query.Cluster, writers []sink.Writer, plan
 		Watermark:   watermark,
 		Synthesizer: synthesizer,
 		Rate:        settings.SnapshotRate,
-		Buffer:      p.opts.Buffer,
+		PageBytes:   min(p.opts.Buffer/8, p.bufferShare()/4),
 		Log:         p.opts.Log,
-		OnWait:      p.status.stalls(ofSnapshot),
+		OnWait:      cursor.stalls(ofSnapshot),
 	}
 	rereading := copying
-	rereading.OnWait = p.status.stalls(ofRereads)
+	rereading.OnWait = cursor.stalls(ofRereads)
 	transformer := transform.New(transform.Options{
 		Rules:     settings.Rules,
 		Documents: settings.Source.Documents,
@@ -63,42 +70,42 @@ func (p *Pipeline) newSession(cluster query.Cluster, writers []sink.Writer, plan
 	})
 	dispatcher := &dispatcher{
 		stream:          settings.Source.Stream,
-		from:            plan.ReadFrom,
+		from:            readFrom,
 		oplogStartKnown: cluster.Oldest != 0,
 		transformer:     transformer,
 		snapshotter:     snapshot.New(copying),
 		rereader:        snapshot.NewRereader(rereading, doubts),
 		sequencer:       sequencer,
 		committer:       committer,
+		jobWaits:        jobWaits,
 		meter:           &p.meter,
 		observer:        p.opts.Observer,
 		log:             p.opts.Log,
-		onOpen:          func() { p.status.streaming(from, cluster, settings.Rules.Scope()) },
+		onOpen:          func() { cursor.opened(outputs.Names(), from, cluster, settings.Rules.Scope()) },
 	}
 	return &session{
 		from:       from,
+		startedAt:  time.Now(),
 		dispatcher: dispatcher,
-		outputs:    outputs,
-		committer:  committer,
-		status:     &p.status,
+		group:      outputs,
+		outputs:    outputs.Members(),
+		status:     cursor,
 	}
 }
 
-func (p *Pipeline) newOutputs(writers []sink.Writer, plan *recovery.Plan) *output.Group {
+// bufferShare is each sink's part of the buffer. It is its own on any cursor, so a slow sink cannot take another's.
+func (p *Pipeline) bufferShare() int { return p.opts.Buffer / len(p.opts.Settings.Outputs) }
+
+func (p *Pipeline) newOutputs(sinks []*supervised, plan *recovery.Plan) *output.Group {
 	var options []output.Options
-	for i, config := range p.opts.Settings.Outputs {
-		monitor := sinkMonitor{sink: config.Name, observer: p.opts.Observer, status: &p.status}
-		if i == 0 {
-			monitor.meter = &p.meter // a collection's rate counts each change once
-		}
+	for _, s := range sinks {
 		options = append(options, output.Options{
-			Config:     config,
-			Writer:     writers[i],
-			Rules:      p.opts.Settings.Rules,
-			Start:      plan.Starts[config.Name],
-			Buffer:     p.opts.Buffer / len(writers),
+			Config:     s.config,
+			Writer:     s.writer,
+			Start:      plan.Starts[s.name()],
+			Buffer:     p.bufferShare(),
 			LeaseValid: p.opts.Leader.LeaseValid,
-			Monitor:    monitor,
+			Monitor:    sinkMonitor{sink: s.name(), observer: p.opts.Observer, status: &p.status, meter: &p.meter},
 		})
 	}
 	return output.NewGroup(options...)

@@ -105,7 +105,7 @@ func recordSurvives(t *testing.T, store checkpoint.Store, reopen func() checkpoi
 		"slow": {Position: position, Sequence: 9},
 		"fast": {Position: event.Position{Generation: 1, Time: 99}},
 	}
-	testenv.Must(t, before.Commit(t.Context(), func(r *checkpoint.Record) { r.SetSinks(sinks) }))
+	testenv.Must(t, before.Commit(t.Context(), func(r *checkpoint.Record) { r.SetSinks(sinks, []string{"fast", "slow"}) }))
 
 	after := newLeader(reopen())
 	exists, err := after.Load(t.Context())
@@ -124,12 +124,12 @@ func listsSurvive(t *testing.T, store checkpoint.Store, _ func() checkpoint.Stor
 		for i := range collections {
 			watched.Include = append(watched.Include, fmt.Sprint("shop.c", i))
 		}
-		testenv.Must(t, leader.Commit(t.Context(), func(r *checkpoint.Record) { r.SetWatched(watched, watched) }))
+		testenv.Must(t, leader.Commit(t.Context(), func(r *checkpoint.Record) { r.SetWatched(watched) }))
 		reader := newLeader(store)
 		_, err := reader.Load(t.Context())
-		if got := reader.Record(); err != nil || !got.Copied.Equal(watched) || got.Version != leader.Record().Version {
+		if got := reader.Record(); err != nil || !got.Watched.Equal(watched) || got.Version != leader.Record().Version {
 			t.Fatalf("of %d collections, got %d at the version %d (%v)",
-				collections, len(got.Copied.Include), got.Version, err)
+				collections, len(got.Watched.Include), got.Version, err)
 		}
 	}
 }

@@ -34,6 +34,7 @@ func kafkaOutput(cfg *config.Config, catalog *source.Catalog, log *slog.Logger) 
 			Journals:        kafkaJournals(cfg),
 			Log:             log,
 		}),
+		View:       cfg.Rules.WholeView(),
 		Format:     section.Format,
 		OnTooLarge: section.OnTooLarge,
 		Origin:     section.Prefix,

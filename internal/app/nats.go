@@ -30,6 +30,7 @@ func natsOutput(cfg *config.Config, log *slog.Logger) output.Config {
 
 			StopsAtLarge: section.OnTooLarge == output.Stop,
 		}),
+		View:       cfg.Rules.WholeView(),
 		Format:     section.Format,
 		OnTooLarge: section.OnTooLarge,
 		Origin:     section.Prefix,

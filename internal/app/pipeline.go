@@ -147,6 +147,8 @@ func newSettings(cfg *config.Config, from source.Source, log *slog.Logger) pipel
 		Outputs:      newOutputs(cfg, from.Catalog, log),
 		StopOnLoss:   cfg.Source.OnHistoryLost == config.Stop,
 		SnapshotRate: cfg.Snapshot.Rate,
+
+		CatchUpCursors: cfg.Pipeline.CatchUpCursors,
 	}
 }
 

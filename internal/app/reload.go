@@ -96,7 +96,7 @@ func (r reloader) reload(ctx context.Context) (refused bool, err error) {
 		return true, err
 	}
 	settings := r.settings(cfg)
-	if err := settings.Validate(ctx); err != nil {
+	if err := r.pipeline.Validate(ctx, settings); err != nil {
 		return fault.IsFatal(err), err
 	}
 

@@ -104,7 +104,8 @@ type Snapshot struct {
 
 // Pipeline is [pipeline].
 type Pipeline struct {
-	Buffer Size `toml:"buffer"`
+	Buffer         Size `toml:"buffer"`
+	CatchUpCursors int  `toml:"catch_up_cursors"`
 }
 
 // Embedded is [embedded].
@@ -160,7 +161,7 @@ func defaults() Config {
 		Name:     "tailrace",
 		Source:   Source{FullDocument: event.ImageLookup, BeforeChange: event.ImageOff, OnHistoryLost: Recover},
 		Snapshot: Snapshot{ReadPreference: "primary"},
-		Pipeline: Pipeline{Buffer: 64 << 20},
+		Pipeline: Pipeline{Buffer: 64 << 20, CatchUpCursors: 3},
 		Sink:     defaultSinks(),
 		Embedded: Embedded{Listen: "127.0.0.1:4222", DataDir: "tailrace-data"},
 		Checkpoint: Checkpoint{

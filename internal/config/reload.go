@@ -9,7 +9,8 @@ import (
 // reloadable is the keys and tables that a running instance takes over, or does not use.
 var reloadable = []string{
 	"collection", "source.exclude", "source.full_document", "source.full_document_before_change",
-	"source.on_history_lost", "snapshot", "log.level", "triggers", "trigger", "realtime",
+	"source.on_history_lost", "snapshot", "pipeline.catch_up_cursors", "log.level",
+	"triggers", "trigger", "realtime",
 }
 
 // keepRunning puts back every value that a running instance cannot change, and

@@ -21,6 +21,9 @@ func (c *checker) validate() {
 	if config.Pipeline.Buffer < 1<<20 {
 		c.fail("pipeline.buffer", "want 1MiB or more")
 	}
+	if n := config.Pipeline.CatchUpCursors; n < 1 || n > 64 {
+		c.fail("pipeline.catch_up_cursors", "want 1 to 64, not %d", n)
+	}
 	if config.Snapshot.Rate < 0 {
 		c.fail("snapshot.rate", "want a number of documents a second, or 0 for no limit")
 	}

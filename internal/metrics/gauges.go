@@ -28,6 +28,14 @@ var (
 		"Time until the oplog would lose the position, if that stood still.")
 	sinkUp = newDesc("tailrace_sink_up",
 		"0 if the sink has not worked since its last error.", "sink")
+	sinkLag = newDesc("tailrace_sink_lag_seconds",
+		"Age of the oldest change that the sink has not acknowledged.", "sink")
+	sinkTimeLeft = newDesc("tailrace_sink_oplog_time_left_seconds",
+		"Time until the oplog would lose the sink's position, if that stood still.", "sink")
+	sinkStopped = newDesc("tailrace_sink_stopped",
+		"1 if the sink has a fault that needs a person.", "sink")
+	cursors = newDesc("tailrace_cursors",
+		"Change streams that are open.")
 	gapsOpen = newDesc("tailrace_gaps_open",
 		"Gaps that need repair.", "reason")
 	snapshots = newDesc("tailrace_snapshots",
@@ -58,6 +66,7 @@ func (Gauges) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		leader, ready, bufferUsed, bufferSize, lag, checkpointAge, positionAge,
 		oplogWindow, timeLeft, sinkUp, gapsOpen, snapshots, stalled, snapshotDone, snapshotTotal,
+		sinkLag, sinkTimeLeft, sinkStopped, cursors,
 	} {
 		out <- d
 	}
@@ -84,6 +93,7 @@ func (g Gauges) Collect(out chan<- prometheus.Metric) {
 		return // there is no record yet
 	}
 	set(lag, s.LagSeconds)
+	set(cursors, float64(s.Cursors))
 	set(stalled, bit(s.Stalled != ""))
 	set(checkpointAge, s.CheckpointAgeSeconds)
 	set(positionAge, s.PositionAgeSeconds)
@@ -93,6 +103,11 @@ func (g Gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, sink := range s.Sinks {
 		set(sinkUp, bit(sink.State != ops.SinkFailing), sink.Name)
+		set(sinkStopped, bit(sink.Stopped), sink.Name)
+		set(sinkLag, sink.LagSeconds, sink.Name)
+		if sink.TimeLeftSeconds != nil {
+			set(sinkTimeLeft, *sink.TimeLeftSeconds, sink.Name)
+		}
 	}
 	open := map[checkpoint.Reason]float64{}
 	for _, gap := range s.Gaps {

@@ -19,10 +19,12 @@ type GapsReport struct {
 
 // GapReport is one gap.
 type GapReport struct {
-	ID         string            `json:"id"`
-	Reason     checkpoint.Reason `json:"reason"`
-	Open       bool              `json:"open"`
+	ID     string            `json:"id"`
+	Reason checkpoint.Reason `json:"reason"`
+	Open   bool              `json:"open"`
+	// Sinks is set if the other sinks lack nothing, and Sink too if it has one.
 	Sink       string            `json:"sink,omitempty"`
+	Sinks      []string          `json:"sinks,omitempty"`
 	Namespaces []string          `json:"namespaces"`
 	From       time.Time         `json:"from"`
 	To         time.Time         `json:"to"`
@@ -54,7 +56,8 @@ func newGapReport(gap checkpoint.Gap) GapReport {
 		ID:         gap.ID,
 		Reason:     gap.Reason,
 		Open:       gap.IsOpen(),
-		Sink:       gap.Sink,
+		Sink:       gap.Sinks.Only(),
+		Sinks:      gap.Sinks,
 		Namespaces: gap.Namespaces,
 		From:       gap.From.Wall(),
 		To:         gap.To.Wall(),
@@ -98,7 +101,7 @@ func (g GapReport) text() string {
 		}
 	}
 	line("namespaces", strings.Join(g.Namespaces, ", "))
-	line("sink", g.Sink)
+	line("sink", strings.Join(g.Sinks, ", "))
 	var keys []string
 	for _, key := range g.Keys {
 		keys = append(keys, string(key))

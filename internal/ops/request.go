@@ -2,6 +2,7 @@ package ops
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,6 +16,8 @@ import (
 // SnapshotRequest is a snapshot as a person writes it.
 type SnapshotRequest struct {
 	Namespaces []string
+	// Sinks is set if the others are to get no copy.
+	Sinks []string
 	// Filter is a query in Extended JSON.
 	Filter string
 	// UpdatedSince and Until bound the date at Field. Each is a time or an age.
@@ -38,6 +41,7 @@ func (r SnapshotRequest) Job() (checkpoint.SnapshotJob, error) {
 		Reason: checkpoint.Requested,
 		Select: rules.Selection{Include: r.Namespaces},
 		Filter: filter,
+		Sinks:  slices.Compact(slices.Sorted(slices.Values(r.Sinks))),
 	}, nil
 }
 

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -28,6 +29,8 @@ type SnapshotReport struct {
 	Reason     checkpoint.Reason `json:"reason"`
 	State      checkpoint.State  `json:"state"`
 	Namespaces []string          `json:"namespaces"`
+	// Sinks is set if the others get no copy.
+	Sinks []string `json:"sinks,omitempty"`
 	// Collection is the one under way.
 	Collection string `json:"collection,omitempty"`
 	// Count is the documents published. Progress is how many of Total have been gone through. Total is an estimate,
@@ -40,7 +43,8 @@ type SnapshotReport struct {
 
 func newSnapshotReport(job checkpoint.SnapshotJob) SnapshotReport {
 	return SnapshotReport{
-		ID:         job.ID,
+		ID:         job.SnapshotID(),
+		Sinks:      job.Sinks,
 		Reason:     job.Reason,
 		State:      job.State,
 		Namespaces: job.Select.Include,
@@ -50,6 +54,21 @@ func newSnapshotReport(job checkpoint.SnapshotJob) SnapshotReport {
 		Total:      job.Total,
 		Error:      job.Error,
 	}
+}
+
+// slowestPart returns the part of a snapshot that says how it stands: one that has not ended, or else has not ended
+// well.
+func slowestPart(parts []checkpoint.SnapshotJob) checkpoint.SnapshotJob {
+	order := []checkpoint.State{
+		checkpoint.Running, checkpoint.Queued, checkpoint.Failed, checkpoint.Cancelled, checkpoint.Done,
+	}
+	return slices.MinFunc(parts, func(a, b checkpoint.SnapshotJob) int {
+		byProgress := cmp.Compare(a.Progress(), b.Progress())
+		if a.Ended() {
+			byProgress = -byProgress // a sink may get only some of the collections
+		}
+		return cmp.Or(slices.Index(order, a.State)-slices.Index(order, b.State), byProgress)
+	})
 }
 
 // Text is the report for a person.
@@ -73,7 +92,7 @@ func (r SnapshotReport) Text() string {
 func (c Client) PlanSnapshot(ctx context.Context, job *checkpoint.SnapshotJob) (question string, err error) {
 	patterns := rules.PatternsOf(job.Select.Include)
 	for _, pattern := range patterns {
-		if err := c.checkSelection(pattern, job.Filter); err != nil {
+		if err := cmp.Or(c.checkSelection(pattern, job.Filter), c.checkSinks(pattern, job.Sinks)); err != nil {
 			return "", err
 		}
 	}
@@ -114,6 +133,25 @@ func (c Client) checkSelection(pattern rules.Pattern, filter []byte) error {
 	return nil
 }
 
+// checkSinks refuses sinks that the pipeline does not have, and a pattern of which none of them gets anything.
+func (c Client) checkSinks(pattern rules.Pattern, sinks checkpoint.SinkSet) error {
+	record := c.Checkpoint.Record()
+	known := record.SinkNames()
+	if len(known) == 0 {
+		return nil // no leader has said yet
+	}
+	for _, name := range sinks {
+		if !slices.Contains(known, name) {
+			return Mistakef("--sink: the pipeline has no sink %q; it has %s", name, strings.Join(known, ", "))
+		}
+	}
+	named := sinks.Among(known)
+	if !slices.ContainsFunc(named, func(name string) bool { return record.Views[name].Touches(pattern) }) {
+		return Mistakef("%s is not among the collections of the sink %s", pattern, strings.Join(named, " or "))
+	}
+	return nil
+}
+
 // count returns how many documents a filter selects in the watched collections that fit the patterns.
 func (c Client) count(ctx context.Context, patterns []rules.Pattern, filter []byte) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, countTimeout)
@@ -142,6 +180,9 @@ func (c Client) count(ctx context.Context, patterns []rules.Pattern, filter []by
 func (c Client) Snapshot(ctx context.Context, job checkpoint.SnapshotJob) (SnapshotReport, error) {
 	job.State = checkpoint.Queued
 	detail := job.ID + " of " + strings.Join(job.Select.Include, ", ")
+	if job.Sinks != nil {
+		detail += " for " + strings.Join(job.Sinks, ", ")
+	}
 	if len(job.Filter) > 0 {
 		detail += ", with a filter"
 	}
@@ -158,30 +199,33 @@ func (c Client) Snapshot(ctx context.Context, job checkpoint.SnapshotJob) (Snaps
 
 // countRequested counts the jobs that an operator has asked for and that have not ended.
 func countRequested(jobs []checkpoint.SnapshotJob) int {
-	count := 0
+	ids := map[string]bool{}
 	for _, job := range jobs {
 		if job.Reason == checkpoint.Requested && !job.Ended() {
-			count++
+			ids[job.SnapshotID()] = true
 		}
 	}
-	return count
+	return len(ids)
 }
 
 // Follow shows a job's progress until it is over, ctx ends, or no instance leads.
 func (c Client) Follow(ctx context.Context, id string, progress *Progress) (report SnapshotReport, err error) {
 	defer progress.end()
 	err = c.follow(ctx, func(r *checkpoint.Record) bool {
-		job := r.Snapshot(id)
-		if job == nil {
+		parts := r.SnapshotParts(id)
+		if len(parts) == 0 {
 			return false // the store has answered with a record from before the job
 		}
-		report = newSnapshotReport(*job)
+		job := slowestPart(parts)
+		report = newSnapshotReport(job)
 		progress.show(report)
 		return job.Ended()
 	})
 	// The record keeps a stop for a while after it is cured, so it counts only once no instance leads.
 	leaderless := err == nil && ctx.Err() == nil && report.State == checkpoint.Running
-	if poison := c.Checkpoint.Record().StoppedAt(); leaderless && poison != nil && poison.Row {
+	stops := c.Checkpoint.Record().Stops()
+	if at := slices.IndexFunc(stops, func(p checkpoint.Poison) bool { return p.Row }); leaderless && at >= 0 {
+		poison := stops[at]
 		return report, fault.Fatalf("the pipeline has stopped at %s: %s", poison, poison.Cause).
 			Fixf("correct that, or pass it with tailrace skip; then start the pipeline, and the snapshot goes on")
 	}
@@ -201,10 +245,11 @@ func (c Client) Cancel(ctx context.Context, which []string) (result Cancellation
 	err = c.Checkpoint.Update(ctx, func(r *checkpoint.Record) error {
 		result = Cancellation{} // Update calls this again after a conflict
 		for _, job := range r.Snapshots {
-			named := func(text string) bool { return text == job.ID || job.Select.Touches(rules.PatternOf(text)) }
-			if !job.Ended() && (len(which) == 0 || slices.ContainsFunc(which, named)) {
-				r.CancelSnapshot(job.ID)
-				result.Cancelled = append(result.Cancelled, job.ID)
+			id := job.SnapshotID()
+			named := func(text string) bool { return text == id || job.Select.Touches(rules.PatternOf(text)) }
+			if !job.Ended() && !slices.Contains(result.Cancelled, id) && (len(which) == 0 || slices.ContainsFunc(which, named)) {
+				r.CancelSnapshot(id)
+				result.Cancelled = append(result.Cancelled, id)
 			}
 		}
 		if result.Cancelled == nil {

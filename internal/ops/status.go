@@ -21,7 +21,7 @@ type Status struct {
 	Healthy bool `json:"healthy"`
 	// Stalled says why a snapshot is not getting anywhere.
 	Stalled string `json:"stalled,omitempty"`
-	// StoppedAt is a change that cannot be published.
+	// StoppedAt is a change that cannot be published. If sinks have stopped at several, it is one of them.
 	StoppedAt *PoisonReport `json:"stoppedAt,omitempty"`
 	// State is the leader's, or "stopped".
 	State  string  `json:"state"`
@@ -33,6 +33,8 @@ type Status struct {
 	PositionAgeSeconds   float64   `json:"positionAgeSeconds"`
 	CheckpointAgeSeconds float64   `json:"checkpointAgeSeconds"`
 	LagSeconds           float64   `json:"lagSeconds"`
+	// Cursors counts the change streams that are open.
+	Cursors int `json:"cursors"`
 	// Oplog is nil if MongoDB does not say.
 	Oplog       *Oplog            `json:"oplog"`
 	Collections []checkpoint.Rate `json:"collections"`
@@ -79,6 +81,14 @@ type SinkStatus struct {
 	Position    time.Time `json:"position,omitzero"`
 	LastError   string    `json:"lastError,omitempty"`
 	LastErrorAt time.Time `json:"lastErrorAt,omitzero"`
+	// Stopped says that it fails in a way that needs a person, and StoppedAt at which change, if any.
+	Stopped   bool          `json:"stopped,omitempty"`
+	StoppedAt *PoisonReport `json:"stoppedAt,omitempty"`
+	// OwnCursor says that it does not share the first cursor.
+	OwnCursor  bool    `json:"ownCursor,omitempty"`
+	LagSeconds float64 `json:"lagSeconds"`
+	// TimeLeftSeconds is as in Oplog, for this sink's position. It is nil if MongoDB does not say.
+	TimeLeftSeconds *float64 `json:"timeLeftSeconds"`
 }
 
 // seconds rounds to the millisecond, and is never negative.
@@ -102,7 +112,8 @@ func NewStatus(record *checkpoint.Record, live *checkpoint.Activity, cluster que
 		State:       activity.State,
 		LagSeconds:  seconds(activity.Lag),
 		Collections: append([]checkpoint.Rate{}, activity.Rates...),
-		Sinks:       sinkStatuses(record, activity),
+		Sinks:       sinkStatuses(record, activity, cluster),
+		Cursors:     activity.Cursors,
 		Snapshots:   []SnapshotReport{},
 		Gaps:        gaps,
 	}
@@ -110,8 +121,8 @@ func NewStatus(record *checkpoint.Record, live *checkpoint.Activity, cluster que
 		return s // the instance has not read or written a record yet
 	}
 
-	if poison := record.StoppedAt(); poison != nil && !activity.Streaming {
-		s.StoppedAt = newPoisonReport(*poison)
+	for _, sink := range s.Sinks {
+		s.StoppedAt = cmp.Or(s.StoppedAt, sink.StoppedAt)
 	}
 	if hasLeader {
 		s.Leader = &Leader{Host: record.Lease.Host, PID: record.Lease.PID, Term: record.Lease.Term}
@@ -138,7 +149,8 @@ func NewStatus(record *checkpoint.Record, live *checkpoint.Activity, cluster que
 func failedCopy(record *checkpoint.Record) string {
 	for _, job := range record.Snapshots {
 		if job.RetryNamespaces != nil {
-			return fmt.Sprintf("the snapshot %s has failed, and is tried again after a reload: %s", job.ID, job.Error)
+			return fmt.Sprintf("the snapshot %s has failed, and is tried again after a reload: %s",
+				job.SnapshotID(), job.Error)
 		}
 	}
 	return ""
@@ -154,10 +166,24 @@ func estimateActivity(record *checkpoint.Record, recordAge time.Duration) (_ che
 		activity.Streaming = false
 		activity.Rates = nil
 		activity.Stalled = ""
+		activity.Cursors = 0
 	}
 	// A leader that was keeping up is taken to be doing so still. Otherwise the lag has grown since.
 	if keepingUp := activity.Streaming && activity.Lag <= time.Second; !keepingUp {
 		activity.Lag += recordAge
+	}
+	activity.Sinks = map[string]checkpoint.SinkActivity{}
+	for _, name := range slices.Concat(record.SinkNames(), slices.Collect(maps.Keys(record.Activity.Sinks))) {
+		sink, known := record.Activity.Sinks[name]
+		if !known { // before format 3, all sinks went at one pace
+			sink = checkpoint.SinkActivity{Streaming: record.Activity.Streaming, Lag: record.Activity.Lag}
+		}
+		sink.Streaming = sink.Streaming && hasLeader
+		sink.OwnCursor = sink.OwnCursor && hasLeader
+		if keepingUp := sink.Streaming && sink.Lag <= time.Second; !keepingUp {
+			sink.Lag += recordAge
+		}
+		activity.Sinks[name] = sink
 	}
 	return activity, hasLeader
 }
@@ -175,7 +201,7 @@ func oplogStatus(cluster query.Cluster, position event.Time) *Oplog {
 	return oplog
 }
 
-func sinkStatuses(record *checkpoint.Record, activity checkpoint.Activity) []SinkStatus {
+func sinkStatuses(record *checkpoint.Record, activity checkpoint.Activity, cluster query.Cluster) []SinkStatus {
 	// A sink that was never reached is known only by its fault.
 	names := slices.Collect(maps.Keys(record.Sinks))
 	names = slices.AppendSeq(names, maps.Keys(activity.Faults))
@@ -191,13 +217,23 @@ func sinkStatuses(record *checkpoint.Record, activity checkpoint.Activity) []Sin
 			State:       SinkIdle,
 			LastError:   fault.Error,
 			LastErrorAt: fault.At,
+			Stopped:     fault.Lasts && fault.NeedsPerson,
+			OwnCursor:   activity.Sinks[name].OwnCursor,
+			LagSeconds:  seconds(activity.Sinks[name].Lag),
 		}
 		if stored.Position.Time != 0 {
 			s.Position = stored.Position.Time.Wall()
+			if oplog := oplogStatus(cluster, stored.ReadFrom()); oplog != nil {
+				s.TimeLeftSeconds = &oplog.TimeLeftSeconds
+			}
+		}
+		// The record keeps a stop for a while after it is cured.
+		if poison := record.StopOf(name); poison != nil && (fault.Lasts || !activity.Sinks[name].Streaming) {
+			s.StoppedAt = newPoisonReport(*poison)
 		}
 		if fault.Lasts {
 			s.State = SinkFailing
-		} else if activity.Streaming {
+		} else if activity.Sinks[name].Streaming {
 			s.State = SinkPublishing
 		}
 		statuses = append(statuses, s)

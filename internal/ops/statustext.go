@@ -49,6 +49,12 @@ func (s Status) Text() string {
 	row("oplog", "%s", oplogText(s.Oplog))
 	for _, sink := range s.Sinks {
 		row("sink", "%s at %s: %s", sink.Name, cmp.Or(sink.Address, "its configured address"), sink.State)
+		if len(s.Sinks) > 1 {
+			row("", "%s", sink.paceText())
+		}
+		if sink.StoppedAt != nil && *sink.StoppedAt != *s.StoppedAt {
+			row("", "stopped at %s: %s", sink.StoppedAt.Change, sink.StoppedAt.Cause)
+		}
 		if sink.LastError != "" {
 			row("", "last error, %s: %s", sink.LastErrorAt.Format(time.RFC3339), sink.LastError)
 		}
@@ -58,6 +64,9 @@ func (s Status) Text() string {
 	}
 	for _, job := range s.Snapshots {
 		collections := cmp.Or(job.Collection, strings.Join(job.Namespaces, ", "))
+		if job.Sinks != nil {
+			collections += " for " + strings.Join(job.Sinks, ", ")
+		}
 		row("snapshot", "%s %s: %s %s %s", job.ID, job.State, collections, job.Fraction(), job.Error)
 	}
 	for _, gap := range s.Gaps {
@@ -65,6 +74,20 @@ func (s Status) Text() string {
 	}
 	_ = table.Flush()
 	return out.String()
+}
+
+func (s SinkStatus) paceText() string {
+	text := "lag " + durationText(s.LagSeconds)
+	if s.TimeLeftSeconds != nil {
+		text += ", " + durationText(*s.TimeLeftSeconds) + " left in the oplog"
+	}
+	if s.OwnCursor {
+		text += ", on a cursor of its own"
+	}
+	if s.Stopped {
+		text += ", stopped by a fault that needs a person"
+	}
+	return text
 }
 
 func oplogText(oplog *Oplog) string {

@@ -10,7 +10,9 @@ import (
 
 // Entry is one [[collection]] table. A zero field is a key that is not set.
 type Entry struct {
-	Pattern       Pattern
+	Pattern Pattern
+	// RulesOnly is watch = false: the entry applies to what other entries select, and selects nothing itself.
+	RulesOnly     bool
 	Operations    []event.Op
 	After, Before event.ImageMode
 	Where         *Where
@@ -138,7 +140,7 @@ func (s *Set) add(e Entry) {
 // For returns what applies to ns. It is too slow to call for every event.
 func (s *Set) For(ns event.Namespace) Collection {
 	matches := func(p Pattern) bool { return p.Match(ns) }
-	c := Collection{
+	return Collection{
 		Namespace:  ns,
 		Watched:    slices.ContainsFunc(s.Watch, matches) && !slices.ContainsFunc(s.Exclude, matches),
 		Operations: s.Operations.For(ns),
@@ -147,13 +149,18 @@ func (s *Set) For(ns event.Namespace) Collection {
 		Match:      s.Match.For(ns),
 		Ignored:    s.Ignored.For(ns),
 		Key:        s.Key.For(ns),
+		Redaction:  redactionOf(s.Redacting, ns),
 	}
-	for _, e := range s.Redacting {
-		if matches(e.Pattern) {
-			c.Redaction = c.Redaction.with(e.Redaction)
+}
+
+// redactionOf joins the rules of all the entries that match a namespace.
+func redactionOf(entries []Entry, ns event.Namespace) (all Redaction) {
+	for _, e := range entries {
+		if e.Pattern.Match(ns) {
+			all = all.with(e.Redaction)
 		}
 	}
-	return c
+	return all
 }
 
 // kinds returns a stand-in for each kind of watched namespace: every watched

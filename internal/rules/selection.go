@@ -10,6 +10,8 @@ import (
 type Selection struct {
 	Include []string `json:"include,omitempty"`
 	Exclude []string `json:"exclude,omitempty"`
+	// Within, unless it is empty, narrows the set to the namespaces that match one of its patterns.
+	Within []string `json:"within,omitempty"`
 	// Only, unless it is empty, narrows the set to the namespaces whose first
 	// match in it is selected.
 	Only []Pick `json:"only,omitempty"`
@@ -24,18 +26,6 @@ type Pick struct {
 // Watched returns the namespaces that are watched.
 func (s *Set) Watched() Selection {
 	return Selection{Include: texts(s.Watch), Exclude: texts(s.Exclude)}
-}
-
-// Copied returns the watched namespaces that have snapshot = true.
-func (s *Set) Copied() Selection {
-	if !s.Snapshot.Any(func(on bool) bool { return on }) {
-		return Selection{}
-	}
-	copied := s.Watched()
-	for _, c := range s.Snapshot.Choices {
-		copied.Only = append(copied.Only, Pick{c.Pattern.String(), c.Value})
-	}
-	return copied
 }
 
 // NeedsRemembering reports whether the checkpoint must say that a collection has been published. Only then can one that
@@ -65,6 +55,9 @@ func (s Selection) Has(ns event.Namespace) bool {
 	if !slices.ContainsFunc(s.Include, matches) || slices.ContainsFunc(s.Exclude, matches) {
 		return false
 	}
+	if len(s.Within) > 0 && !slices.ContainsFunc(s.Within, matches) {
+		return false
+	}
 	for _, pick := range s.Only {
 		if matches(pick.Pattern) {
 			return pick.Selected
@@ -75,7 +68,8 @@ func (s Selection) Has(ns event.Namespace) bool {
 
 // Contains reports whether the set has all of p that is not excluded. In doubt it says no.
 func (s Selection) Contains(p Pattern) bool {
-	if !slices.ContainsFunc(s.Include, func(text string) bool { return PatternOf(text).Contains(p) }) {
+	contains := func(text string) bool { return PatternOf(text).Contains(p) }
+	if !slices.ContainsFunc(s.Include, contains) || len(s.Within) > 0 && !slices.ContainsFunc(s.Within, contains) {
 		return false
 	}
 	for _, pick := range s.Only {
@@ -99,5 +93,6 @@ func (s Selection) Touches(p Pattern) bool {
 func (s Selection) Equal(other Selection) bool {
 	return slices.Equal(s.Include, other.Include) &&
 		slices.Equal(s.Exclude, other.Exclude) &&
+		slices.Equal(s.Within, other.Within) &&
 		slices.Equal(s.Only, other.Only)
 }

@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -109,7 +108,7 @@ func (v *Verifier) snapshotPending() bool {
 	ns := v.Collection.Namespace
 	return slices.ContainsFunc(v.Client.Checkpoint.Record().Snapshots, func(job checkpoint.SnapshotJob) bool {
 		isWhole := len(job.Filter) == 0
-		forThisSink := cmp.Or(job.Sink, v.Sink) == v.Sink
+		forThisSink := job.Sinks.Has(v.Sink)
 		// A job takes its collections in the order of their names.
 		stillToDo := job.Select.Has(ns) && !job.Except.Has(ns) && job.LastFinished < ns.String()
 		return !job.Ended() && isWhole && forThisSink && stillToDo

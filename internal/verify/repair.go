@@ -70,7 +70,7 @@ func (v *Verifier) restoreReturned(ctx context.Context, first *Report) error {
 
 func (v *Verifier) repairJob() checkpoint.SnapshotJob {
 	only := rules.Selection{Include: []string{v.Collection.Namespace.String()}}
-	return checkpoint.SnapshotJob{Reason: checkpoint.Repair, Select: only, Sink: v.Sink}
+	return checkpoint.SnapshotJob{Reason: checkpoint.Repair, Select: only, Sinks: checkpoint.SinkSet{v.Sink}}
 }
 
 func (v *Verifier) publishRows(ctx context.Context, report *Report) (err error) {

@@ -3,60 +3,71 @@ package output
 import (
 	"context"
 	"slices"
-	"time"
+	"sync/atomic"
 
-	"tailrace/checkpoint"
 	"tailrace/internal/event"
 )
 
-// Group is the outputs that share one cursor.
+// Group is the outputs that share one cursor. An output leaves it when its sink fails or holds the others up, and
+// never comes back. The Group belongs to the dispatcher's goroutine.
 type Group struct {
-	outputs []*Output
-	acked   chan struct{}
+	members []*Output
+	// changed is signalled when a member has had an acknowledgement, has prepared a route, or has ended.
+	changed chan struct{}
+	// hurried says that the cursor is needed for other sinks.
+	hurried atomic.Bool
 }
 
-// NewGroup makes an Output for each of the options. It needs at least one.
+// NewGroup makes an Output for each of the options.
 func NewGroup(options ...Options) *Group {
-	g := &Group{acked: make(chan struct{}, 1)}
+	g := &Group{changed: make(chan struct{}, 1)}
 	for _, opts := range options {
-		g.outputs = append(g.outputs, newOutput(opts, g.acked))
+		g.members = append(g.members, newOutput(opts, g))
 	}
 	return g
 }
 
-// All returns the outputs in the order of their options.
-func (g *Group) All() []*Output { return g.outputs }
-
-// Serves reports whether any output takes what is meant for a sink.
-func (g *Group) Serves(sink string) bool {
-	return slices.ContainsFunc(g.outputs, func(o *Output) bool { return o.Serves(sink) })
-}
-
-// Acknowledged returns what each sink has acknowledged. It is all that a checkpoint may say of them.
-func (g *Group) Acknowledged() map[string]checkpoint.Sink {
-	sinks := make(map[string]checkpoint.Sink, len(g.outputs))
-	for _, o := range g.outputs {
-		sinks[o.name] = o.acknowledged()
+// Members returns the outputs that have not left, in the order of their options. The list is never changed.
+func (g *Group) Members() []*Output {
+	if slices.ContainsFunc(g.members, (*Output).HasLeft) {
+		g.members = slices.DeleteFunc(slices.Clone(g.members), (*Output).HasLeft)
 	}
-	return sinks
+	return g.members
 }
 
-// Position returns the position up to which every sink has acknowledged everything.
-func (g *Group) Position() event.Position {
-	slowest := g.outputs[0].acknowledged().Position
-	for _, o := range g.outputs[1:] {
-		slowest = event.Earlier(slowest, o.acknowledged().Position)
+// Names returns those of the members. It is never nil, which as a checkpoint.SinkSet would stand for all sinks.
+func (g *Group) Names() []string {
+	names := []string{}
+	for _, o := range g.Members() {
+		names = append(names, o.name)
+	}
+	return names
+}
+
+// Position returns the position up to which every member has acknowledged everything. It is zero without members.
+func (g *Group) Position() (slowest event.Position) {
+	for i, o := range g.Members() {
+		if own := o.Acknowledged().Position; i == 0 || own.Compare(slowest) < 0 {
+			slowest = own
+		}
 	}
 	return slowest
 }
 
-// Acked is signalled after each acknowledgement. Only one goroutine may wait for it.
-func (g *Group) Acked() <-chan struct{} { return g.acked }
+// Changed is signalled after each acknowledgement, and when a member has failed.
+func (g *Group) Changed() <-chan struct{} { return g.changed }
 
 // Advance says that every message up to a position has been flushed. It lets the position of an idle sink move.
 func (g *Group) Advance(to event.Position) {
-	for _, o := range g.outputs {
+	for _, o := range g.Members() {
 		o.queue.advance(to)
+	}
+}
+
+// NoteRecheckFrom says that no event before a time has left a document in doubt for the members.
+func (g *Group) NoteRecheckFrom(at event.Time) {
+	for _, o := range g.Members() {
+		o.queue.noteRecheckFrom(at)
 	}
 }
 
@@ -65,50 +76,22 @@ func (g *Group) Advance(to event.Position) {
 // queues are empty, and the two never take their memory at once. An ordinary batch does not wait.
 func (g *Group) AwaitRoomFor(ctx context.Context, batch event.Batch) error {
 	const largestOrdinary, copies = 1 << 20, 4
+	largest := 0
 	for _, raw := range batch.Events {
-		if len(raw) <= largestOrdinary {
-			continue
-		}
-		for _, o := range g.outputs {
-			if err := o.queue.awaitRoom(ctx, copies*len(raw)/len(g.outputs)); err != nil {
-				return err
-			}
-		}
+		largest = max(largest, len(raw))
 	}
-	return nil
+	if largest <= largestOrdinary {
+		return nil
+	}
+	return g.await(ctx, func(o *Output) bool { return o.queue.hasRoom(copies * largest / len(g.members)) })
 }
 
-// Drain waits until every sink has acknowledged all that was flushed.
-func (g *Group) Drain(ctx context.Context) error {
-	for slices.ContainsFunc(g.outputs, func(o *Output) bool { return !o.queue.empty() }) {
-		select {
-		case <-g.acked:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
-}
+// Drain waits until every member has acknowledged all that was flushed.
+func (g *Group) Drain(ctx context.Context) error { return g.await(ctx, (*Output).IsIdle) }
 
 // CloseQueues says that nothing more will be flushed, so that each Run returns once its queue is empty.
 func (g *Group) CloseQueues() {
-	for _, o := range g.outputs {
+	for _, o := range g.Members() {
 		o.queue.close()
 	}
-}
-
-// Buffered returns the bytes that wait for the sinks.
-func (g *Group) Buffered() (bytes int64) {
-	for _, o := range g.outputs {
-		bytes += o.queue.used()
-	}
-	return bytes
-}
-
-// Age returns that of the oldest change that waits for a sink.
-func (g *Group) Age() (oldest time.Duration) {
-	for _, o := range g.outputs {
-		oldest = max(oldest, o.queue.age())
-	}
-	return oldest
 }

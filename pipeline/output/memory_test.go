@@ -33,7 +33,8 @@ var inPieces = sink.Limit{Bytes: 1 << 20, InPieces: true}
 // stalledOutput watches shop.*, and publishes nothing.
 func stalledOutput(config Config, limit sink.Limit, buffer int) *Output {
 	set, _ := rules.New(rules.Options{Watch: rules.PatternsOf([]string{"shop.*"})})
-	return newOutput(Options{Config: config, Writer: limitOnly{limit: limit}, Rules: set, Buffer: buffer}, nil)
+	config.View = set.WholeView()
+	return NewGroup(Options{Config: config, Writer: limitOnly{limit: limit}, Buffer: buffer}).Members()[0]
 }
 
 func insertOf(id, value any) *event.Change {

@@ -1,12 +1,14 @@
 // Package output takes changes to one sink. An Output routes and encodes them, queues the messages within a number of
 // bytes, and publishes them in a loop of its own.
 //
-// Two goroutines use an Output. The dispatcher's calls Add, Flush and Advance, and Run has the other.
+// Two goroutines use an Output. The dispatcher's calls Add and Flush, and Run has the other.
 package output
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"tailrace/checkpoint"
@@ -21,6 +23,8 @@ type Config struct {
 	// Name is the sink's key in the checkpoint.
 	Name string
 	Sink sink.Sink
+	// View is what it gets of the stream.
+	View *rules.View
 
 	Format wire.Format
 	// Origin names the publisher inside the debezium and cloudevents formats.
@@ -36,7 +40,6 @@ type Config struct {
 type Options struct {
 	Config Config
 	Writer sink.Writer
-	Rules  *rules.Set
 	// Start is where the sink stands. It is given no change up to that position.
 	Start checkpoint.Sink
 	// Buffer bounds, in bytes, the messages that wait for acknowledgement. One larger event passes alone.
@@ -82,30 +85,55 @@ type Output struct {
 	// filling is the chunk that is not on the queue yet, or nil.
 	filling *chunk
 	queue   *queue
+
+	group *Group
+	// heldUp is how far it has set the group's other members back.
+	heldUp time.Duration
+	// left is why it has left the group, or nil.
+	left atomic.Pointer[error]
+	// preparing is full while the writer prepares a route, and for good once Run has returned.
+	preparing      chan struct{}
+	prepareFailure error
+	// ended is done when Run is about to return.
+	ended context.Context //nolint:containedctx // it is a lifetime, and carries no request
+	end   func()
 }
 
-func newOutput(opts Options, acked chan struct{}) *Output {
-	return &Output{
+func newOutput(opts Options, group *Group) *Output {
+	o := &Output{
 		name:       opts.Config.Name,
 		start:      opts.Start,
 		writer:     opts.Writer,
 		leaseValid: opts.LeaseValid,
 		monitor:    opts.Monitor,
-		router:     newRouter(opts.Writer, opts.Rules),
 		builder:    newMessageBuilder(opts.Config),
-		queue:      newQueue(opts.Buffer, opts.Start, acked),
+		queue:      newQueue(opts.Buffer, opts.Start, group.changed),
+		group:      group,
+		preparing:  make(chan struct{}, 1),
 	}
+	o.router = newRouter(o.prepare, opts.Config.View)
+	o.ended, o.end = context.WithCancel(context.Background())
+	return o
 }
 
 // Name is the sink's key in the checkpoint.
 func (o *Output) Name() string { return o.name }
 
-// Serves reports whether something that is meant for a sink goes here. An empty name means every sink.
-func (o *Output) Serves(sink string) bool { return sink == "" || sink == o.name }
+// View is what the sink gets of the stream.
+func (o *Output) View() *rules.View { return o.router.view }
+
+// Start is where the sink stood when the session began.
+func (o *Output) Start() event.Position { return o.start.Position }
 
 // Holds reports whether the sink had the event at a position when the session began. The cursor starts where the
 // slowest sink stands, so it brings the others events that they must not get twice.
 func (o *Output) Holds(position event.Position) bool { return o.start.Position.Covers(position) }
+
+// Takes reports whether a change or a row is in the sink's view.
+func (o *Output) Takes(change *event.Change) bool {
+	view := o.View()
+	return view.Selects(change.Namespace) || change.Op == event.Rename && view.Selects(change.RenamedTo)
+}
 
 // NeedsFlush reports whether the messages added so far should be flushed before a change is added.
 func (o *Output) NeedsFlush(change *event.Change) bool {
@@ -122,27 +150,38 @@ func (o *Output) Add(ctx context.Context, change *event.Change) error {
 		return o.AddToMeta(ctx, change)
 	}
 	routes, err := o.router.routesOf(ctx, change)
-	if err != nil {
-		return SinkError{Sink: o.name, Err: err}
+	if err == nil {
+		err = o.add(ctx, change, routes)
 	}
-	return o.add(ctx, change, routes)
+	return unlessLeft(err)
 }
 
 // AddToMeta is Add for the pipeline's own subject or topic.
 func (o *Output) AddToMeta(ctx context.Context, change *event.Change) error {
 	routes, err := o.router.meta(ctx)
-	if err != nil {
-		return SinkError{Sink: o.name, Err: err}
+	if err == nil {
+		err = o.add(ctx, change, routes)
 	}
-	return o.add(ctx, change, routes)
+	return unlessLeft(err)
+}
+
+// unlessLeft hides that an output has left. Its sink gets the change in a later session, and the group goes on.
+func unlessLeft(err error) error {
+	if errors.Is(err, errLeft) {
+		return nil
+	}
+	return err
 }
 
 func (o *Output) add(ctx context.Context, change *event.Change, routes []route) error {
 	// A large change waits before it is copied, or the output would hold a full queue and that copy as well.
 	if isLarge(change) {
-		if err := o.queue.awaitRoom(ctx, likelySize(change)); err != nil {
+		if err := o.awaitRoom(ctx, likelySize(change)); err != nil {
 			return err
 		}
+	}
+	if o.HasLeft() {
+		return nil
 	}
 	if o.filling == nil {
 		o.filling = newChunk()
@@ -155,14 +194,46 @@ func (o *Output) Flush(ctx context.Context, age time.Duration) error {
 	if o.filling == nil || len(o.filling.units) == 0 {
 		return nil
 	}
+	changedAt := time.Now().Add(-age)
 	full := o.filling.seal()
 	o.filling = nil
-	return o.queue.push(ctx, full, age)
+	if err := o.awaitRoom(ctx, full.size()); err != nil {
+		o.Leave(err) // or later changes could be queued without these
+		return unlessLeft(err)
+	}
+	o.queue.push(full, changedAt)
+	return nil
 }
 
-// Run publishes what is queued, in order, until the queue is closed and empty. After an error, more may have been
-// stored than was acknowledged; the next session finds that out from the sink's tail.
+// NotePage says that the rows of a copy's page, up to the position lastRow, have been flushed.
+func (o *Output) NotePage(lastRow event.Position, progress checkpoint.CollectionProgress) {
+	o.queue.notePage(queuedPage{lastRow: lastRow, progress: progress})
+}
+
+// Run publishes what is queued, in order, until the queue is closed and empty. If the output has left its group, it
+// then returns the reason. After any other error, more may have been stored than was acknowledged; the next session
+// finds that out from the sink's tail.
+//
+// When it returns, the writer is no longer in use, and Acknowledged is final.
 func (o *Output) Run(ctx context.Context) error {
+	err := o.publishAll(ctx)
+	if !o.left.CompareAndSwap(nil, &err) && err == nil {
+		err = *o.left.Load()
+	}
+	o.queue.abandon()
+	writerIsGood := err == nil || errors.Is(err, ErrSlow)
+	if !writerIsGood {
+		o.end()
+	}
+	o.preparing <- struct{}{}
+	o.end()
+	if writerIsGood {
+		return cmp.Or(o.prepareFailure, err)
+	}
+	return err
+}
+
+func (o *Output) publishAll(ctx context.Context) error {
 	nextCheck := time.Now().Add(checkInterval)
 	timer := time.NewTimer(checkInterval)
 	defer timer.Stop()
@@ -219,9 +290,14 @@ func (o *Output) publish(ctx context.Context, units []sink.Unit) error {
 	return nil
 }
 
-// acknowledged returns the sink's state as of its last acknowledgement.
-func (o *Output) acknowledged() checkpoint.Sink {
-	state := o.start
-	state.Position, state.Sequence = o.queue.acknowledged()
-	return state
-}
+// Acknowledged returns how far the sink has got. It is all that a checkpoint may say of it.
+func (o *Output) Acknowledged() checkpoint.Acknowledged { return o.queue.acknowledged() }
+
+// Buffered returns the bytes that wait for the sink.
+func (o *Output) Buffered() int64 { return o.queue.used() }
+
+// Age returns that of the oldest change that waits for the sink.
+func (o *Output) Age() time.Duration { return o.queue.age() }
+
+// Wait returns how long the oldest message that waits for the sink has been queued.
+func (o *Output) Wait() time.Duration { return o.queue.wait() }

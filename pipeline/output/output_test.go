@@ -14,7 +14,6 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/fault"
 	"tailrace/internal/rawbson"
-	"tailrace/internal/rules"
 	"tailrace/internal/wire"
 	"tailrace/pipeline/encode"
 	"tailrace/sink"
@@ -38,8 +37,7 @@ func (w limitOnly) Prepare(context.Context, event.Namespace) (sink.Limit, error)
 
 // messagesOf adds a change to an output that watches shop.*.
 func messagesOf(ctx context.Context, config Config, limit sink.Limit, change event.Change) ([]sink.Message, error) {
-	set, _ := rules.New(rules.Options{Watch: rules.PatternsOf([]string{"shop.*"})})
-	o := newOutput(Options{Config: config, Writer: limitOnly{limit: limit}, Rules: set}, nil)
+	o := stalledOutput(config, limit, 0)
 	if err := o.Add(ctx, &change); err != nil {
 		return nil, err
 	}

@@ -1,11 +1,8 @@
 package output
 
 import (
-	"context"
 	"sync"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
@@ -20,7 +17,6 @@ import (
 // a crash would then resume past a message that the broker does not have.
 type queue struct {
 	capacity int
-	room     *semaphore.Weighted
 	// filled is signalled after each push and on close, and acked after each acknowledgement.
 	filled, acked chan struct{}
 
@@ -32,61 +28,96 @@ type queue struct {
 	// ackedInFirst counts the acknowledged units of the first chunk.
 	ackedInFirst int
 	closed       bool
+	// abandoned says that nothing more will be acknowledged.
+	abandoned bool
 
 	readerPosition event.Position
-	position       event.Position
-	sequence       uint64
+	// pages are those of a copy that have been pushed since the one in state.
+	pages []queuedPage
+	state checkpoint.Acknowledged
+}
+
+type queuedPage struct {
+	lastRow  event.Position
+	progress checkpoint.CollectionProgress
 }
 
 type queuedChunk struct {
 	chunk *chunk
 	// changedAt is when its changes were made, by this process's clock.
 	changedAt time.Time
+	queuedAt  time.Time
 }
 
 func newQueue(capacity int, start checkpoint.Sink, acked chan struct{}) *queue {
 	return &queue{
 		capacity: capacity,
-		room:     semaphore.NewWeighted(int64(capacity)),
 		filled:   make(chan struct{}, 1),
 		acked:    acked,
-		position: start.Position,
-		sequence: start.Sequence,
+		state:    checkpoint.Acknowledged{Position: start.Position, Sequence: start.Sequence},
 	}
 }
 
-// cost lets a chunk that is larger than the queue pass, alone.
-func (q *queue) cost(bytes int) int64 { return int64(min(bytes, q.capacity)) }
-
-// awaitRoom returns once so many bytes could be pushed. Only the caller pushes, so the room stays.
-func (q *queue) awaitRoom(ctx context.Context, bytes int) error {
-	if err := q.room.Acquire(ctx, q.cost(bytes)); err != nil {
-		return err
-	}
-	q.room.Release(q.cost(bytes))
-	return nil
-}
-
-// push waits for room, and takes over a chunk that has at least one unit. age is how old its changes are.
-func (q *queue) push(ctx context.Context, c *chunk, age time.Duration) error {
-	changedAt := time.Now().Add(-age)
-	if err := q.room.Acquire(ctx, q.cost(c.size())); err != nil {
-		return err
-	}
+// hasRoom lets a chunk that is larger than the queue pass, alone. Only the caller pushes, so the room stays.
+func (q *queue) hasRoom(bytes int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	return q.held == 0 || q.held+bytes <= q.capacity
+}
+
+// push takes over a chunk that has at least one unit. changedAt is when its changes were made.
+func (q *queue) push(c *chunk, changedAt time.Time) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.abandoned {
+		return
+	}
 	q.units = append(q.units, c.units...)
-	q.chunks = append(q.chunks, queuedChunk{chunk: c, changedAt: changedAt})
+	q.chunks = append(q.chunks, queuedChunk{chunk: c, changedAt: changedAt, queuedAt: time.Now()})
 	q.held += c.size()
 	signal(q.filled)
-	return nil
 }
 
 // advance says that every unit up to a position has been pushed.
 func (q *queue) advance(to event.Position) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.readerPosition = event.Later(q.readerPosition, to)
+	if !q.abandoned {
+		q.readerPosition = event.Later(q.readerPosition, to)
+	}
+}
+
+// notePage says that a page's rows have been pushed.
+func (q *queue) notePage(page queuedPage) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.abandoned {
+		q.pages = append(q.pages, page)
+	}
+}
+
+func (q *queue) noteRecheckFrom(at event.Time) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.abandoned {
+		q.state.RecheckFrom = at
+	}
+}
+
+// abandon frees the units that wait, and leaves the position before them for good.
+func (q *queue) abandon() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.settle()
+	q.abandoned = true
+	if len(q.chunks) > 0 {
+		q.chunks = []queuedChunk{{changedAt: q.chunks[0].changedAt}} // for age
+	}
+	q.readerPosition = event.Position{}
+	q.units = nil
+	q.pages = nil
+	q.held = 0
+	signal(q.acked)
 }
 
 func (q *queue) close() {
@@ -119,8 +150,8 @@ func (q *queue) empty() bool {
 func (q *queue) acknowledge(ack sink.Ack) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.position = q.units[ack.Units-1].Position
-	q.sequence = ack.Sequence
+	q.state.Position = q.units[ack.Units-1].Position
+	q.state.Sequence = ack.Sequence
 	clear(q.units[:ack.Units])
 	q.units = q.units[ack.Units:]
 
@@ -130,21 +161,28 @@ func (q *queue) acknowledge(ack sink.Ack) {
 		q.chunks[0] = queuedChunk{}
 		q.chunks = q.chunks[1:]
 		q.ackedInFirst -= len(first.units)
-		q.room.Release(q.cost(first.size()))
 		q.held -= first.size()
 		first.release()
 	}
 	signal(q.acked)
 }
 
-// acknowledged returns the position up to which the sink has everything, and the sink's sequence there.
-func (q *queue) acknowledged() (event.Position, uint64) {
+// acknowledged returns the position up to which the sink has everything, with what else holds there.
+func (q *queue) acknowledged() checkpoint.Acknowledged {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.settle()
+	return q.state
+}
+
+func (q *queue) settle() {
 	if len(q.units) == 0 {
-		q.position = event.Later(q.position, q.readerPosition)
+		q.state.Position = event.Later(q.state.Position, q.readerPosition)
 	}
-	return q.position, q.sequence
+	for len(q.pages) > 0 && q.state.Position.Compare(q.pages[0].lastRow) >= 0 {
+		q.state.Page = q.pages[0].progress
+		q.pages = q.pages[1:]
+	}
 }
 
 // age is that of the oldest change that waits.
@@ -155,6 +193,15 @@ func (q *queue) age() time.Duration {
 		return 0
 	}
 	return time.Since(q.chunks[0].changedAt)
+}
+
+func (q *queue) wait() time.Duration {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.units) == 0 {
+		return 0
+	}
+	return time.Since(q.chunks[0].queuedAt)
 }
 
 func (q *queue) used() int64 {

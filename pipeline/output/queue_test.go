@@ -1,9 +1,9 @@
 package output
 
 import (
-	"context"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
@@ -33,12 +33,12 @@ func TestThePositionWaitsBehindUnacknowledgedUnits(t *testing.T) {
 	q := newQueue(1<<20, checkpoint.Sink{Position: at(1)}, nil)
 	want := func(time event.Time) {
 		t.Helper()
-		if got, _ := q.acknowledged(); got != at(time) {
+		if got := q.acknowledged().Position; got != at(time) {
 			t.Fatalf("the position is %d, want %d", got.Time, time)
 		}
 	}
-	testenv.Must(t, q.push(t.Context(), chunkOf(t, 1, 2, 3), 0))
-	testenv.Must(t, q.push(t.Context(), chunkOf(t, 1, 4, 5), 0))
+	q.push(chunkOf(t, 1, 2, 3), time.Now())
+	q.push(chunkOf(t, 1, 4, 5), time.Now())
 	q.advance(at(9))
 	want(1)
 	q.acknowledge(sink.Ack{Units: 3})
@@ -51,10 +51,12 @@ func TestThePositionWaitsBehindUnacknowledgedUnits(t *testing.T) {
 
 func TestAFullQueueWaitsAndALargerChunkPassesAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := newQueue(1<<20, checkpoint.Sink{Position: at(1)}, nil)
+		o := stalledOutput(Config{Format: wire.JSON}, inPieces, 1<<20)
+		q := o.queue
 		go func() {
 			for i, size := range []int{1, 3 << 20, 1} {
-				_ = q.push(context.Background(), chunkOf(t, size, event.Time(i+2)), 0)
+				o.filling = chunkOf(t, size, event.Time(i+2))
+				_ = o.Flush(t.Context(), 0)
 			}
 		}()
 		for want := event.Time(2); want <= 4; want++ {
@@ -65,4 +67,29 @@ func TestAFullQueueWaitsAndALargerChunkPassesAlone(t *testing.T) {
 			q.acknowledge(sink.Ack{Units: 1})
 		}
 	})
+}
+
+func TestProgressIsOnlyThatOfAcknowledgedPages(t *testing.T) {
+	q := newQueue(1<<20, checkpoint.Sink{Position: at(1)}, nil)
+	q.push(chunkOf(t, 1, 10, 20, 25, 30), time.Now())
+	for _, lastRow := range []event.Time{20, 30} {
+		q.notePage(queuedPage{at(lastRow), checkpoint.CollectionProgress{Counts: checkpoint.Counts{Rows: int64(lastRow)}}})
+	}
+	for _, want := range []int64{0, 20, 20, 30} {
+		q.acknowledge(sink.Ack{Units: 1})
+		if got := q.acknowledged(); got.Page.Counts.Rows != want {
+			t.Errorf("at %d: got %d rows, want %d", got.Position.Time, got.Page.Counts.Rows, want)
+		}
+	}
+}
+
+func TestAnAbandonedQueueStaysBeforeWhatItHeld(t *testing.T) {
+	q := newQueue(1<<20, checkpoint.Sink{Position: at(1)}, nil)
+	q.push(chunkOf(t, 1, 2, 3), time.Now())
+	q.advance(at(5))
+	q.abandon()
+	q.advance(at(9))
+	if got := q.acknowledged().Position; got != at(1) || q.used() != 0 {
+		t.Errorf("the position is %d, and %d bytes are held", got.Time, q.used())
+	}
 }

@@ -20,14 +20,16 @@ type route struct {
 // router decides whose subscribers get a change. It asks the sink to prepare a route only when there is something to
 // send there, as that may create a topic.
 type router struct {
-	writer sink.Writer
-	rules  *rules.Set
+	prepareSink prepareFunc
+	view        *rules.View
 	// routes has the one route of each watched collection, and of sink.Meta, that has had a message.
 	routes map[event.Namespace][]route
 }
 
-func newRouter(writer sink.Writer, set *rules.Set) *router {
-	return &router{writer: writer, rules: set, routes: map[event.Namespace][]route{}}
+type prepareFunc func(context.Context, event.Namespace) (sink.Limit, error)
+
+func newRouter(prepare prepareFunc, view *rules.View) *router {
+	return &router{prepareSink: prepare, view: view, routes: map[event.Namespace][]route{}}
 }
 
 // routesOf returns the routes of the watched collections that a change concerns. A rename can concern two. A marker
@@ -50,7 +52,7 @@ func (r *router) collection(ctx context.Context, ns event.Namespace) ([]route, e
 	if routes, known := r.routes[ns]; known {
 		return routes, nil
 	}
-	collection := r.rules.For(ns)
+	collection := r.view.For(ns)
 	if !collection.Watched {
 		return nil, nil
 	}
@@ -65,7 +67,7 @@ func (r *router) meta(ctx context.Context) ([]route, error) {
 }
 
 func (r *router) prepare(ctx context.Context, ns event.Namespace, wholeKey bool) ([]route, error) {
-	limit, err := r.writer.Prepare(ctx, ns)
+	limit, err := r.prepareSink(ctx, ns)
 	if err != nil {
 		return nil, err
 	}

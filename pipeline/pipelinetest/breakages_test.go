@@ -33,8 +33,8 @@ var breakages = []breakage{
 	{
 		name:  "the checkpoint follows the reader, not the acknowledgements",
 		file:  "output/queue.go",
-		right: "if len(q.units) == 0 {",
-		wrong: "if true {",
+		right: "if len(q.units) == 0 {\n\t\tq.state",
+		wrong: "if true {\n\t\tq.state",
 	},
 	{
 		name:  "a sink resumes from the checkpoint, and its tail is ignored",
@@ -52,8 +52,8 @@ var breakages = []breakage{
 	{
 		name:  "lost history is skipped without a gap",
 		file:  "recovery/loss.go",
-		right: "gap.Sink = moved[0]\n\t}\n\treturn d.addGap(gap, to)",
-		wrong: "gap.Sink = moved[0]\n\t}\n\treturn nil",
+		right: "return d.addGap(gap, to)",
+		wrong: "return func(checkpoint.Gap) error { return nil }(gap)",
 	},
 	{
 		name:  "a page with a document that has just changed is published",
@@ -63,9 +63,15 @@ var breakages = []breakage{
 	},
 	{
 		name:  "a snapshot's cursor is stored before its rows are acknowledged",
-		file:  "snapshot/page.go",
-		right: "s.pager.acknowledge(s.opts.Outputs.Position())",
-		wrong: "s.pager.acknowledge(s.opts.Watermark.LastAssigned())",
+		file:  "output/queue.go",
+		right: "len(q.pages) > 0 && q.state.Position.Compare(q.pages[0].lastRow) >= 0",
+		wrong: "len(q.pages) > 0",
+	},
+	{
+		name:  "a sink that has left its cursor in the middle of a copy is taken to have the rest",
+		file:  "snapshot/job.go",
+		right: "if !r.ClaimSnapshot(job.ID, members) {\n\t\t\treturn nil",
+		wrong: "if r.Snapshot(job.ID) == nil {\n\t\t\treturn nil",
 	},
 	{
 		name:  "a stored marker is published again whatever the tail says",

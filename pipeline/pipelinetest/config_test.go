@@ -31,10 +31,11 @@ type config struct {
 	// version rises with each change.
 	version int
 	// entries has the watched patterns.
-	entries      map[string]entry
-	sinks        []string
-	snapshotRate int
-	stopOnLoss   bool
+	entries        map[string]entry
+	sinks          []string
+	snapshotRate   int
+	stopOnLoss     bool
+	catchUpCursors int
 }
 
 // entry is a [[collection]] table.

@@ -3,6 +3,7 @@
 package pipelinetest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"hash/fnv"
@@ -11,6 +12,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"tailrace/internal/fault"
+	"tailrace/internal/retry"
 )
 
 // Call is a kind of request to a server.
@@ -25,6 +29,7 @@ const (
 	CallLoad    Call = "load"
 	CallSave    Call = "save"
 	CallOpen    Call = "open"
+	CallPrepare Call = "prepare"
 	CallPublish Call = "publish"
 	CallCheck   Call = "check"
 )
@@ -45,6 +50,36 @@ type Server struct {
 	// Name tells brokers apart.
 	Name      string
 	awayUntil atomic.Int64
+	trouble   atomic.Pointer[trouble]
+}
+
+// trouble is how a server that is not away answers for a while.
+type trouble struct {
+	until time.Time
+	delay time.Duration
+	err   error
+}
+
+// Slow makes every call take longer by delay, for d from now.
+func (s *Server) Slow(delay, d time.Duration) {
+	s.trouble.Store(&trouble{until: time.Now().Add(d), delay: delay})
+}
+
+// Hang makes every call time out, for d from now.
+func (s *Server) Hang(d time.Duration) {
+	s.trouble.Store(&trouble{until: time.Now().Add(d), delay: 10 * time.Second, err: errAway})
+}
+
+// Refuse makes every call fail with an error that needs a person, for d from now.
+func (s *Server) Refuse(d time.Duration) {
+	refusal := fault.Fatalf("%s refuses the user", s.Name).Fixf("grant it")
+	s.trouble.Store(&trouble{until: time.Now().Add(d), err: refusal})
+}
+
+// Heal ends every kind of trouble.
+func (s *Server) Heal() {
+	s.Outage(0)
+	s.trouble.Store(nil)
 }
 
 // Outage makes every call fail for d from now. Zero ends an outage.
@@ -60,7 +95,9 @@ var (
 // Link is one process's connection to all servers. A process touches the world through nothing else, so cutting its
 // link is a kill, and holding up its link is a pause. A nil Link has no delays and no faults.
 type Link struct {
-	seed uint64
+	// Steady leaves out the occasional slow call. It is set before the first.
+	Steady bool
+	seed   uint64
 
 	mu          sync.Mutex
 	randoms     map[string]*rand.Rand
@@ -119,6 +156,14 @@ func (l *Link) call(ctx context.Context, server *Server, call Call, effect func(
 	if server.away() {
 		return errAway
 	}
+	if t := server.trouble.Load(); t != nil && time.Now().Before(t.until) {
+		if !retry.Sleep(ctx, t.delay) || t.err != nil {
+			return cmp.Or(ctx.Err(), t.err)
+		}
+		if err := l.travel(server, call, false); err != nil {
+			return err
+		}
+	}
 	err := effect()
 	if lost := l.travel(server, call, true); lost != nil {
 		return lost
@@ -137,7 +182,7 @@ func (l *Link) travel(server *Server, call Call, isReply bool) error {
 	}
 	purpose := server.Name + string(call)
 	longest := 3 * time.Millisecond
-	if l.intN(purpose+" is slow", 40) == 0 {
+	if l.intN(purpose+" is slow", 40) == 0 && !l.Steady {
 		longest = 600 * time.Millisecond
 	}
 	time.Sleep(time.Duration(1 + l.intN(purpose, int(longest))))

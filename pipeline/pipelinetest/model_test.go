@@ -20,7 +20,7 @@ const (
 	nothingTwice  = "nothing is stored twice or out of order"
 	secretStaysIn = "a secret stays in"
 	noSilentGap   = "a gap is never silent"
-	bounded       = "memory and the checkpoint are bounded"
+	bounded       = "memory, cursors and the checkpoint are bounded"
 	heals         = "it heals itself"
 	endsUpRight   = "the consumer ends up right"
 )
@@ -55,6 +55,8 @@ type model struct {
 	ids      map[int64]string
 	idsAfter int64
 	latest   int64
+	// cursors counts those that were ever opened.
+	cursors int
 
 	decoded map[*byte]*message
 }
@@ -77,6 +79,16 @@ func newModel(w *world) *model {
 		late:       map[int64]bool{},
 		ids:        map[int64]string{},
 		decoded:    map[*byte]*message{},
+	}
+}
+
+// cursorOpened takes the number of cursors that one instance has open.
+func (m *model) cursorOpened(open int, c config) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.cursors++
+	if open > 1+c.catchUpCursors {
+		m.w.Errorf("%s: %d cursors are open", bounded, open)
 	}
 }
 

@@ -3,6 +3,7 @@ package pipelinetest_test
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"tailrace/checkpoint"
@@ -36,6 +37,7 @@ func (w *world) start() *process {
 	w.started++
 	ctx, stop := context.WithCancel(context.Background())
 	p := &process{link: pipelinetest.NewLink(w.seed<<8 + uint64(w.started)), stop: stop, done: make(chan struct{})}
+	p.link.Steady = w.steady
 	p.leader = checkpoint.NewLeader(w.store.Connect(p.link), w.checkpointOptions())
 	log := slog.New(slog.NewTextHandler(&w.log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	p.pipeline = pipeline.New(pipeline.Options{
@@ -47,7 +49,7 @@ func (w *world) start() *process {
 		Buffer:             buffer,
 		Interval:           time.Second,
 		ReloadCredentials:  func() bool { return false },
-		Backoff:            retry.Exponential(50*time.Millisecond, 3*time.Second, 0),
+		NewBackoff:         func() retry.Backoff { return retry.Exponential(50*time.Millisecond, 3*time.Second, 0) },
 		Observer:           noObserver{},
 		Log:                log.With("process", w.started),
 	})
@@ -70,13 +72,16 @@ func (w *world) settings(link *pipelinetest.Link) pipeline.Settings {
 		Rules:        set,
 		StopOnLoss:   w.config.stopOnLoss,
 		SnapshotRate: w.config.snapshotRate,
+
+		CatchUpCursors: w.config.catchUpCursors,
 	}
-	settings.Source.Stream = announcedStream{stream: settings.Source.Stream, model: w.model, config: w.config}
+	settings.Source.Stream = announcedStream{stream: settings.Source.Stream, model: w.model, config: w.config, open: new(atomic.Int32)}
 	for _, name := range w.config.sinks {
 		broker := w.brokers[name]
 		out := output.Config{
 			Name:       name,
 			Sink:       broker.Connect(link, sink.ExactlyOnce),
+			View:       set.WholeView(),
 			Format:     wire.JSON,
 			OnTooLarge: output.Reference,
 		}
@@ -105,14 +110,17 @@ func (p *process) exited() bool {
 	}
 }
 
-// announcedStream tells the model when a configuration has taken effect.
+// announcedStream tells the model of each cursor, and when a configuration has taken effect.
 type announcedStream struct {
 	stream pipeline.Stream
 	model  *model
 	config config
+	open   *atomic.Int32
 }
 
 func (s announcedStream) Read(ctx context.Context, from event.Time, deliver func(event.Batch) error) error {
+	s.model.cursorOpened(int(s.open.Add(1)), s.config)
+	defer s.open.Add(-1)
 	return s.stream.Read(ctx, from, func(batch event.Batch) error {
 		s.model.inEffect(s.config)
 		return deliver(batch)

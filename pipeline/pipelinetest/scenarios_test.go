@@ -64,11 +64,14 @@ func TestASinkThatIsAddedDuringASnapshotGetsAWholeCopy(t *testing.T) {
 		w.fill(orders, 200)
 		w.start()
 		time.Sleep(4 * time.Second)
-		if job := w.record().NextSnapshot(); job == nil || job.Rows() == 0 {
+		if job := w.record().NextSnapshot(nil); job == nil || job.Rows() == 0 {
 			w.Fatalf("the snapshot is not under way: %+v", job)
 		}
 		w.addSink()
 		w.settle()
+		if rows := len(w.model.read(w.brokers["sink1"])) - 2; rows > 200+20 {
+			w.Errorf("the first sink has had %d rows", rows)
+		}
 	})
 }
 
@@ -234,7 +237,7 @@ func TestAnImageThatHasExpiredIsAGapOnlyForTheSinkThatReadsItAgain(t *testing.T)
 		w.brokers["sink2"].Truncate(1)
 		w.settle()
 		w.wantOps(event.Insert, event.Update)
-		if gaps := w.record().OpenGaps(); len(gaps) != 1 || gaps[0].Sink != "sink2" {
+		if gaps := w.record().OpenGaps(); len(gaps) != 1 || gaps[0].Sinks.Only() != "sink2" {
 			w.Errorf("the gaps are %+v", gaps)
 		}
 	})
@@ -350,8 +353,23 @@ func TestACopyThatFailsIsTriedAgainAfterAReload(t *testing.T) {
 		if job.State != checkpoint.Failed || !strings.Contains(job.Error, "may not read") {
 			w.Fatalf("the job is %+v", job)
 		}
-		w.must(w.settings(nil).Validate(w.Context()))
+		w.must(w.leader().pipeline.Validate(w.Context(), w.settings(nil)))
 		w.changeRate()
+		w.settle()
+	})
+}
+
+func TestASinkThatLosesEverythingIsCopiedAfterTheRenameThatItReadsAgain(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.config.entries["shop.orders"] = entry{snapshot: true}
+		w.fill(staging, 3)
+		w.startAndSettle()
+		for range 300 {
+			w.fill(orders, 1)
+		}
+		w.model.wrote(w.mongo.Rename(staging, orders))
+		w.settle()
+		w.deleteDestination()
 		w.settle()
 	})
 }

@@ -132,9 +132,9 @@ func TestMovedDocumentsDoNotWaitForALongSnapshot(t *testing.T) {
 		rows := slices.DeleteFunc(w.model.read(w.brokers["sink1"]), func(m *message) bool {
 			return m.namespace != orders || m.Op != event.Snapshot
 		})
-		if len(rows) != documents || w.record().NextSnapshot() == nil || largest > 4<<10 {
+		if len(rows) != documents || w.record().NextSnapshot(nil) == nil || largest > 4<<10 {
 			w.Errorf("%d rows came during the snapshot %+v, and the record took %d bytes",
-				len(rows), w.record().NextSnapshot(), largest)
+				len(rows), w.record().NextSnapshot(nil), largest)
 		}
 	})
 }

@@ -64,8 +64,12 @@ type writer struct {
 	sequence uint64
 }
 
-func (w *writer) Prepare(context.Context, event.Namespace) (sink.Limit, error) {
-	return sink.Limit{Bytes: w.broker.MaxMessage, Large: wire.Ref{Bucket: "large"}}, nil
+func (w *writer) Prepare(ctx context.Context, _ event.Namespace) (sink.Limit, error) {
+	limit := sink.Limit{Bytes: w.broker.MaxMessage, Large: wire.Ref{Bucket: "large"}}
+	if w.broker.Fencing == BySequence {
+		return limit, nil
+	}
+	return limit, w.link.call(ctx, &w.broker.Server, CallPrepare, func() error { return nil }) // as for a topic
 }
 
 func (w *writer) Publish(ctx context.Context, units []sink.Unit) (sink.Ack, error) {

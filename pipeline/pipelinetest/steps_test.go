@@ -41,6 +41,8 @@ var steps = []step{
 	{"a standby comes or goes", 2, (*world).toggleStandby},
 	{"a fault at an exact point", 16, (*world).setTrap},
 	{"an outage", 4, (*world).outage},
+	{"a broker is down, slow or refuses", 14, (*world).troubleBroker},
+	{"the oplog rolls past one sink", 1, (*world).rollOplogPastASink},
 	{"a broker loses its last writes", 3, (*world).truncateBroker},
 	{"a broker loses everything", 1, (*world).deleteDestination},
 	{"a broker loses one collection", 1, (*world).deleteTopic},
@@ -124,9 +126,10 @@ func (w *world) randomSetUp() {
 			w.config.entries[pattern] = e
 		}
 	}
-	if w.oneIn(2) {
+	for range pick(w, 0, 1, 2, 2, 3) {
 		w.config.sinks = append(w.config.sinks, w.newBroker())
 	}
+	w.config.catchUpCursors = pick(w, 1, 3)
 	// At this rate a page has a few rows, so that much can happen during a snapshot.
 	w.config.snapshotRate = pick(w, 0, 20, 50)
 	for _, ns := range collections {
@@ -275,6 +278,40 @@ func (w *world) outage() {
 	server.Outage(w.upTo(pick(w, 3*time.Second, 40*time.Second)))
 }
 
+// troubleBroker lasts through the next few steps.
+func (w *world) troubleBroker() {
+	broker, lasts := w.anyBroker(), w.upTo(pick(w, 3*time.Second, 20*time.Second, 2*time.Minute))
+	trouble := pick(w, "down", "hung", "slow", "slow", "refusing")
+	w.note(fmt.Sprintf("%s is %s for %s", broker.Name, trouble, lasts))
+	switch trouble {
+	case "down":
+		broker.Outage(lasts)
+	case "hung":
+		broker.Hang(lasts)
+	case "slow":
+		broker.Slow(w.upTo(2*time.Second), lasts)
+	default:
+		w.refused = true
+		broker.Refuse(lasts)
+	}
+	pick(w, w.writeSome, w.writeSome, w.writeLarge, w.troubledSnapshot)()
+}
+
+// sometimesTroubleBroker hides a tail from the next recovery.
+func (w *world) sometimesTroubleBroker() {
+	if w.oneIn(2) {
+		w.anyBroker().Outage(time.Minute)
+	}
+}
+
+func (w *world) rollOplogPastASink() {
+	w.anyBroker().Outage(time.Minute)
+	w.writeSome()
+	w.wait()
+	w.rollOplog()
+	w.writeSome()
+}
+
 func (w *world) truncateBroker() {
 	w.model.allow(checkpoint.SinkLost)
 	w.anyBroker().Truncate(1 + w.random.IntN(8))
@@ -330,6 +367,7 @@ func (w *world) restoreMongo() {
 		if w.checkpointInSource {
 			w.store.Restore(checkpointThen)
 		}
+		w.sometimesTroubleBroker()
 		w.writeSome()
 	}
 	if w.oneIn(2) {
@@ -337,6 +375,7 @@ func (w *world) restoreMongo() {
 	} else {
 		restore()
 	}
+	w.wait()
 	w.settle()
 }
 
@@ -354,8 +393,10 @@ func (w *world) restoreCheckpoint() {
 		w.store.Restore(backup)
 		w.commands = nil // it would remember a record that is gone
 		w.model.checkpointReplaced()
+		w.sometimesTroubleBroker()
 		w.writeSome()
 	})
+	w.wait()
 	w.settle()
 }
 
@@ -389,7 +430,7 @@ func (w *world) toggleWhere() {
 }
 
 func (w *world) addSink() {
-	const mostSinks = 3
+	const mostSinks = 4
 	if len(w.config.sinks) < mostSinks {
 		w.reconfigure(func(c *config) { c.sinks = append(c.sinks, w.newBroker()) })
 	}
@@ -423,7 +464,17 @@ func (w *world) leaveSinkOut() {
 	w.settle()
 }
 
-func (w *world) snapshot() { w.requestSnapshot(w.anyPattern()) }
+func (w *world) snapshot() {
+	job := checkpoint.SnapshotJob{Reason: checkpoint.Requested, Select: rules.Selection{Include: []string{w.anyPattern()}}}
+	if w.oneIn(3) {
+		job.Sinks = checkpoint.SinkSet{w.anyBroker().Name}
+	}
+	w.request(func(r *checkpoint.Record) {
+		if job.Sinks.HasAny(r.SinkNames()) {
+			r.QueueSnapshot(job)
+		}
+	})
+}
 
 // troubledSnapshot changes documents as fast as they are copied, and lets a fault strike in the middle.
 func (w *world) troubledSnapshot() {
@@ -443,7 +494,7 @@ func (w *world) cancelSnapshot() {
 	w.request(func(r *checkpoint.Record) {
 		for _, job := range r.Snapshots {
 			if job.Reason == checkpoint.Requested && !job.Ended() {
-				r.CancelSnapshot(job.ID)
+				r.CancelSnapshot(job.SnapshotID())
 			}
 		}
 	})
@@ -455,7 +506,7 @@ func (w *world) repair() {
 	rows := checkpoint.SnapshotJob{
 		Reason: checkpoint.Repair,
 		Select: rules.Selection{Include: []string{orders.String()}},
-		Sink:   w.anyBroker().Name,
+		Sinks:  checkpoint.SinkSet{w.anyBroker().Name},
 	}
 	deletes := rows
 	deletes.Kind = checkpoint.DeleteAbsent

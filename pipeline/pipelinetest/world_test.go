@@ -35,13 +35,17 @@ type world struct {
 	config             config
 	keys               seal.Keyring
 	checkpointInSource bool
-	startAt            time.Time
+	// steady says that no call is slow by chance, so that delays can be checked.
+	steady  bool
+	startAt time.Time
 	// entries is how each pattern is treated whenever it is watched.
 	entries map[string]entry
 
 	processes []*process
 	started   int
-	commands  *checkpoint.Client
+	// refused says that a broker has been told to refuse the user, which ends an instance that has no other.
+	refused  bool
+	commands *checkpoint.Client
 }
 
 const (
@@ -60,7 +64,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 		mongo:   pipelinetest.NewMongo(pipelinetest.MongoOptions{SplitAbove: splitAbove}),
 		store:   &pipelinetest.Store{},
 		brokers: map[string]*pipelinetest.Broker{},
-		config:  config{entries: map[string]entry{"shop.orders": {}}},
+		config:  config{entries: map[string]entry{"shop.orders": {}}, catchUpCursors: 3},
 	}
 	w.model = newModel(w)
 	w.store.OnSave = func(value []byte) {
@@ -130,7 +134,8 @@ func (l *sharedLog) String() string {
 	return l.text.String()
 }
 
-// supervise restarts what was killed, as an orchestrator would. Only a poison event may make an instance exit.
+// supervise restarts what was killed, as an orchestrator would. Only a fault that needs a person, and that has
+// stopped every sink, may make an instance exit.
 func (w *world) supervise() {
 	w.Helper()
 	for _, p := range slices.Clone(w.processes) {
@@ -138,6 +143,10 @@ func (w *world) supervise() {
 			w.remove(p)
 			w.start()
 		}
+	}
+	// While other sinks go on, one that has stopped makes no instance exit.
+	if p := w.leader(); len(w.config.sinks) > 1 && p.leader.LeaseValid() && len(p.leader.Record().Stops()) > 0 {
+		w.skip()
 	}
 }
 
@@ -150,6 +159,7 @@ func (w *world) remove(p *process) {
 	case p.err == nil || p.link.Killed():
 	case w.model.allowed[checkpoint.Skipped] && strings.Contains(p.err.Error(), "tailrace skip"):
 		w.skip()
+	case strings.Contains(p.err.Error(), "refuses the user") && w.refused:
 	default:
 		w.Fatalf("%s: an instance has exited: %v", heals, p.err)
 	}
@@ -158,8 +168,8 @@ func (w *world) remove(p *process) {
 // skip does what tailrace skip does.
 func (w *world) skip() {
 	w.request(func(r *checkpoint.Record) {
-		if poison := r.StoppedAt(); poison != nil {
-			r.SkipPoison(*poison)
+		for _, poison := range r.Stops() {
+			r.SkipPoison(poison)
 		}
 	})
 }
@@ -233,7 +243,7 @@ func (w *world) settle() {
 	w.note("settling")
 	w.mongo.Outage(0)
 	for _, broker := range w.brokers {
-		broker.Outage(0)
+		broker.Heal()
 	}
 	for _, p := range w.processes {
 		p.link.Heal()
@@ -259,18 +269,18 @@ func (w *world) settledAt(end event.Time) error {
 		return errors.New("the configuration is not in effect")
 	case r.ResetTo != 0:
 		return errors.New("the reset is not carried out")
-	case r.NextSnapshot() != nil:
-		return fmt.Errorf("a snapshot has not ended: %+v", *r.NextSnapshot())
+	case r.NextSnapshot(nil) != nil:
+		return fmt.Errorf("a snapshot has not ended: %+v", *r.NextSnapshot(nil))
 	case len(r.Markers) > 0 || slices.ContainsFunc(r.Gaps, func(g checkpoint.Gap) bool { return g.Unannounced }):
 		return errors.New("a marker is not published")
 	}
-	if r.RecheckFrom != 0 && r.RecheckFrom < end || len(r.PromisedEnds) > 0 {
+	if len(r.PromisedEnds) > 0 {
 		return errors.New("a document is still in doubt")
 	}
 	for _, name := range w.config.sinks {
 		stored, tail := r.Sinks[name], w.brokers[name].Tail()
 		atTail := stored.Identity == tail.Identity && stored.Sequence == tail.Sequence && len(tail.Lost) == 0
-		if stored.Position.Time < end || !atTail {
+		if stored.ReadFrom() < end || !atTail {
 			return fmt.Errorf("%s is at %+v, and its tail at %+v", name, stored, tail)
 		}
 	}
@@ -279,7 +289,8 @@ func (w *world) settledAt(end event.Time) error {
 			return fmt.Errorf("an instance is %s", state)
 		}
 	}
-	if activity := w.leader().pipeline.Activity(); !activity.Streaming || w.leader().pipeline.Buffered() > 0 {
+	if activity := w.leader().pipeline.Activity(); !activity.Streaming || activity.Cursors != 1 ||
+		w.leader().pipeline.Buffered() > 0 {
 		return fmt.Errorf("the leader reports %+v", activity)
 	}
 	return nil

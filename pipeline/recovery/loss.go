@@ -2,6 +2,7 @@ package recovery
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"tailrace/checkpoint"
@@ -21,10 +22,11 @@ func (d *decision) recoverSink(s *sinkState) error {
 		return nil
 	}
 	if s.Tail.Remains != "" && s.reason != Returned {
-		return fault.Fatalf("%s has lost the position, but %s still has messages, which publishing again would repeat",
+		err := fault.Fatalf("%s has lost the position, but %s still has messages, which publishing again would repeat",
 			s.Address, s.Tail.Remains).
 			Fixf("delete the collections' topics too, to have them filled again; "+
-				"or to keep them, run: tailrace reset --to %s", d.in.Record.Position)
+				"or to keep them, run: tailrace reset --to %s", s.recorded.Position)
+		return Refusal{Sinks: []string{s.Name}, Err: err}
 	}
 
 	// What lies before its origin was skipped on purpose, or came before the sink did.
@@ -39,16 +41,22 @@ func (d *decision) recoverSink(s *sinkState) error {
 	if oldest > resumeAt.Time {
 		resumeAt = event.Position{Generation: resumeAt.Generation, Time: oldest}
 		const cause = "history is lost: %s lacks the changes since %s, and MongoDB's oplog no longer holds them all"
-		if err := d.checkLossPolicy(fmt.Sprintf(cause, s.Address, from)); err != nil {
+		if err := d.checkLossPolicy(fmt.Sprintf(cause, s.Address, from), []*sinkState{s}); err != nil {
 			return err
 		}
 	}
 
-	gap := checkpoint.Gap{Reason: checkpoint.SinkLost, Sink: s.Name, From: from.Time}
+	repairableFrom := resumeAt
+	gap := checkpoint.Gap{Reason: checkpoint.SinkLost, Sinks: checkpoint.SinkSet{s.Name}, From: from.Time}
 	switch {
-	case d.mayHaveLostRows(from) || s.lostBeforeOrigin() || d.in.Record.AbsentSinks[s.Name].OwedCopy:
+	case d.mayHaveLostRows(s) || s.lostBeforeOrigin() || d.in.Record.AbsentSinks[s.Name].OwedCopy:
 		// The changes are published again, but what else it lost may lie anywhere among them.
 		gap.To = max(resumeAt.Time, furthest.Time)
+		// So may the gap of a single event, with its repair. That is not recorded a second time.
+		repairableFrom = event.Later(resumeAt, furthest)
+		if furthest.Token != "" {
+			repairableFrom = event.Later(resumeAt, furthest.StartOfNextTime())
+		}
 	case resumeAt != from:
 		// Only the changes that cannot be read again are missing.
 		gap.To = resumeAt.Time
@@ -58,13 +66,19 @@ func (d *decision) recoverSink(s *sinkState) error {
 		return nil
 	}
 	s.jump(resumeAt)
-	return d.addGap(gap, resumeAt)
+	return d.addGap(gap, repairableFrom)
 }
 
-// mayHaveLostRows reports whether rows or markers may have been published after a position.
-func (d *decision) mayHaveLostRows(after event.Position) bool {
-	job := d.in.Record.NextSnapshot()
-	return after.Compare(d.in.Record.LastMarker) < 0 || job != nil && job.Copying()
+// mayHaveLostRows reports whether a sink may lack rows or markers that were published after its start. One that was
+// left out has missed the other sinks'.
+func (d *decision) mayHaveLostRows(s *sinkState) bool {
+	wasLeftOut := s.reason == Returned
+	lastMarker := s.recorded.LastMarker
+	if wasLeftOut {
+		lastMarker = d.in.Record.LastMarker
+	}
+	copies := func(job checkpoint.SnapshotJob) bool { return job.IsCopyingTo(s.Name) || wasLeftOut && job.Copying() }
+	return s.start.Position.Compare(lastMarker) < 0 || slices.ContainsFunc(d.in.Record.Snapshots, copies)
 }
 
 // lostBeforeOrigin reports whether a sink that has lost everything had messages before its origin too. The origin of
@@ -80,7 +94,7 @@ func (d *decision) noteLostCollections(s *sinkState) {
 		s.discontinuous = true
 		d.collectionGaps = append(d.collectionGaps, checkpoint.Gap{
 			Reason:         checkpoint.SinkLost,
-			Sink:           s.Name,
+			Sinks:          checkpoint.SinkSet{s.Name},
 			Namespaces:     []string{ns.String()},
 			From:           s.start.Origin.Time,
 			To:             d.furthestPosition().Time,
@@ -92,7 +106,7 @@ func (d *decision) noteLostCollections(s *sinkState) {
 
 // skipLostHistory moves the sinks whose position has left the oplog to the oplog's start.
 func (d *decision) skipLostHistory() error {
-	from := event.Position{Generation: d.earliestStart().Generation, Time: d.readFrom()}
+	from := event.Position{Generation: earliestStart(d.sinks).Generation, Time: readFrom(d.sinks)}
 	oldest, err := d.in.Facts.oldest(from.Time)
 	if err != nil {
 		return err
@@ -109,25 +123,21 @@ func (d *decision) skipLostHistory() error {
 		remedy = "; since then a shard's oplog has rolled over, or a shard has been removed"
 	}
 	cause := fmt.Sprintf(lost, from, oldest)
-	if err := d.checkLossPolicy(cause); err != nil {
+	behind := slices.DeleteFunc(slices.Clone(d.sinks), func(s *sinkState) bool { return s.start.ReadFrom() >= oldest })
+	if err := d.checkLossPolicy(cause, behind); err != nil {
 		return err
 	}
 	d.warn(cause + remedy)
 
 	to := event.Position{Generation: from.Generation, Time: oldest}
-	var moved []string
-	for _, s := range d.sinks {
+	for _, s := range behind {
 		if s.start.Position.Time < oldest {
 			s.jump(to)
-			moved = append(moved, s.Name)
+		} else {
+			s.start.RecheckFrom = oldest // it has the events, but not the documents that they left in doubt
 		}
 	}
-	gap := checkpoint.Gap{Reason: checkpoint.HistoryLost, From: from.Time, To: oldest}
-	if d.recheckFrom != 0 && d.recheckFrom < oldest {
-		d.recheckFrom = oldest // the documents that those events left in doubt concern every sink
-	} else if len(moved) == 1 && len(d.sinks) > 1 {
-		gap.Sink = moved[0]
-	}
+	gap := checkpoint.Gap{Reason: checkpoint.HistoryLost, Sinks: d.setOf(behind), From: from.Time, To: oldest}
 	return d.addGap(gap, to)
 }
 

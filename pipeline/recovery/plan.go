@@ -11,34 +11,41 @@ import (
 	"tailrace/internal/rules"
 )
 
-// Plan is how the pipeline goes on. Nothing may be published under it until Apply's changes are stored.
+// Plan is how some sinks go on. Nothing may be published under it until Apply's changes are stored.
 type Plan struct {
 	Source checkpoint.Source
-	// Term is the lease term for this session's stamps and markers.
+	// Term is the lease term for these sinks' stamps and markers.
 	Term uint64
-	// Starts has each sink's state at the start of the session.
+	// Starts has the state that each of them starts in.
 	Starts map[string]checkpoint.Sink
-	// ReadFrom is where the cursor starts. On a sharded cluster that can be before every sink's start.
-	ReadFrom event.Time
 	// Markers are the stored ones that their sinks turned out not to have. They are published first.
 	Markers []checkpoint.Marker
 	Gaps    []checkpoint.Gap
-	// NewJobs are snapshots to queue, and Restarts the ids of running ones that must begin again.
+	// NewJobs are snapshots to queue. Restarts are the sinks whose running ones must begin again, as rows on either
+	// side of a gap do not make a whole copy.
 	NewJobs  []checkpoint.SnapshotJob
 	Restarts []string
 	// Warnings are for the log, once the plan is stored.
 	Warnings []Warning
 
 	version               uint64
-	lastSeen              checkpoint.LastSeenEvent
-	watched, copied       rules.Selection
-	completedReset        event.Time
+	configured            []string
+	views                 map[string]checkpoint.View
 	retrySnapshots        bool
-	recheckFrom           event.Time
-	newTimeline           bool
-	filters               checkpoint.Filters
 	published             []string
 	publishedIsIncomplete bool
+	// opening is nil for sinks that are joining.
+	opening *opening
+}
+
+// opening is the part of a plan that concerns the whole pipeline, and can be stored only while no sink is publishing.
+type opening struct {
+	// unopened has the states of the sinks that the plan goes on without.
+	unopened       map[string]checkpoint.Sink
+	lastSeen       checkpoint.LastSeenEvent
+	watched        rules.Selection
+	completedReset event.Time
+	newTimeline    bool
 }
 
 // Warning is something that a person should know.
@@ -51,22 +58,21 @@ type Warning struct {
 func (p *Plan) Apply(r *checkpoint.Record) {
 	r.SetSource(p.Source)
 	r.RaiseCounters(p.Term, p.version)
-	r.ReplaceMarkers(p.Markers)
-	r.SetSinks(p.Starts)
-	r.SetRecheckFrom(p.recheckFrom)
-	r.SetLastSeenEvent(p.lastSeen)
-	r.SetFilters(p.filters)
+	states := maps.Clone(p.Starts)
+	if p.opening != nil {
+		maps.Copy(states, p.opening.unopened)
+		p.opening.apply(r)
+	}
+	r.SetSinks(states, p.configured)
+
+	sinks := slices.Sorted(maps.Keys(p.Starts))
+	r.ReplaceMarkers(sinks, p.Markers)
+	r.SeparateSnapshots(sinks)
+	r.RestartSnapshots(p.Restarts)
+	r.SetViews(p.views)
 	r.NotePublished(p.published...)
 	if p.publishedIsIncomplete {
 		r.DistrustPublished()
-	}
-	if p.newTimeline {
-		r.ForgetPoisons()
-	}
-	r.SetWatched(p.watched, p.copied)
-	r.CompleteReset(p.completedReset)
-	for _, id := range p.Restarts {
-		r.RequestRestart(id)
 	}
 	if p.retrySnapshots {
 		r.RetryFailedSnapshots()
@@ -79,6 +85,15 @@ func (p *Plan) Apply(r *checkpoint.Record) {
 	}
 }
 
+func (o *opening) apply(r *checkpoint.Record) {
+	r.SetLastSeenEvent(o.lastSeen)
+	r.SetWatched(o.watched)
+	r.CompleteReset(o.completedReset)
+	if o.newTimeline {
+		r.ForgetPoisons()
+	}
+}
+
 func (d *decision) plan() *Plan {
 	record := d.in.Record
 	newestTerm, newestVersion := d.newestStamp()
@@ -88,37 +103,57 @@ func (d *decision) plan() *Plan {
 		Starts:         map[string]checkpoint.Sink{},
 		Gaps:           slices.Concat(d.gaps, d.collectionGaps),
 		NewJobs:        d.newJobs(),
-		Restarts:       d.restarts(),
+		Restarts:       namesOf(slices.DeleteFunc(d.all(), func(s *sinkState) bool { return !s.discontinuous })),
 		Warnings:       slices.Concat(d.warnings, d.resumeWarnings()),
 		version:        newestVersion,
-		lastSeen:       checkpoint.LastSeenEvent{Scope: d.in.Rules.Scope().String()},
-		watched:        d.in.Rules.Watched(),
-		copied:         d.in.Rules.Copied(),
-		completedReset: record.ResetTo,
+		configured:     namesOf(d.all()),
+		views:          map[string]checkpoint.View{},
 		retrySnapshots: d.in.RetrySnapshots,
-		ReadFrom:       d.readFrom(),
-		newTimeline:    d.newTimeline,
-		filters:        d.filters,
 		published:      d.published,
-	}
-	p.publishedIsIncomplete = d.publishedIsIncomplete
-	if d.in.Cluster.Sharded() {
-		p.recheckFrom = p.ReadFrom
+
+		publishedIsIncomplete: d.publishedIsIncomplete,
 	}
 	// A tail that is newer than the record has two possible causes. If another instance has taken over and written it,
 	// storing this plan fails. If storing it succeeds, the lease is ours and the record has gone back in time. Terms
 	// must then go on from the brokers' own, or an old tail would look newer than the markers of this session.
-	if d.recordIsOutdated() {
+	if d.recordIsOutdated() || newestTerm > p.Term {
 		p.Term = max(p.Term, newestTerm) + 1
 	}
-	if !d.newTimeline && d.scopeHasLastSeenEvent() {
-		p.lastSeen.Time = record.LastSeenEvent.Time
+	if !d.in.Joining {
+		p.opening = d.opening()
 	}
 	for _, s := range d.sinks {
+		recheckFrom := s.start.ReadFrom()
+		s.start.RecheckFrom = 0
+		if d.in.Cluster.Sharded() {
+			s.start.RecheckFrom = recheckFrom
+		}
 		p.Starts[s.Name] = s.start
+		p.views[s.Name] = s.view
 		p.Markers = append(p.Markers, s.missingMarkers(record.Markers, p.Term)...)
 	}
 	return p
+}
+
+func (d *decision) opening() *opening {
+	record := d.in.Record
+	o := &opening{
+		unopened:       map[string]checkpoint.Sink{},
+		lastSeen:       checkpoint.LastSeenEvent{Scope: d.in.Rules.Scope().String()},
+		watched:        d.in.Rules.Watched(),
+		completedReset: record.ResetTo,
+		newTimeline:    d.newTimeline,
+	}
+	if !d.newTimeline && d.scopeHas(record.LastSeenEvent.Scope) {
+		o.lastSeen.Time = record.LastSeenEvent.Time
+	}
+	for _, s := range d.others {
+		if d.sourceChanged || d.recordIsOutdated() {
+			s.start.Unopened.Version = anyVersion
+		}
+		o.unopened[s.Name] = s.start
+	}
+	return o
 }
 
 // missingMarkers returns the stored markers that the sink lacks, placed right after its start.
@@ -146,62 +181,6 @@ func (s *sinkState) missingMarkers(stored []checkpoint.Marker, term uint64) []ch
 	return missing
 }
 
-// restarts returns the running jobs that can no longer give each of their sinks a whole copy. Rows on either side of a
-// gap do not make one, and neither does the rest of a collection for a sink that has just been added.
-func (d *decision) restarts() []string {
-	var ids []string
-	for _, job := range d.in.Record.Snapshots {
-		spoils := func(s *sinkState) bool {
-			getsRows := job.Sink == "" || job.Sink == s.Name
-			return getsRows && (s.discontinuous || s.reason == Added && job.Copying())
-		}
-		if job.State == checkpoint.Running && slices.ContainsFunc(d.sinks, spoils) {
-			ids = append(ids, job.ID)
-		}
-	}
-	return ids
-}
-
-// newJobs returns the copies of collections with snapshot = true that the gaps and the configuration call for.
-func (d *decision) newJobs() []checkpoint.SnapshotJob {
-	copied, copiedBefore := d.in.Rules.Copied(), d.in.Record.Copied
-	if len(copied.Include) == 0 {
-		return nil
-	}
-	var jobs []checkpoint.SnapshotJob
-	copiesAll := false
-	for _, gap := range d.gaps {
-		// Whoever asked for a reset decides about its repair too.
-		if gap.Reason != checkpoint.Reset {
-			jobs = append(jobs, checkpoint.SnapshotJob{Reason: gap.Reason, Select: copied, Sink: gap.Sink})
-			copiesAll = copiesAll || gap.Sink == ""
-		}
-	}
-	for _, gap := range d.collectionGaps {
-		if copied.Has(event.ParseNamespace(gap.Namespaces[0])) {
-			only := rules.Selection{Include: gap.Namespaces}
-			jobs = append(jobs, checkpoint.SnapshotJob{Reason: gap.Reason, Select: only, Sink: gap.Sink})
-		}
-	}
-	if copiesAll {
-		return jobs
-	}
-	if d.reconfigured != nil {
-		changed := rules.Selection{Include: d.reconfigured}
-		jobs = append(jobs, checkpoint.SnapshotJob{Reason: checkpoint.Reconfigured, Select: changed})
-	}
-	// Every sink needs the collections that are new, and a new sink needs the others too.
-	if !copied.Equal(copiedBefore) {
-		jobs = append(jobs, checkpoint.SnapshotJob{Reason: checkpoint.Initial, Select: copied, Except: copiedBefore})
-	}
-	for _, s := range d.sinks {
-		if s.reason == Added && len(copiedBefore.Include) > 0 {
-			jobs = append(jobs, checkpoint.SnapshotJob{Reason: checkpoint.Initial, Select: copiedBefore, Sink: s.Name})
-		}
-	}
-	return jobs
-}
-
 // resumeWarnings says what has happened to the record and the sinks since the last session.
 func (d *decision) resumeWarnings() []Warning {
 	var warnings []Warning
@@ -211,7 +190,7 @@ func (d *decision) resumeWarnings() []Warning {
 		warnings = append(warnings, Warning{Message: restored})
 	}
 	removed := maps.Clone(d.in.Record.Sinks)
-	for _, s := range d.sinks {
+	for _, s := range d.all() {
 		delete(removed, s.Name)
 		if s.reason != Continues {
 			warnings = append(warnings, sinkWarning(s.reason.String(), s.Name, s.start.Position))

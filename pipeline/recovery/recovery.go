@@ -7,6 +7,7 @@
 package recovery
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
 
@@ -20,9 +21,12 @@ import (
 
 // Input is everything that a decision depends on.
 type Input struct {
-	// Record is as it was when the lease was taken.
-	Record  *checkpoint.Record
-	Sinks   []Sink
+	Record *checkpoint.Record
+	// Sinks are those to decide for. Others are the rest of the configured ones, which have no Tail or Stamp.
+	Sinks, Others []Sink
+	// Joining says that this instance has stored a plan since it took the lease, so the Others may be publishing.
+	// Otherwise none of them is open.
+	Joining bool
 	Cluster query.Cluster
 	Facts   Facts
 
@@ -47,10 +51,31 @@ type Input struct {
 type Sink struct {
 	Name    string
 	Address string
-	Tail    sink.Tail
+	View    *rules.View
+	// StillOpen says that its writer has not failed, and that the record has all that it acknowledged. It has no Tail.
+	StillOpen bool
+	Tail      sink.Tail
 	// Stamp is what the tail's stamp says. It is zero if there is none.
 	Stamp event.Stamp
 }
+
+// Refusal is a fatal error that concerns some sinks only. The caller can decide again without them.
+type Refusal struct {
+	Sinks []string
+	Err   error
+}
+
+func (r Refusal) Error() string { return r.Err.Error() }
+func (r Refusal) Unwrap() error { return r.Err }
+
+// StartOver is the error for sinks that are joining, when every sink has to move. The caller closes them all, and
+// decides again with the Sinks among them, as the evidence may be in their tails.
+type StartOver struct {
+	Sinks []string
+	Cause string
+}
+
+func (s StartOver) Error() string { return s.Cause }
 
 // Decide returns the plan, or a fatal error if a person must decide.
 //
@@ -69,18 +94,14 @@ func Decide(in Input) (*Plan, error) {
 
 // decision is the work of one call to Decide.
 type decision struct {
-	in    Input
-	sinks []*sinkState
+	in Input
+	// sinks and others are as in the Input.
+	sinks, others []*sinkState
 	// gaps concern all that is watched, and collectionGaps one collection each.
 	gaps, collectionGaps []checkpoint.Gap
 	// newTimeline says that a reset or another MongoDB has cut the stream off from the events seen before.
 	newTimeline   bool
 	sourceChanged bool
-	// recheckFrom is the record's, unless the stream cannot go on from there.
-	recheckFrom event.Time
-	// filters are the present ones, and reconfigured the collections that were copied under others.
-	filters      checkpoint.Filters
-	reconfigured []string
 	// published is what is taken to have been published, if the record cannot say.
 	published             []string
 	publishedIsIncomplete bool
@@ -92,15 +113,30 @@ type sinkState struct {
 	Sink
 	start  checkpoint.Sink
 	reason ResumeReason
+	// recorded is the record's state of the sink, or the one that it would begin with.
+	recorded checkpoint.Sink
 	// discontinuous says that what the sink gets next does not follow on what it has.
 	discontinuous bool
+	// view is the stored form of its View, and reconfigured the collections that it got under other filters.
+	view         checkpoint.View
+	reconfigured []string
 }
 
 func newDecision(in Input) *decision {
-	d := &decision{in: in, recheckFrom: in.Record.RecheckFrom, filters: checkpoint.FiltersOf(in.Rules, in.Record.Salt)}
+	d := &decision{in: in}
+	newState := func(s Sink) *sinkState {
+		recorded := recordedState(in.Record, s)
+		return &sinkState{Sink: s, start: recorded, recorded: recorded, view: checkpoint.ViewOf(s.View, in.Record.Salt)}
+	}
 	for _, s := range in.Sinks {
-		start, reason := resume(in.Record, s, in.StartIsSet)
-		d.sinks = append(d.sinks, &sinkState{Sink: s, start: start, reason: reason})
+		state := newState(s)
+		state.start, state.reason = resume(in.Record, s, in.StartIsSet)
+		d.sinks = append(d.sinks, state)
+	}
+	for _, s := range in.Others {
+		state := newState(s)
+		state.start.Unopened = unopenedState(in.Record, state.recorded)
+		d.others = append(d.others, state)
 	}
 	return d
 }
@@ -109,10 +145,12 @@ func newDecision(in Input) *decision {
 func (d *decision) decide() error {
 	sourceChange, err := d.detectSourceChange()
 	d.sourceChanged = sourceChange != ""
-	switch {
+	switch resets := d.in.Record.ResetTo != 0; {
 	case err != nil:
 		return err
-	case d.in.Record.ResetTo != 0:
+	case d.in.Joining && (resets || d.sourceChanged):
+		return StartOver{Sinks: namesOf(d.sinks), Cause: cmp.Or(sourceChange, "the position is to be reset")}
+	case resets:
 		return d.reset()
 	case d.sourceChanged:
 		return d.changeSource(sourceChange)
@@ -122,28 +160,40 @@ func (d *decision) decide() error {
 			return err
 		}
 	}
-	if d.in.HistoryLosses > 0 || d.readFrom() < d.in.Cluster.Oldest {
+	if d.in.HistoryLosses > 0 || readFrom(d.sinks) < d.in.Cluster.Oldest {
 		return d.skipLostHistory()
 	}
 	return nil
 }
 
-// readFrom is where the cursor has to start, as things stand.
-func (d *decision) readFrom() event.Time {
-	if d.recheckFrom == 0 {
-		return d.earliestStart().Time
+// all returns every configured sink.
+func (d *decision) all() []*sinkState { return slices.Concat(d.sinks, d.others) }
+
+func namesOf(sinks []*sinkState) (names []string) {
+	for _, s := range sinks {
+		names = append(names, s.Name)
 	}
-	return min(d.recheckFrom, d.earliestStart().Time)
+	return names
+}
+
+func (d *decision) setOf(sinks []*sinkState) checkpoint.SinkSet {
+	return checkpoint.SetOf(namesOf(sinks), namesOf(d.all()))
+}
+
+// readFrom is where a cursor for some sinks has to start, as things stand.
+func readFrom(sinks []*sinkState) event.Time {
+	byReadFrom := func(a, b *sinkState) int { return cmp.Compare(a.start.ReadFrom(), b.start.ReadFrom()) }
+	return slices.MinFunc(sinks, byReadFrom).start.ReadFrom()
 }
 
 // earliestStart is that of the sink which is furthest behind.
-func (d *decision) earliestStart() event.Position {
-	return slices.MinFunc(d.sinks, byStart).start.Position
+func earliestStart(sinks []*sinkState) event.Position {
+	return slices.MinFunc(sinks, byStart).start.Position
 }
 
 // furthestPosition is the furthest that the pipeline is known to have got.
 func (d *decision) furthestPosition() event.Position {
-	return event.Later(slices.MaxFunc(d.sinks, byStart).start.Position, d.in.Record.Position)
+	return event.Later(slices.MaxFunc(d.all(), byStart).start.Position, d.in.Record.Position)
 }
 
 func byStart(a, b *sinkState) int { return a.start.Position.Compare(b.start.Position) }
@@ -152,11 +202,12 @@ func byStart(a, b *sinkState) int { return a.start.Position.Compare(b.start.Posi
 func (s *sinkState) jump(to event.Position) {
 	s.start.Position = to
 	s.start.Origin = to
+	s.start.RecheckFrom = 0
 	s.discontinuous = true
 }
 
-// addGap notes a gap in all that is watched. The stream goes on at resumeAt.
-func (d *decision) addGap(gap checkpoint.Gap, resumeAt event.Position) error {
+// addGap notes a gap in all that is watched. A copy repairs it if it begins at a position or later.
+func (d *decision) addGap(gap checkpoint.Gap, repairableFrom event.Position) error {
 	namespaces, err := d.in.Facts.watched()
 	if err != nil {
 		return err
@@ -170,21 +221,21 @@ func (d *decision) addGap(gap checkpoint.Gap, resumeAt event.Position) error {
 	if gap.From > gap.To {
 		gap.From, gap.To = gap.To, gap.From
 	}
-	gap.RepairableFrom = resumeAt.StartOfTime()
+	gap.RepairableFrom = repairableFrom.StartOfTime()
 	gap.Unannounced = true
 	d.gaps = append(d.gaps, gap)
 	return nil
 }
 
-// checkLossPolicy returns the error that ends a pipeline which is set to stop rather than skip changes.
-func (d *decision) checkLossPolicy(cause string) error {
+// checkLossPolicy returns the error that stops sinks which are set to stop rather than skip changes.
+func (d *decision) checkLossPolicy(cause string, sinks []*sinkState) error {
 	if !d.in.StopOnLoss {
 		return nil
 	}
-	return fault.Fatalf("%s", cause).Fixf(
+	return Refusal{Sinks: namesOf(sinks), Err: fault.Fatalf("%s", cause).Fixf(
 		`to go on without what is missing, run "tailrace reset --to now", start Tailrace, and run "%s"; `+
 			`or set source.on_history_lost = "recover"`,
-		checkpoint.SnapshotCommand(d.in.Rules.Watched().Include))
+		checkpoint.SnapshotCommand(d.in.Rules.Watched().Include, d.setOf(sinks)))}
 }
 
 func (d *decision) warn(message string, attrs ...slog.Attr) {

@@ -3,6 +3,7 @@ package recovery_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -63,8 +64,7 @@ func healthy() *situation {
 			Sinks:            map[string]checkpoint.Sink{},
 			LastSeenEvent:    checkpoint.LastSeenEvent{Time: second(490), Scope: "shop.orders"},
 			LastMarker:       at(100).Next(),
-			Copied:           set.Copied(),
-			Filters:          checkpoint.FiltersOf(set, nil),
+			Views:            map[string]checkpoint.View{},
 			Published:        checkpoint.NameSet{Kept: true},
 		},
 		Cluster: query.Cluster{
@@ -74,6 +74,8 @@ func healthy() *situation {
 	}}
 	for _, name := range []string{"a", "b"} {
 		s.Record.Sinks[name] = checkpoint.Sink{Identity: name, Origin: at(100), Position: at(500), Sequence: 70}
+		s.change(name, func(state *checkpoint.Sink) { state.LastMarker = s.Record.LastMarker })
+		s.Record.Views[name] = checkpoint.ViewOf(set.WholeView(), nil)
 		s.Sinks = append(s.Sinks, recovery.Sink{
 			Name:    name,
 			Address: "broker " + name,
@@ -82,6 +84,31 @@ func healthy() *situation {
 		})
 	}
 	return s
+}
+
+func (s *situation) change(name string, change func(*checkpoint.Sink)) {
+	state := s.Record.Sinks[name]
+	change(&state)
+	s.Record.Sinks[name] = state
+}
+
+// lastMarker is that of the sink a.
+func (s *situation) lastMarker(position event.Position) {
+	s.change("a", func(state *checkpoint.Sink) { state.LastMarker = position })
+}
+
+// withoutB stores a plan that is made while b cannot be opened. Then b is about to join.
+func (s *situation) withoutB() {
+	a, b := s.Sinks[0], s.Sinks[1]
+	s.Sinks, s.Others = []recovery.Sink{a}, []recovery.Sink{{Name: b.Name, Address: b.Address}}
+	plan, _, err := s.decide()
+	if err != nil {
+		panic(err)
+	}
+	plan.Apply(s.Record)
+	s.Record.CommittedVersion += 100
+	s.Sinks, s.Others = []recovery.Sink{b}, []recovery.Sink{{Name: a.Name, Address: a.Address}}
+	s.Joining = true
 }
 
 func (s *situation) rollOplogTo(n uint32) {
@@ -102,7 +129,7 @@ func (s *situation) emptyA() {
 func (s *situation) leaveBOutAt300() {
 	s.Record.Sinks["b"] = checkpoint.Sink{Identity: "b", Origin: at(100), Position: at(300), Sequence: 70}
 	s.Sinks[1].Stamp.Position = eventAt(290)
-	s.Record.SetSinks(map[string]checkpoint.Sink{"a": s.Record.Sinks["a"]})
+	s.Record.SetSinks(nil, []string{"a"})
 }
 
 func (s *situation) copying() {
@@ -117,6 +144,11 @@ func (s *situation) storeEnd() {
 }
 
 func (s *situation) decide() (plan *recovery.Plan, asked []recovery.Topic, err error) {
+	for _, sinks := range [][]recovery.Sink{s.Sinks, s.Others} {
+		for i := range sinks {
+			sinks[i].View = s.Rules.WholeView()
+		}
+	}
 	s.Facts = recovery.Facts{Oldest: map[event.Time]event.Time{}, Events: map[event.Time]recovery.Presence{}}
 	for {
 		plan, err := recovery.Decide(s.Input)
@@ -149,13 +181,14 @@ func summary(s *situation, plan *recovery.Plan) []string {
 		lines = append(lines, strings.Join(strings.Fields(strings.Join(parts, " ")), " "))
 	}
 	for _, gap := range plan.Gaps {
-		add("gap", string(gap.Reason), fmt.Sprint(seconds(gap.From), "-", seconds(gap.To)), gap.Sink, gap.Resolution)
+		add("gap", string(gap.Reason), fmt.Sprint(seconds(gap.From), "-", seconds(gap.To)),
+			strings.Join(gap.Sinks, " "), gap.Resolution)
 	}
 	for _, job := range plan.NewJobs {
-		add("copy", string(job.Reason), job.Sink)
+		add("copy", string(job.Reason), strings.Join(job.Sinks, " "))
 	}
-	for _, id := range plan.Restarts {
-		add("restart", id)
+	if len(plan.Restarts) > 0 && slices.ContainsFunc(s.Record.Snapshots, checkpoint.SnapshotJob.Copying) {
+		add("restart", strings.Join(plan.Restarts, " "))
 	}
 	for _, m := range plan.Markers {
 		add(fmt.Sprintf("%s %s at %d, term %d, partial %t", m.Op, m.Sink, seconds(m.Position.Time), m.Term, m.Partial))
@@ -245,7 +278,7 @@ func TestLostHistory(t *testing.T) {
 				s.rollOplogTo(700)
 				s.copying()
 			},
-			[]string{"a 1/700, b 1/700", "gap history_lost 500-700", "copy history_lost", "restart job"},
+			[]string{"a 1/700, b 1/700", "gap history_lost 500-700", "copy history_lost", "restart a b"},
 		},
 	})
 }
@@ -265,7 +298,7 @@ func TestABrokerHasLostMessages(t *testing.T) {
 			"a marker was among them",
 			func(s *situation) {
 				s.truncateATo300()
-				s.Record.LastMarker = at(350)
+				s.lastMarker(at(350))
 			},
 			[]string{"a 1/300, b 1/500", "gap sink_lost 300-500 a", "copy sink_lost a"},
 		},
@@ -275,7 +308,7 @@ func TestABrokerHasLostMessages(t *testing.T) {
 				s.truncateATo300()
 				s.copying()
 			},
-			[]string{"a 1/300, b 1/500", "gap sink_lost 300-500 a", "copy sink_lost a", "restart job"},
+			[]string{"a 1/300, b 1/500", "gap sink_lost 300-500 a", "copy sink_lost a", "restart a"},
 		},
 		{
 			"all of them, and the oplog has rolled past the checkpoint too",
@@ -292,7 +325,7 @@ func TestABrokerHasLostMessages(t *testing.T) {
 			"all of them, and there never was a marker",
 			func(s *situation) {
 				s.emptyA()
-				s.Record.LastMarker = event.Position{}
+				s.lastMarker(event.Position{})
 			},
 			[]string{"a 1/100, b 1/500"},
 		},
@@ -300,7 +333,7 @@ func TestABrokerHasLostMessages(t *testing.T) {
 			"all of them, and it had some before its origin",
 			func(s *situation) {
 				s.emptyA()
-				s.Record.LastMarker = event.Position{}
+				s.lastMarker(event.Position{})
 				s.Record.Sinks["a"] = checkpoint.Sink{Origin: eventAt(100), Position: at(500), Sequence: 70}
 			},
 			[]string{"a 1/100, b 1/500", "gap sink_lost 100-500 a", "copy sink_lost a"},
@@ -315,7 +348,7 @@ func TestABrokerHasLostMessages(t *testing.T) {
 
 func TestASinkThatWasAdoptedAtAStampWithoutATokenIsKnownToHaveHadMessages(t *testing.T) {
 	s := healthy()
-	s.Record.LastMarker = event.Position{}
+	s.lastMarker(event.Position{})
 	clear(s.Record.Sinks)
 	s.Sinks[0].Stamp.Position = at(490) // as at-least-once delivery stamps
 	plan, _, err := s.decide()
@@ -395,7 +428,7 @@ func TestResets(t *testing.T) {
 				s.Record.RequestSkipTo(second(600))
 				s.Sinks[1].Stamp.Position = eventAt(700)
 			},
-			[]string{"a 2/600, b 2/700", "gap reset 500-600"},
+			[]string{"a 2/600, b 2/700", "gap reset 500-600 a", "gap reset 600-600 b nothing was left to skip"},
 		},
 		{
 			"to a present that both have passed since",
@@ -408,7 +441,7 @@ func TestResets(t *testing.T) {
 				s.Record.RequestReset(second(200))
 				s.truncateATo300()
 			},
-			[]string{"a 2/200, b 2/200", "gap reset 200-300"},
+			[]string{"a 2/200, b 2/200", "gap reset 200-300 a", "gap reset 200-500 b replayed"},
 		},
 		{
 			"in another MongoDB, past the policy to stop",
@@ -437,7 +470,7 @@ func TestChangesOfConfiguration(t *testing.T) {
 				addSink(s)
 				s.copying()
 			},
-			[]string{unmoved + ", c 1/500", "copy initial c", "restart job"},
+			[]string{unmoved + ", c 1/500", "copy initial c"},
 		},
 		{"a sink is removed", func(s *situation) { s.Sinks = s.Sinks[:1] }, []string{"a 1/500"}},
 		{"a sink comes back", func(s *situation) { delete(s.Record.Sinks, "b") }, []string{"a 1/500, b 1/490"}},
@@ -452,7 +485,7 @@ func TestChangesOfConfiguration(t *testing.T) {
 		{
 			"a sink comes back that was still owed a copy",
 			func(s *situation) {
-				s.Record.QueueSnapshot(checkpoint.SnapshotJob{Sink: "b"})
+				s.Record.QueueSnapshot(checkpoint.SnapshotJob{Sinks: checkpoint.SinkSet{"b"}})
 				s.leaveBOutAt300()
 			},
 			[]string{"a 1/500, b 1/300", "gap sink_lost 300-500 b", "copy sink_lost b"},
@@ -468,7 +501,9 @@ func TestChangesOfConfiguration(t *testing.T) {
 		{
 			"the record is from a release that did not store its filters",
 			func(s *situation) {
-				s.Record.Filters = checkpoint.Filters{}
+				for name, view := range s.Record.Views {
+					s.Record.Views[name] = checkpoint.View{Copied: view.Copied}
+				}
 				s.Record.Published = checkpoint.NameSet{}
 			},
 			[]string{unmoved},
@@ -509,11 +544,11 @@ func TestOnShardsTheCursorStartsAtTheOldestDoubt(t *testing.T) {
 	s := healthy()
 	s.Cluster.Set = ""
 	s.Cluster.Oldest = 0
-	s.Record.RecheckFrom = second(450)
+	s.change("a", func(state *checkpoint.Sink) { state.RecheckFrom = second(450) })
 	plan, _, err := s.decide()
 	testenv.Must(t, err)
-	if got := summary(s, plan); !cmp.Equal(got, []string{unmoved}) || plan.ReadFrom != second(450) {
-		t.Errorf("the plan is %q, from %d", got, seconds(plan.ReadFrom))
+	if got := summary(s, plan); !cmp.Equal(got, []string{unmoved}) || plan.Starts["a"].ReadFrom() != second(450) {
+		t.Errorf("the plan is %q, from %d", got, seconds(plan.Starts["a"].ReadFrom()))
 	}
 
 	// The sinks have every event, but nothing says any more which documents those left in doubt.
@@ -521,9 +556,9 @@ func TestOnShardsTheCursorStartsAtTheOldestDoubt(t *testing.T) {
 	s.HistoryLosses = 1
 	plan, _, err = s.decide()
 	testenv.Must(t, err)
-	want := []string{unmoved, "gap history_lost 450-470", "copy history_lost"}
-	if got := summary(s, plan); !cmp.Equal(got, want) || plan.ReadFrom != second(470) {
-		t.Errorf("the plan is %q, from %d", got, seconds(plan.ReadFrom))
+	want := []string{unmoved, "gap history_lost 450-470 a", "copy history_lost a"}
+	if got := summary(s, plan); !cmp.Equal(got, want) || plan.Starts["a"].ReadFrom() != second(470) {
+		t.Errorf("the plan is %q, from %d", got, seconds(plan.Starts["a"].ReadFrom()))
 	}
 	testenv.Contains(t, plan.Warnings[0].Message, "or a shard has been removed")
 	if strings.Contains(plan.Warnings[0].Message, "larger oplog") {
@@ -574,7 +609,7 @@ func TestApplyingAPlanToARestoredRecord(t *testing.T) {
 	if r.Position != (event.Position{Generation: 2, Time: second(900)}) || r.ResetTo != second(950) {
 		t.Errorf("the position is %+v, and the reset is to %d", r.Position, seconds(r.ResetTo))
 	}
-	if r.LastSeenEvent.Time != 0 || len(r.OpenGaps()) != 1 || !r.HasUnannouncedGaps() {
+	if r.LastSeenEvent.Time != 0 || len(r.OpenGaps()) != 1 || !r.HasUnannouncedGaps(r.SinkNames()) {
 		t.Errorf("the last event is %+v, and the gaps are %+v", r.LastSeenEvent, r.Gaps)
 	}
 }

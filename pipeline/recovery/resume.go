@@ -29,7 +29,7 @@ func (r ResumeReason) String() string {
 	case Adopted:
 		return "there is no checkpoint, but the broker has this pipeline's messages; resuming after the last one"
 	case Added:
-		return "the sink is new, and starts at the checkpoint"
+		return "the sink is new, and starts where the others are"
 	case Returned:
 		return "the sink was left out of an earlier run; resuming where it stopped"
 	case LostAckedData:
@@ -49,27 +49,29 @@ func (r ResumeReason) String() string {
 // exact, but on a quiet stream it grows old and can expire, while the checkpoint moves on. So the later of the two
 // wins, unless the broker's sequence shows that it has lost what the checkpoint believes it to have.
 func resume(record *checkpoint.Record, s Sink, startIsSet bool) (checkpoint.Sink, ResumeReason) {
-	state, known := record.Sinks[s.Name]
+	state := recordedState(record, s)
+	if s.StillOpen {
+		return state, Continues
+	}
+	unopened := state.Unopened
+	known := !unopened.Ever
 	absent, wasAbsent := record.AbsentSinks[s.Name]
-	isBack := wasAbsent && (s.Address == absent.Last.Address || s.Tail.Identity == absent.Last.Identity)
+	isBack := wasAbsent && !known && (s.Address == absent.Last.Address || s.Tail.Identity == absent.Last.Identity)
 	if isBack {
 		state = absent.Last
 		known = true
 	}
 	stamped := s.Stamp.Position
 	reason := Continues
-	switch firstRun := len(record.Sinks) == 0; {
-	case firstRun && s.hasStamp() && !startIsSet:
+	switch {
+	case unopened.FirstRun && s.hasStamp() && !startIsSet:
 		state = beginningAfterMessage(stamped)
 		reason = Adopted
-	case firstRun:
-		state = beginningAt(record.Position)
+	case unopened.FirstRun:
 	case !known && s.hasStamp():
 		state = beginningAfterMessage(stamped)
 		reason = Returned
 	case !known:
-		// The sink has had no message, so its origin must not look like one. See followsMessage.
-		state = checkpoint.Sink{Origin: record.Position.StartOfTime(), Position: record.Position}
 		reason = Added
 	case s.lostAckedData(state):
 		state.Position = state.Origin
@@ -83,14 +85,45 @@ func resume(record *checkpoint.Record, s Sink, startIsSet bool) (checkpoint.Sink
 		reason = MayRepeat
 	}
 	state.Position = event.Later(state.Position, stamped)
+	if until := unopened.TailCountsUntil; reason == Continues && until.Generation == stamped.Generation {
+		state.Position = event.Later(state.Position, carriedOver(stamped, until.Time, state.Position.Generation))
+	}
+	state.Unopened = checkpoint.Unopened{}
 	state.Address = s.Address
 	state.Identity = s.Tail.Identity
 	state.Sequence = s.Tail.Sequence
 	return state, reason
 }
 
-func beginningAt(position event.Position) checkpoint.Sink {
-	return checkpoint.Sink{Origin: position, Position: position}
+// recordedState returns the record's state of a sink. One that it does not have begins with the sink that is most
+// ahead, and stays there until it can be opened.
+func recordedState(record *checkpoint.Record, s Sink) checkpoint.Sink {
+	if state, known := record.Sinks[s.Name]; known {
+		return state
+	}
+	// The sink has had no message, so its origin must not look like one. See followsMessage.
+	state := checkpoint.Sink{Address: s.Address, Origin: record.Furthest().StartOfTime(), Position: record.Furthest()}
+	state.Unopened = unopenedState(record, state)
+	state.Unopened.Ever = true
+	state.Unopened.FirstRun = len(record.Sinks) == 0
+	return state
+}
+
+// unopenedState keeps what a sink's tail will have to be compared with.
+func unopenedState(record *checkpoint.Record, state checkpoint.Sink) checkpoint.Unopened {
+	if state.Unopened.Is {
+		return state.Unopened
+	}
+	return checkpoint.Unopened{Is: true, Version: record.CommittedVersion, Scope: record.LastSeenEvent.Scope}
+}
+
+// carriedOver returns a position, but no later than a time, in another generation.
+func carriedOver(position event.Position, limit event.Time, generation uint64) event.Position {
+	if position.Time > limit {
+		position = event.Position{Time: limit}
+	}
+	position.Generation = generation
+	return position
 }
 
 // beginningAfterMessage is for a sink that already has messages, up to a stamp. Its origin must show that, but
@@ -99,7 +132,7 @@ func beginningAfterMessage(stamped event.Position) checkpoint.Sink {
 	if !followsMessage(stamped) {
 		stamped = stamped.Next()
 	}
-	return beginningAt(stamped)
+	return checkpoint.Sink{Origin: stamped, Position: stamped}
 }
 
 // followsMessage tells the position of a message, which has a token or a count, from a mere time.

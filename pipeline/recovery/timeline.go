@@ -2,7 +2,7 @@ package recovery
 
 import (
 	"log/slog"
-	"slices"
+	"math"
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
@@ -13,68 +13,103 @@ import (
 
 // reset moves every sink to the time that a person has asked for.
 func (d *decision) reset() error {
-	gap := checkpoint.Gap{Reason: checkpoint.Reset, From: d.readFrom(), To: d.in.Record.ResetTo}
 	// The stream goes on while a person is asked to confirm, so "now" may have passed by the time it is carried out.
 	neverRepeats := d.in.Record.ResetSkips && !d.sourceChanged
-	lacksMessages := func(s *sinkState) bool { return s.mayLackMessages() || len(s.Tail.Lost) > 0 }
-	skipsNothing := gap.To < gap.From && !d.sourceChanged && !slices.ContainsFunc(d.sinks, lacksMessages)
-	switch {
-	case skipsNothing && neverRepeats:
-		gap.From = gap.To
-		gap.Resolve("nothing was left to skip")
-	case skipsNothing:
-		gap.Resolve("replayed")
-	}
 	generation := d.furthestPosition().Generation
 	to := event.Position{Generation: generation + 1, Time: d.in.Record.ResetTo}
-	for _, s := range d.sinks {
-		own := s.start.Position
-		if neverRepeats && own.Generation == generation && own.Time >= to.Time {
-			own.Generation = to.Generation
-			s.jump(own)
-		} else {
-			s.jump(to)
+	gaps := d.resetGaps(neverRepeats)
+	for _, s := range d.all() {
+		own := s.start
+		s.jump(to)
+		if !neverRepeats {
+			s.limitTail(own.Position.Generation, 0)
+			continue
 		}
-	}
-	if !neverRepeats || d.recheckFrom < to.Time {
-		d.recheckFrom = 0
+		s.limitTail(own.Position.Generation, math.MaxUint64)
+		if own.Position.Generation == generation && own.Position.Time >= to.Time {
+			own.Position.Generation = to.Generation
+			s.jump(own.Position)
+			s.start.RecheckFrom = max(own.ReadFrom(), to.Time)
+		}
 	}
 	d.newTimeline = true
 	d.warn("the position was reset", slog.String("to", to.String()))
-	if err := d.addGap(gap, to); err != nil || !d.sourceChanged {
-		return err
+	for _, gap := range gaps {
+		if err := d.addGap(gap, to); err != nil {
+			return err
+		}
 	}
-	gap.Reason = checkpoint.SourceChanged
-	return d.addGap(gap, to)
+	return nil
+}
+
+// resetGaps returns an open gap for the sinks that a reset makes skip something, and a resolved one for the rest.
+func (d *decision) resetGaps(neverRepeats bool) (gaps []checkpoint.Gap) {
+	to := d.in.Record.ResetTo
+	var skipping, whole []*sinkState
+	for _, s := range d.all() {
+		if to >= s.start.ReadFrom() || d.sourceChanged || s.mayLackMessages() || len(s.Tail.Lost) > 0 {
+			skipping = append(skipping, s)
+		} else {
+			whole = append(whole, s)
+		}
+	}
+	gapOf := func(reason checkpoint.Reason, sinks []*sinkState) checkpoint.Gap {
+		return checkpoint.Gap{Reason: reason, Sinks: d.setOf(sinks), From: readFrom(sinks), To: to}
+	}
+	if len(skipping) > 0 {
+		gaps = append(gaps, gapOf(checkpoint.Reset, skipping))
+	}
+	if d.sourceChanged {
+		gaps = append(gaps, gapOf(checkpoint.SourceChanged, skipping))
+	}
+	if len(whole) == 0 {
+		return gaps
+	}
+	gap := gapOf(checkpoint.Reset, whole)
+	if neverRepeats {
+		gap.From = to
+		gap.Resolve("nothing was left to skip")
+	} else {
+		gap.Resolve("replayed")
+	}
+	return append(gaps, gap)
 }
 
 // changeSource goes on in the other MongoDB from the same time, or from as near to it as that one's oplog allows.
 func (d *decision) changeSource(evidence string) error {
 	cause := "this is not the MongoDB that the position was made from: " + evidence
-	if err := d.checkLossPolicy(cause); err != nil {
+	all := d.all()
+	if err := d.checkLossPolicy(cause, all); err != nil {
 		return err
 	}
-	from := d.readFrom()
+	from := readFrom(all)
 	now := d.in.Cluster.Latest + 1
 	oldest, err := d.in.Facts.oldest(min(from, now))
 	if err != nil {
 		return err
 	}
 	generation := d.furthestPosition().Generation + 1
-	for _, s := range d.sinks {
-		to := s.start.Position
-		if to.Time < oldest || to.Time > now {
-			to = event.Position{Time: min(max(to.Time, oldest), now)}
-		}
-		to.Generation = generation
-		s.jump(to)
+	for _, s := range all {
+		own := s.start.Position
+		s.jump(event.Later(carriedOver(own, now, generation), event.Position{Generation: generation, Time: min(oldest, now)}))
+		s.limitTail(own.Generation, now)
 	}
-	d.recheckFrom = 0
 	d.newTimeline = true
 	d.warn(cause)
 	if !d.firstRun() {
 		// A record that was restored with MongoDB says how far back the backup goes.
 		from = min(from, d.in.Record.Position.Time)
 	}
-	return d.addGap(checkpoint.Gap{Reason: checkpoint.SourceChanged, From: from, To: now}, d.earliestStart())
+	return d.addGap(checkpoint.Gap{Reason: checkpoint.SourceChanged, From: from, To: now}, earliestStart(all))
+}
+
+// limitTail is for a sink that has to jump before its tail could be read. That may lie past its recorded position.
+func (s *sinkState) limitTail(generation uint64, limit event.Time) {
+	switch until := &s.start.Unopened.TailCountsUntil; {
+	case !s.start.Unopened.Is:
+	case until.Generation == 0:
+		*until = event.Position{Generation: generation, Time: limit}
+	default:
+		until.Time = min(until.Time, limit)
+	}
 }

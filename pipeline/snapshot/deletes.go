@@ -34,13 +34,13 @@ func (s *Snapshotter) publishDeletes(ctx, reading context.Context, job checkpoin
 	}
 	if err != nil {
 		s.nextRead = time.Now().Add(retryPause(0))
-		s.opts.OnWait(fmt.Errorf("the repair %s cannot read %s: %w", job.ID, ns, err))
+		s.opts.OnWait(fmt.Errorf("the repair %s cannot read %s: %w", job.SnapshotID(), ns, err))
 		return nil
 	}
 	s.opts.OnWait(nil)
 	for _, id := range ids {
-		deletion := s.opts.Synthesizer.RepairDelete(job.ID, ns, at, id)
-		if err := s.opts.Publisher.AddRow(ctx, job.Sink, deletion); err != nil {
+		deletion := s.opts.Synthesizer.RepairDelete(job.SnapshotID(), ns, at, id)
+		if err := s.opts.Publisher.AddRow(ctx, job.Sinks, deletion); err != nil {
 			return err
 		}
 	}
@@ -75,7 +75,7 @@ func (s *Snapshotter) anyExists(
 		At:        at,
 		Filter:    checkpoint.FilterOf(ids),
 		Documents: 1,
-		MaxBytes:  s.opts.Buffer,
+		MaxBytes:  s.opts.PageBytes,
 	}
 	for {
 		page, err := s.opts.Documents.Page(ctx, request)

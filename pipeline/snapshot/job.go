@@ -19,7 +19,9 @@ func (s *Snapshotter) listCollections(ctx context.Context, job checkpoint.Snapsh
 	if err != nil {
 		return err
 	}
-	leftOut := func(ns event.Namespace) bool { return !job.Select.Has(ns) || job.Except.Has(ns) }
+	leftOut := func(ns event.Namespace) bool {
+		return !job.Select.Has(ns) || job.Except.Has(ns) || len(s.takers(job, ns)) == 0
+	}
 	s.collections = slices.DeleteFunc(watched, leftOut)
 	s.listedJob = job.ID
 	return nil
@@ -32,7 +34,8 @@ func (s *Snapshotter) beginCollection(ctx, reading context.Context, job checkpoi
 			job.Total = s.estimateTotal(reading)
 		}
 		s.opts.Log.Info("the snapshot has begun",
-			"snapshot", job.ID, "reason", job.Reason, "collections", len(s.collections), "documents", job.Total)
+			"snapshot", job.SnapshotID(), "reason", job.Reason,
+			"collections", len(s.collections), "documents", job.Total)
 	}
 	marker := s.newMarker(event.SnapshotBegin, job, ns)
 	progress := checkpoint.CollectionProgress{
@@ -41,18 +44,16 @@ func (s *Snapshotter) beginCollection(ctx, reading context.Context, job checkpoi
 		BeganAt:      s.here(),
 		FilterDigest: s.opts.Synthesizer.FilterDigest(ns),
 	}
-	for _, out := range s.opts.Outputs.All() {
-		if out.Serves(job.Sink) {
-			progress.Sinks = append(progress.Sinks, out.Name())
-		}
-	}
-	return s.opts.Publisher.Announce(ctx, func(r *checkpoint.Record) []checkpoint.Marker {
-		if r.Snapshot(job.ID) == nil {
+	takers := s.takers(job, ns)
+	return s.opts.Publisher.Announce(ctx, func(r *checkpoint.Record, members []string) []checkpoint.Marker {
+		progress.Sinks = takers.Among(members)
+		if len(progress.Sinks) == 0 || !r.ClaimSnapshot(job.ID, members) {
+			s.listedJob = "" // the sinks that get the collection have left
 			return nil
 		}
 		r.StartSnapshot(job.ID, s.here(), job.Total)
 		r.BeginCollection(job.ID, progress)
-		return []checkpoint.Marker{marker}
+		return marker.AddressedTo(r.SetOf(progress.Sinks))
 	})
 }
 
@@ -70,9 +71,8 @@ func (s *Snapshotter) estimateTotal(ctx context.Context) (total int64) {
 func (s *Snapshotter) newMarker(op event.Op, job checkpoint.SnapshotJob, ns event.Namespace) checkpoint.Marker {
 	return checkpoint.Marker{
 		Op:         op,
-		ID:         job.ID,
+		ID:         job.SnapshotID(),
 		Reason:     job.Reason,
-		Sink:       job.Sink,
 		Namespaces: []string{ns.String()},
 		Serial:     checkpoint.NewID(),
 		Time:       s.here().Time,
@@ -112,14 +112,24 @@ func (s *Snapshotter) endCollection(
 	}
 	s.opts.OnWait(nil)
 	if failure != nil {
-		s.opts.Log.Error("the collection cannot be copied", "snapshot", job.ID, "collection", name, "cause", failure)
+		s.opts.Log.Error("the collection cannot be copied",
+			"snapshot", job.SnapshotID(), "collection", name, "cause", failure)
 	}
-	return s.opts.Publisher.Announce(ctx, func(r *checkpoint.Record) []checkpoint.Marker {
+	return s.opts.Publisher.Announce(ctx, func(r *checkpoint.Record, members []string) []checkpoint.Marker {
+		if !r.ClaimSnapshot(job.ID, members) {
+			return nil
+		}
+		sinks := r.SetOf(slices.DeleteFunc(slices.Clone(members), func(sink string) bool { return !job.IsCopyingTo(sink) }))
 		r.EndCollection(job.ID, counts, failure)
 		if !marker.Partial {
-			r.RepairGaps(job, job.Current.BeganAt, func(p rules.Pattern) bool { return p.String() == name })
+			r.RepairGaps(checkpoint.WholeCopy{
+				SnapshotID: job.SnapshotID(),
+				Sinks:      sinks,
+				BeganAt:    job.Current.BeganAt,
+				Has:        func(p rules.Pattern) bool { return p.String() == name },
+			})
 		}
-		return s.endsOf(job, marker)
+		return marker.AddressedTo(sinks)
 	})
 }
 
@@ -127,21 +137,6 @@ func (s *Snapshotter) endCollection(
 func (s *Snapshotter) hasSkippedRow(job checkpoint.SnapshotJob) bool {
 	stored := s.opts.Checkpoint.Record().Snapshot(job.ID)
 	return stored != nil && stored.Current.SkippedRow
-}
-
-// endsOf addresses a snapshot_end to the sinks that got its beginning. One that was added since gets none of the copy.
-func (s *Snapshotter) endsOf(job checkpoint.SnapshotJob, end checkpoint.Marker) []checkpoint.Marker {
-	var ends []checkpoint.Marker
-	for _, out := range s.opts.Outputs.All() {
-		if job.IsCopyingTo(out.Name()) {
-			ends = append(ends, end)
-			ends[len(ends)-1].Sink = out.Name()
-		}
-	}
-	if len(ends) == len(s.opts.Outputs.All()) {
-		return []checkpoint.Marker{end}
-	}
-	return ends
 }
 
 // finish ends a job. It first waits for the sinks, so that all of a job which the record shows as ended is in them.
@@ -156,18 +151,24 @@ func (s *Snapshotter) finish(ctx context.Context, job checkpoint.SnapshotJob, st
 	if err := s.opts.Publisher.Drain(ctx); err != nil {
 		return err
 	}
-	err := s.commit(ctx, func(r *checkpoint.Record) {
+	err := s.commit(ctx, job, func(r *checkpoint.Record) {
 		r.FinishSnapshot(job)
 		if s.copiedEverything(job) {
 			// This repairs the gaps that name a pattern, or a collection which no longer exists.
-			r.RepairGaps(job, job.BeganAt, func(p rules.Pattern) bool { return r.SelectsAllWatched(job.Select, p) })
+			r.RepairGaps(checkpoint.WholeCopy{
+				SnapshotID: job.SnapshotID(),
+				Sinks:      r.Snapshot(job.ID).Sinks,
+				BeganAt:    job.BeganAt,
+				Has:        func(p rules.Pattern) bool { return r.SelectsAllWatched(job.Select, p) },
+			})
 		}
 	})
 	if err != nil {
 		return err
 	}
 	if job.LastFinished != "" || job.Reason == checkpoint.Requested {
-		s.opts.Log.Info("the snapshot has ended", "snapshot", job.ID, "state", job.State, "documents", job.Rows())
+		s.opts.Log.Info("the snapshot has ended",
+			"snapshot", job.SnapshotID(), "state", job.State, "documents", job.Rows())
 	}
 	return nil
 }

@@ -24,6 +24,8 @@ const (
 	// AwaitAcks waits until the sinks have acknowledged an earlier page.
 	AwaitAcks
 
+	// Claim leaves the sinks that are not on this cursor a job of their own.
+	Claim
 	// ListCollections finds the collections that the job is to copy.
 	ListCollections
 	// BeginCollection publishes the snapshot_begin of the next one.
@@ -52,8 +54,8 @@ const (
 type State struct {
 	Job       checkpoint.SnapshotJob
 	Watermark *Watermark
-	// HasSink says that a sink which the job is for is configured.
-	HasSink bool
+	// Shared says that the job is also for sinks that are on another cursor, or on none.
+	Shared bool
 	// Throttled says that it is too early to read again.
 	Throttled bool
 
@@ -85,14 +87,15 @@ func Subject(job checkpoint.SnapshotJob) event.Namespace {
 // Next returns what to do for a job that has not ended.
 func Next(s State) Action {
 	job := s.Job
-	unwanted := job.Cancel || !s.HasSink
 	switch {
+	case s.Shared:
+		return Claim
 	// Every snapshot_begin gets its snapshot_end before anything else happens to the job.
-	case job.Copying() && (unwanted || job.Restart || job.Current.Replaced || !s.Watched):
+	case job.Copying() && (job.Cancel || job.Restart || job.Current.Replaced || !s.Watched):
 		return AbandonCollection
 	case job.Copying() && job.Current.FilterDigest != s.FilterDigest:
 		return RequestRestart
-	case unwanted:
+	case job.Cancel:
 		return Cancel
 	case job.Restart:
 		return Requeue

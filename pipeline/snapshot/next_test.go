@@ -34,7 +34,7 @@ func running(s *State)    { s.Job.State = checkpoint.Running }
 func cancelled(s *State)  { s.Job.Cancel = true }
 func restarted(s *State)  { s.Job.Restart = true }
 func replaced(s *State)   { s.Job.Current.Replaced = true }
-func sinkGone(s *State)   { s.HasSink = false }
+func shared(s *State)     { s.Shared = true }
 func unwatched(s *State)  { s.Watched = false }
 func throttled(s *State)  { s.Throttled = true }
 func usable(s *State)     { s.LastPageUsable = true }
@@ -91,8 +91,8 @@ func TestNext(t *testing.T) {
 		{"cancelled in a collection", []given{copying, cancelled}, AbandonCollection},
 		{"cancelled between two", []given{running, cancelled}, Cancel},
 		{"cancelled while it waits", []given{cancelled, throttled, changeIn(orders)}, Cancel},
-		{"its sink is removed in a collection", []given{copying, sinkGone}, AbandonCollection},
-		{"its sink is removed between two", []given{sinkGone}, Cancel},
+		{"one of its sinks has left in a collection", []given{copying, shared}, Claim},
+		{"cancelled, and also for sinks elsewhere", []given{cancelled, shared}, Claim},
 		{"its collection is no longer watched", []given{copying, unwatched}, AbandonCollection},
 		{"its collection was replaced", []given{copying, replaced}, AbandonCollection},
 		{"its where has changed", []given{copying, func(s *State) { s.FilterDigest = "new" }}, RequestRestart},
@@ -107,7 +107,6 @@ func TestNext(t *testing.T) {
 		state := State{
 			Job:          checkpoint.SnapshotJob{State: checkpoint.Queued},
 			Watermark:    NewWatermark(at(100), at(100)),
-			HasSink:      true,
 			Collections:  []event.Namespace{orders, users},
 			Listed:       true,
 			Watched:      true,

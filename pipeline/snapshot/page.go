@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"tailrace/checkpoint"
@@ -46,9 +47,10 @@ func (s *Snapshotter) copyPage(ctx, reading context.Context, job checkpoint.Snap
 		return Wait{ForWatermark: true}, nil
 	}
 
-	of := transform.Copy{Namespace: request.Namespace, SnapshotID: job.ID, Serial: job.Current.Serial}
+	sinks := s.copyingTo(job)
+	of := transform.Copy{Namespace: request.Namespace, SnapshotID: job.SnapshotID(), Serial: job.Current.Serial}
 	err = s.opts.Synthesizer.Rows(of, request.At, page.Rows, func(row *transform.Result) error {
-		return s.opts.Publisher.AddRow(ctx, job.Sink, row)
+		return s.opts.Publisher.AddRow(ctx, sinks, row)
 	})
 	if err != nil {
 		return Wait{}, err
@@ -63,6 +65,7 @@ func (s *Snapshotter) copyPage(ctx, reading context.Context, job checkpoint.Snap
 	if len(page.Cursor) == 0 {
 		return noWait, s.endCollection(ctx, job, readToEnd, nil)
 	}
+	s.notePage(job)
 	return noWait, nil
 }
 
@@ -84,25 +87,30 @@ func (s *Snapshotter) pageFailed(
 			s.pager.halve(request) // it may have timed out
 		}
 		s.nextRead = time.Now().Add(retryPause(readTime))
-		s.opts.OnWait(fmt.Errorf("the snapshot %s cannot read %s: %w", job.ID, request.Namespace, err))
+		s.opts.OnWait(fmt.Errorf("the snapshot %s cannot read %s: %w", job.SnapshotID(), request.Namespace, err))
 	}
 	return nil
 }
 
-// NoteProgress passes the cursor of the last acknowledged page on to the next commit.
+// notePage has the cursor of the page that was just queued stored, once the sinks have acknowledged it.
 //
 // After a crash the copy goes on from the stored cursor. If that were the cursor of a page that was only queued, the
 // page's rows would be lost, and a whole snapshot_end would then delete their documents downstream. Storing it late
 // costs only repeated rows, which do no harm: each is read again as of its new place in the stream.
-func (s *Snapshotter) NoteProgress() {
-	if s.pager == nil {
+func (s *Snapshotter) notePage(job checkpoint.SnapshotJob) {
+	if !s.mayStore(s.pager.cursor) {
 		return
 	}
-	for _, progress := range s.pager.acknowledge(s.opts.Outputs.Position()) {
-		if s.mayStore(progress.Cursor) {
-			s.opts.Checkpoint.NoteProgress(progress)
+	for _, out := range s.opts.Outputs.Members() {
+		if job.IsCopyingTo(out.Name()) {
+			out.NotePage(s.opts.Watermark.LastAssigned(), s.pager.progress())
 		}
 	}
+}
+
+// copyingTo returns the members that have the snapshot_begin of the collection under way. It is never nil.
+func (s *Snapshotter) copyingTo(job checkpoint.SnapshotJob) checkpoint.SinkSet {
+	return slices.DeleteFunc(s.opts.Outputs.Names(), func(name string) bool { return !job.IsCopyingTo(name) })
 }
 
 // mayStore keeps a cursor out of the record if it is huge, or has ids that the rules hide and no key would seal.

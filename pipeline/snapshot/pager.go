@@ -37,18 +37,17 @@ type pager struct {
 type queuedPage struct {
 	lastRow  event.Position
 	queuedAt time.Time
-	progress checkpoint.CollectionProgress
 }
 
 // newPager goes on from what the record has stored.
-func newPager(stored checkpoint.CollectionProgress, rate, buffer int) *pager {
+func newPager(stored checkpoint.CollectionProgress, rate, maxBytes int) *pager {
 	return &pager{
 		namespace: event.ParseNamespace(stored.Namespace),
 		serial:    stored.Serial,
 		cursor:    stored.Cursor,
 		counts:    stored.Counts,
 		size:      firstPageSize,
-		maxBytes:  min(buffer/8, maxPageBytes),
+		maxBytes:  min(maxBytes, maxPageBytes),
 		rate:      rate,
 	}
 }
@@ -77,8 +76,7 @@ func (p *pager) advance(request query.PageRequest, page query.Page, readTime tim
 	p.cursor = page.Cursor
 	p.counts = p.counts.Plus(checkpoint.Counts{Scanned: int64(page.Scanned), Rows: int64(len(page.Rows))})
 	if len(page.Cursor) > 0 {
-		progress := checkpoint.CollectionProgress{Serial: p.serial, Cursor: p.cursor, Counts: p.counts}
-		p.inFlight = append(p.inFlight, queuedPage{lastRow: lastRow, queuedAt: time.Now(), progress: progress})
+		p.inFlight = append(p.inFlight, queuedPage{lastRow: lastRow, queuedAt: time.Now()})
 	}
 	if readTime > slowPage {
 		p.halve(request)
@@ -93,17 +91,20 @@ func (p *pager) advance(request query.PageRequest, page query.Page, readTime tim
 	p.size = max(min(fitting, 2*request.Documents, maxPageSize), 1)
 }
 
-// acknowledge returns the progress of each page, in order, that every sink has now acknowledged.
-func (p *pager) acknowledge(upTo event.Position) (done []checkpoint.CollectionProgress) {
+// progress is as of the last page queued.
+func (p *pager) progress() checkpoint.CollectionProgress {
+	return checkpoint.CollectionProgress{Serial: p.serial, Cursor: p.cursor, Counts: p.counts}
+}
+
+// acknowledge forgets the pages that every sink has now acknowledged.
+func (p *pager) acknowledge(upTo event.Position) {
 	for len(p.inFlight) > 0 && upTo.Compare(p.inFlight[0].lastRow) >= 0 {
 		page := p.inFlight[0]
 		p.inFlight = p.inFlight[1:]
-		done = append(done, page.progress)
 		// Under a limit on the rate, a page also looks slow because nobody looked for its acknowledgement.
 		if p.rate == 0 && time.Since(page.queuedAt) > slowPage {
 			const smallest = 64 // or a distant broker would get one row at a time
 			p.size = max(p.size/4, min(p.size, smallest))
 		}
 	}
-	return done
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"tailrace/checkpoint"
-	"tailrace/internal/event"
 	"tailrace/internal/query"
 )
 
@@ -32,31 +31,12 @@ func TestTheSizeOfTheNextPage(t *testing.T) {
 		{"a slow read halves it", 0, 128, 100, time.Second, 64},
 		{"a rate allows a tenth of a second", 200, 128, 100, 0, 20},
 	} {
-		p := newPager(checkpoint.CollectionProgress{}, c.rate, buffer)
+		p := newPager(checkpoint.CollectionProgress{}, c.rate, buffer/8)
 		p.size = c.size
 		request := p.request(1, nil)
 		p.advance(request, pageOf(request.Documents, c.documentBytes), c.readTime, at(1))
 		if got := p.request(1, nil).Documents; got != c.want {
 			t.Errorf("%s: got %d, want %d", c.name, got, c.want)
-		}
-	}
-}
-
-func TestProgressIsOnlyThatOfAcknowledgedPages(t *testing.T) {
-	p := newPager(checkpoint.CollectionProgress{Counts: checkpoint.Counts{Rows: 100}}, 0, 8<<20)
-	for _, lastRow := range []event.Time{10, 20, 30} {
-		p.advance(p.request(1, nil), pageOf(5, 1), 0, at(lastRow))
-	}
-	for _, c := range []struct {
-		acknowledged event.Time
-		wantRows     []int64
-	}{{9, nil}, {25, []int64{105, 110}}, {29, nil}, {30, []int64{115}}} {
-		var rows []int64
-		for _, progress := range p.acknowledge(at(c.acknowledged)) {
-			rows = append(rows, progress.Counts.Rows)
-		}
-		if !slices.Equal(rows, c.wantRows) {
-			t.Errorf("up to %d: got %v, want %v", c.acknowledged, rows, c.wantRows)
 		}
 	}
 }

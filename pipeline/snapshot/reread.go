@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -71,7 +73,7 @@ func (r *Rereader) settle(ctx, reading context.Context, due []*doubt) error {
 		Namespace: ns,
 		At:        r.opts.Watermark.ReadTime(),
 		Documents: len(due),
-		MaxBytes:  min(r.opts.Buffer/8, maxPageBytes),
+		MaxBytes:  min(r.opts.PageBytes, maxPageBytes),
 
 		WithoutMatch: due[0].match != transform.JudgeRow,
 	}
@@ -142,44 +144,43 @@ func (r *Rereader) publish(
 		return nil
 	}
 	own := transform.Copy{Namespace: request.Namespace, SnapshotID: checkpoint.NewID(), Serial: checkpoint.NewID()}
-	copies := map[string]transform.Copy{}
-	var begins, ends []checkpoint.Marker
-	for _, out := range r.opts.Outputs.All() {
-		of := own
-		if job := r.opts.Checkpoint.Record().Copying(request.Namespace); job != nil && job.IsCopyingTo(out.Name()) {
-			of.SnapshotID = job.ID
-		} else {
-			begins = append(begins, r.marker(event.SnapshotBegin, own, out.Name(), 0))
-			ends = append(ends, r.marker(event.SnapshotEnd, own, out.Name(), len(rows)))
+	var copies map[string]transform.Copy
+	err := r.opts.Publisher.Announce(ctx, func(record *checkpoint.Record, members []string) (begins []checkpoint.Marker) {
+		copies = map[string]transform.Copy{}
+		for _, name := range members {
+			of := own
+			switch job := record.Copying(request.Namespace, name); {
+			case !record.Views[name].Touches(rules.PatternOf(request.Namespace.String())):
+				continue
+			case job != nil:
+				of.SnapshotID = job.SnapshotID()
+			default:
+				begins = append(begins, r.marker(event.SnapshotBegin, own, name, 0))
+				record.PromiseEnds([]checkpoint.Marker{r.marker(event.SnapshotEnd, own, name, len(rows))})
+			}
+			copies[name] = of
 		}
-		copies[out.Name()] = of
-	}
-
-	err := r.opts.Publisher.Announce(ctx, func(record *checkpoint.Record) []checkpoint.Marker {
-		record.PromiseEnds(ends)
 		return begins
 	})
 	if err != nil {
 		return err
 	}
-	for _, out := range r.opts.Outputs.All() {
-		if err := r.addRows(ctx, out.Name(), copies[out.Name()], request.At, rows, gone); err != nil {
+	for _, name := range slices.Sorted(maps.Keys(copies)) {
+		if err := r.addRows(ctx, name, copies[name], request.At, rows, gone); err != nil {
 			return err
 		}
 	}
 	if err := r.opts.Publisher.FlushRows(ctx); err != nil {
 		return err
 	}
-	return r.opts.Publisher.Announce(ctx, func(record *checkpoint.Record) []checkpoint.Marker {
-		return record.PromiseEnds(nil)
-	})
+	return r.opts.Publisher.Announce(ctx, (*checkpoint.Record).TakePromisedEnds)
 }
 
 // addRows puts the leaves first, as the rules may hide what tells an old key from its row's.
 func (r *Rereader) addRows(
 	ctx context.Context, sink string, of transform.Copy, at event.Time, rows []query.Row, gone []bsoncore.Document,
 ) error {
-	add := func(row *transform.Result) error { return r.opts.Publisher.AddRow(ctx, sink, row) }
+	add := func(row *transform.Result) error { return r.opts.Publisher.AddRow(ctx, checkpoint.SinkSet{sink}, row) }
 	for _, key := range gone {
 		if err := add(r.opts.Synthesizer.Leave(of, at, key)); err != nil {
 			return err
@@ -215,5 +216,11 @@ func (r *Rereader) giveUp(ctx context.Context, due []*doubt) error {
 	for _, d := range due {
 		gap.AddKey(r.opts.Synthesizer.KeyText(d.namespace, bsoncore.Document(d.key)))
 	}
-	return r.opts.Checkpoint.Commit(ctx, func(record *checkpoint.Record) { record.AddGap(gap) })
+	members := r.opts.Outputs.Names()
+	return r.opts.Checkpoint.Commit(ctx, func(record *checkpoint.Record) {
+		if len(members) > 0 {
+			gap.Sinks = record.SetOf(members)
+			record.AddGap(gap)
+		}
+	})
 }

@@ -25,21 +25,23 @@ type Checkpoint interface {
 	Record() *checkpoint.Record
 	// Commit stores a change now. change may be called more than once.
 	Commit(ctx context.Context, change func(*checkpoint.Record)) error
-	// NoteProgress has the next commit store how far the sinks have acknowledged a copy.
-	NoteProgress(progress checkpoint.CollectionProgress)
 }
 
 // Publisher puts rows and markers into the stream at the watermark.
 type Publisher interface {
-	// AddRow gives a row or a removal the next position, and adds it for a sink, or for all if that is empty.
-	AddRow(ctx context.Context, sink string, row *transform.Result) error
+	// AddRow gives a row or a removal the next position, and adds it for the members among some sinks.
+	AddRow(ctx context.Context, sinks checkpoint.SinkSet, row *transform.Result) error
 	// FlushRows queues the rows that were added.
 	FlushRows(ctx context.Context) error
 	// Announce stores a change to the record together with the markers that it returns, and then queues those.
-	Announce(ctx context.Context, change func(*checkpoint.Record) []checkpoint.Marker) error
+	Announce(ctx context.Context, change Announcement) error
 	// Drain returns once the sinks have acknowledged everything.
 	Drain(ctx context.Context) error
 }
+
+// Announcement changes the record on behalf of the sinks that are on the cursor at that moment, and returns the markers
+// that tell them of it. A marker that names no sink is for them all.
+type Announcement func(r *checkpoint.Record, members []string) []checkpoint.Marker
 
 // Options configures a Snapshotter or a Rereader.
 type Options struct {
@@ -53,9 +55,9 @@ type Options struct {
 	Synthesizer *transform.Synthesizer
 	// Rate limits the documents that are read in a second, unless it is zero.
 	Rate int
-	// Buffer is the pipeline's, in bytes.
-	Buffer int
-	Log    *slog.Logger
+	// PageBytes bounds a page, so that a few of them fit in a sink's queue.
+	PageBytes int
+	Log       *slog.Logger
 	// OnWait hears why a read has failed that will be tried again, and then nil once there is no more to wait for.
 	OnWait func(cause error)
 }
@@ -69,7 +71,8 @@ type Snapshotter struct {
 	collections []event.Namespace
 	listedJob   string
 	// pager is that of the last collection that this session has worked on, or nil.
-	pager *pager
+	pager    *pager
+	pagedJob string
 	// nextRead is the earliest time for the next read.
 	nextRead time.Time
 }
@@ -81,6 +84,8 @@ func New(opts Options) *Snapshotter { return &Snapshotter{opts: opts} }
 type Wait struct {
 	// ForWatermark asks for a step as soon as the stream reaches a later cluster time.
 	ForWatermark bool
+	// ForAcks says that the job waits for its slowest sink.
+	ForAcks bool
 	// Ready and Timer, unless they are nil, fire when a step is due.
 	Ready <-chan struct{}
 	Timer <-chan time.Time
@@ -98,7 +103,7 @@ var noWait = func() Wait {
 //
 // MongoDB is read under reading, which a stop ends at once. Publishing and storing go on under ctx, which ends later.
 func (s *Snapshotter) Step(ctx, reading context.Context) (Wait, error) {
-	next := s.opts.Checkpoint.Record().NextSnapshot()
+	next := s.opts.Checkpoint.Record().NextSnapshot(s.opts.Outputs.Names())
 	if next == nil || ended(reading) {
 		s.opts.OnWait(nil)
 		return Wait{}, nil
@@ -110,7 +115,9 @@ func (s *Snapshotter) Step(ctx, reading context.Context) (Wait, error) {
 	case AwaitTimer:
 		return Wait{Timer: time.After(time.Until(s.nextRead))}, nil
 	case AwaitAcks:
-		return Wait{Ready: s.opts.Outputs.Acked()}, nil
+		return Wait{ForAcks: true, Ready: s.opts.Outputs.Changed(), Timer: time.After(output.Patience / 4)}, nil
+	case Claim:
+		return noWait, s.commit(ctx, job, func(*checkpoint.Record) {})
 	case ListCollections:
 		if err := s.listCollections(reading, job); err != nil {
 			return Wait{}, err
@@ -123,14 +130,14 @@ func (s *Snapshotter) Step(ctx, reading context.Context) (Wait, error) {
 	case AbandonCollection:
 		return noWait, s.endCollection(ctx, job, cutShort, nil)
 	case StartDeletes:
-		return noWait, s.commit(ctx, func(r *checkpoint.Record) { r.StartSnapshot(job.ID, job.BeganAt, job.Total) })
+		return noWait, s.commit(ctx, job, func(r *checkpoint.Record) { r.StartSnapshot(job.ID, job.BeganAt, 0) })
 	case PublishDeletes:
 		return noWait, s.publishDeletes(ctx, reading, job)
 	case RequestRestart:
-		return noWait, s.commit(ctx, func(r *checkpoint.Record) { r.RequestRestart(job.ID) })
+		return noWait, s.commit(ctx, job, func(r *checkpoint.Record) { r.RequestRestart(job.ID) })
 	case Requeue:
 		s.listedJob = ""
-		return noWait, s.commit(ctx, func(r *checkpoint.Record) { r.RequeueSnapshot(job.ID) })
+		return noWait, s.commit(ctx, job, func(r *checkpoint.Record) { r.RequeueSnapshot(job.ID) })
 	case Finish:
 		return noWait, s.finish(ctx, job, checkpoint.Done)
 	case Cancel:
@@ -147,7 +154,7 @@ func (s *Snapshotter) state(job checkpoint.SnapshotJob) State {
 	state := State{
 		Job:          job,
 		Watermark:    s.opts.Watermark,
-		HasSink:      s.opts.Outputs.Serves(job.Sink),
+		Shared:       !s.opts.Checkpoint.Record().IsClaimed(job, s.opts.Outputs.Names()),
 		Throttled:    time.Now().Before(s.nextRead),
 		Collections:  s.collections,
 		Listed:       s.listedJob == job.ID,
@@ -155,18 +162,35 @@ func (s *Snapshotter) state(job checkpoint.SnapshotJob) State {
 		FilterDigest: s.opts.Synthesizer.FilterDigest(subject),
 	}
 	if job.Copying() {
-		if s.pager == nil || s.pager.serial != job.Current.Serial {
-			s.pager = newPager(job.Current, s.opts.Rate, s.opts.Buffer)
+		if s.pager == nil || s.pager.serial != job.Current.Serial || s.pagedJob != job.ID {
+			s.pager = newPager(job.Current, s.opts.Rate, s.opts.PageBytes)
+			s.pagedJob = job.ID
 		}
-		s.NoteProgress()
+		s.pager.acknowledge(s.opts.Outputs.Position())
 		state.PagesInFlight = len(s.pager.inFlight)
 		state.LastPageUsable = s.pager.lastPageUsable
 	}
 	return state
 }
 
-func (s *Snapshotter) commit(ctx context.Context, change func(*checkpoint.Record)) error {
-	return s.opts.Checkpoint.Commit(ctx, change)
+// commit changes a job for the sinks that are on this cursor. One that has just left keeps the job as it was.
+func (s *Snapshotter) commit(ctx context.Context, job checkpoint.SnapshotJob, change func(*checkpoint.Record)) error {
+	return s.opts.Checkpoint.Commit(ctx, func(r *checkpoint.Record) {
+		if r.ClaimSnapshot(job.ID, s.opts.Outputs.Names()) {
+			change(r)
+		}
+	})
+}
+
+// takers returns the members that a job is for, and that get a collection. It is never nil.
+func (s *Snapshotter) takers(job checkpoint.SnapshotJob, ns event.Namespace) checkpoint.SinkSet {
+	takers := checkpoint.SinkSet{}
+	for _, out := range s.opts.Outputs.Members() {
+		if job.Sinks.Has(out.Name()) && out.View().Selects(ns) {
+			takers = append(takers, out.Name())
+		}
+	}
+	return takers
 }
 
 // here is the watermark's position in the form that a job stores.

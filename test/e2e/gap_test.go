@@ -253,7 +253,7 @@ func TestAPositionInTheFuture(t *testing.T) {
 	w.must(reader.Update(t.Context(), func(r *checkpoint.Record) error {
 		s := r.Sinks["nats"]
 		s.Position.Time += 3600 << 32
-		r.SetSinks(map[string]checkpoint.Sink{"nats": s})
+		r.SetSinks(map[string]checkpoint.Sink{"nats": s}, r.SinkNames())
 		return nil
 	}))
 	w.start()

@@ -72,7 +72,7 @@ func (w *world) awaitCheckpoint() {
 func (w *world) awaitSnapshots() {
 	w.Helper()
 	w.awaitRecord("a snapshot is not over", func(r checkpoint.Record) bool {
-		return len(r.Snapshots) > 0 && r.NextSnapshot() == nil
+		return len(r.Snapshots) > 0 && r.NextSnapshot(nil) == nil
 	})
 }
 

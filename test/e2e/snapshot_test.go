@@ -406,6 +406,6 @@ func TestACursorThatCannotBeSealedIsNotStored(t *testing.T) {
 	w.start()
 	w.awaitRecord("the snapshot is not over", func(r checkpoint.Record) bool {
 		w.wantHidden("the checkpoint", w.everythingStored(), secret)
-		return r.NextSnapshot() == nil
+		return r.NextSnapshot(nil) == nil
 	})
 }

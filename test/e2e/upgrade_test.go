@@ -107,7 +107,7 @@ func (u *upgrade) killWithWorkPending() {
 	}
 	running.Kill()
 	triggers.Kill()
-	if record := w.record(); record.NextSnapshot() == nil {
+	if record := w.record(); record.NextSnapshot(nil) == nil {
 		w.Fatal("the snapshot ended before the kill")
 	}
 }
