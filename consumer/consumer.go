@@ -18,6 +18,9 @@ type Message struct {
 	Namespace   event.Namespace
 	Op          event.Op
 	ContentType string
+	Format      wire.Format
+	// Order sorts as the stream does. It is empty in a message of a release that had none.
+	Order string
 	// Body is the whole event, also where the broker held a stub.
 	Body []byte
 	// Unresolved is set if Body is still a stub, because the large message is
@@ -41,7 +44,7 @@ func (m Message) JSON() ([]byte, error) {
 	return m.Body, nil
 }
 
-// Filter selects messages. An empty list lets everything through.
+// Filter selects messages. An empty list lets everything through, but for the bounds of transactions.
 type Filter struct {
 	Namespaces []rules.Pattern
 	Ops        []event.Op
@@ -52,7 +55,7 @@ func (f Filter) Match(m Message) bool {
 	if m.ID == "" {
 		return false
 	}
-	if len(f.Ops) > 0 && !slices.Contains(f.Ops, m.Op) {
+	if (len(f.Ops) > 0 || m.Op.OfTransaction()) && !slices.Contains(f.Ops, m.Op) {
 		return false
 	}
 	matches := func(p rules.Pattern) bool { return p.Match(m.Namespace) }
@@ -66,6 +69,8 @@ func MessageOf(header func(string) string, body []byte) Message {
 		Namespace:   event.ParseNamespace(header(wire.HeaderNamespace)),
 		Op:          event.Op(header(wire.HeaderOp)),
 		ContentType: header(wire.HeaderContentType),
+		Format:      wire.Format(header(wire.HeaderFormat)),
+		Order:       header(wire.HeaderOrder),
 		Body:        body,
 		reference:   reference{name: header(wire.HeaderRef), offset: header(wire.HeaderRefOffset)},
 	}
@@ -82,6 +87,8 @@ func (m Message) Stored() (headers map[string]string, body []byte) {
 		wire.HeaderNamespace:   wire.NamespaceHeader(m.Namespace),
 		wire.HeaderOp:          string(m.Op),
 		wire.HeaderContentType: m.ContentType,
+		wire.HeaderFormat:      string(m.Format),
+		wire.HeaderOrder:       m.Order,
 		wire.HeaderRef:         m.reference.name,
 		wire.HeaderRefOffset:   m.reference.offset,
 	}

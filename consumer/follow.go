@@ -32,7 +32,7 @@ type Span struct {
 var ErrOvertaken = errors.New("messages have left the stream before they were read")
 
 // ErrTransformed says that a consumer must be made again, as its filter no longer finds the stream's messages.
-var ErrTransformed = errors.New("the stream has been given a subject_transform")
+var ErrTransformed = errors.New("the stream has been given a subject_transform, or subjects from templates")
 
 // Follow calls handle for each message of the span in order, through a consumer
 // that it removes again.
@@ -68,7 +68,7 @@ func (s *Stream) consumerFor(stream jetstream.StreamConfig, span Span) jetstream
 		config.DeliverPolicy = jetstream.DeliverByStartTimePolicy
 		config.OptStartTime = &span.Since
 	}
-	if natsconn.Transforms(stream, s.Prefix) {
+	if !natsconn.HasUsualSubjects(stream, s.Prefix) {
 		return config // only the headers can select
 	}
 	config.FilterSubjects = s.Subjects(span.Filter)

@@ -27,7 +27,7 @@ type Kafka struct {
 func (k Kafka) TopicsOf(filter Filter) string {
 	if len(filter.Namespaces) == 1 && filter.Namespaces[0].Literal() {
 		ns := event.ParseNamespace(filter.Namespaces[0].String())
-		return "^" + regexp.QuoteMeta(k.Topics.For(ns).Topic(k.Prefix, ns)) + "$"
+		return k.Topics.For(ns).RegexpFor(k.Prefix, ns)
 	}
 	patterns := []string{k.Topics.Default.Regexp(k.Prefix)}
 	for _, choice := range k.Topics.Choices {

@@ -72,7 +72,7 @@ func (s *Stream) Bounds(ctx context.Context) (Bounds, error) {
 		First:       info.State.FirstSeq,
 		Last:        info.State.LastSeq,
 		Continued:   natsconn.OlderThanItsIdentity(info),
-		Transformed: natsconn.Transforms(info.Config, s.Prefix),
+		Transformed: !natsconn.HasUsualSubjects(info.Config, s.Prefix),
 	}
 	if info.Config.MaxMsgsPerSubject > 0 && !info.Config.DiscardNewPerSubject {
 		bounds.Lossy = fault.Fatalf("the stream %s keeps only the newest messages of each subject, "+

@@ -21,6 +21,7 @@ type dispatcher struct {
 	from   event.Time
 	// oplogStartKnown says that recovery knew where the oplog starts, and so has checked from against it.
 	oplogStartKnown bool
+	sharded         bool
 
 	transformer *transform.Transformer
 	snapshotter *snapshot.Snapshotter
@@ -191,6 +192,13 @@ func (d *dispatcher) dispatchBatch(ctx, reading context.Context, batch event.Bat
 	})
 	if err != nil {
 		return cmp.Or(err, d.sequencer.flush(ctx))
+	}
+	// A replica set sends all of a transaction at once, so silence shows its end. Otherwise that would wait for the
+	// next write, which can take ten seconds. Through mongos, another shard may still have events of the same time.
+	if batch.Quiet && !d.sharded {
+		if err := d.sequencer.endTransactionsBefore(ctx, batch.Reached+1); err != nil {
+			return err
+		}
 	}
 	return d.sequencer.advanceWatermark(ctx, batch.Reached)
 }

@@ -20,7 +20,7 @@ func (p *Pipeline) lead(ctx context.Context) (query.Cluster, error) {
 		if err != nil {
 			return cluster, err
 		}
-		if err := p.validateRules(ctx); err != nil {
+		if err := p.validateRules(ctx, cluster); err != nil {
 			return cluster, err
 		}
 		if err := p.loadOrCreateRecord(ctx, cluster); err != nil {
@@ -37,9 +37,12 @@ func (p *Pipeline) lead(ctx context.Context) (query.Cluster, error) {
 }
 
 // validateRules checks the rules against the collections that exist.
-func (p *Pipeline) validateRules(ctx context.Context) error {
+func (p *Pipeline) validateRules(ctx context.Context, cluster query.Cluster) error {
 	if p.rulesValidated {
 		return nil
+	}
+	if err := p.opts.Settings.checkRoutes(ctx, cluster.Sharded()); err != nil {
+		return err
 	}
 	preflight := p.opts.Settings.Source.Preflight
 	if err := preflight.RequireImages(ctx); err != nil {

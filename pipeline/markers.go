@@ -96,18 +96,18 @@ func (s *sequencer) addMarker(ctx context.Context, out *output.Output, m checkpo
 		collections = slices.DeleteFunc(collections, func(ns event.Namespace) bool { return !out.View().Selects(ns) })
 	}
 	if len(collections) == 0 {
-		return out.AddToMeta(ctx, s.synthesizer.MarkerWithoutCollection(m))
+		return out.AddToMeta(ctx, s.ordered(s.synthesizer.MarkerWithoutCollection(m)))
 	}
 	if m.Op == event.Gap && !m.Reason.OfOneEvent() && s.committer.Record().Published.Incomplete {
 		// Collections that were dropped during the gap may be missing from the list, so it is said to all as well.
-		toAll := s.synthesizer.MarkerWithoutCollection(m)
+		toAll := s.ordered(s.synthesizer.MarkerWithoutCollection(m))
 		toAll.Position.Count--
 		if err := out.AddToMeta(ctx, toAll); err != nil {
 			return err
 		}
 	}
 	for i, ns := range collections {
-		change := s.synthesizer.Marker(m, ns)
+		change := s.ordered(s.synthesizer.Marker(m, ns))
 		// A tail at the marker's position says that the sink has the marker. So only the last message has that
 		// position, and after a crash between two of them all are published again.
 		if isLast := i == len(collections)-1; !isLast {
@@ -121,6 +121,11 @@ func (s *sequencer) addMarker(ctx context.Context, out *output.Output, m checkpo
 		}
 	}
 	return nil
+}
+
+func (s *sequencer) ordered(marker *event.Change) *event.Change {
+	marker.Order = s.orders.At(marker.Position)
+	return marker
 }
 
 // collectionsOf returns the collections that a marker concerns. Only a gap can name patterns.

@@ -9,7 +9,6 @@ import (
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
 	"tailrace/internal/query"
-	"tailrace/internal/wire"
 	"tailrace/pipeline/output"
 )
 
@@ -19,7 +18,7 @@ func TestAChangeThatIsReadAgainKeepsItsAge(t *testing.T) {
 	change := bsoncore.NewDocumentBuilder().AppendDocument("_id", token).Build()
 	var m meter
 	m.lead(query.Cluster{Clock: now}, &checkpoint.Record{}, []string{"nats"})
-	outputs := output.NewGroup(output.Options{Config: output.Config{Name: "nats", Format: wire.JSON}}).Members()
+	outputs := output.NewGroup(output.Options{Config: output.Config{Name: "nats"}}).Members()
 	m.watch(outputs[0])
 	m.reply(event.Batch{Events: [][]byte{change}, Reached: event.TimeAt(now)}, outputs)
 	if lag := m.lag("nats"); lag.Round(time.Minute) != time.Hour {

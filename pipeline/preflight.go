@@ -20,6 +20,11 @@ func (p *Pipeline) Preflight(ctx context.Context, report *preflight.Report) {
 	if err := p.checkStart(ctx); fault.IsFatal(err) {
 		report.Failed(err)
 	}
+	if cluster, err := p.opts.Settings.Source.Oplog.Inspect(ctx); err == nil {
+		if err := p.opts.Settings.checkRoutes(ctx, cluster.Sharded()); fault.IsFatal(err) {
+			report.Failed(err)
+		}
+	}
 	hasCopies := func(o output.Config) bool { return len(o.View.Copied().Include) > 0 }
 	if copies := slices.ContainsFunc(p.opts.Settings.Outputs, hasCopies); copies && !p.opts.CheckpointInSource {
 		report.Warn("the checkpoint is kept outside the source, so a restore of MongoDB that undoes only copied " +

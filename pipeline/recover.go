@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
@@ -89,10 +90,33 @@ func (s *supervisor) recoveryInput(sinks []*supervised) (recovery.Input, error) 
 		if err := p.describeTail(&found, sink.tail, in.Record.Sinks[found.Name]); err != nil {
 			return in, recovery.Refusal{Sinks: []string{found.Name}, Err: err}
 		}
+		if err := s.checkOwnPlace(found, in); err != nil {
+			return in, recovery.Refusal{Sinks: []string{found.Name}, Err: err}
+		}
 		in.Sinks = append(in.Sinks, found)
 		in.HistoryLosses = max(in.HistoryLosses, sink.historyLosses)
 	}
 	return in, nil
+}
+
+// checkOwnPlace refuses a sink that writes where another does. The configuration cannot show that if they reach one
+// broker by different addresses. The one that was there first goes on.
+func (s *supervisor) checkOwnPlace(found recovery.Sink, in recovery.Input) error {
+	identity := found.Tail.Identity
+	isUnknown := strings.Trim(identity, "0") == ""
+	if isUnknown || in.Record.Sinks[found.Name].Identity == identity {
+		return nil
+	}
+	for _, other := range s.sinks {
+		cameFirst := func(earlier recovery.Sink) bool {
+			return earlier.Name == other.name() && earlier.Tail.Identity == identity
+		}
+		if in.Record.Sinks[other.name()].Identity == identity || slices.ContainsFunc(in.Sinks, cameFirst) {
+			return fault.Fatalf("the sinks %s and %s both write to %s", other.name(), found.Name, found.Address).
+				Fixf("give %s a prefix of its own, and on NATS a stream too", found.Name)
+		}
+	}
+	return nil
 }
 
 // describeTail puts a sink's tail in the form that recovery takes. It is nil if the record is known to agree with it.

@@ -9,6 +9,7 @@ import (
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
+	"tailrace/internal/fault"
 	"tailrace/internal/rules"
 	"tailrace/pipeline/output"
 	"tailrace/pipeline/snapshot"
@@ -29,6 +30,9 @@ type sequencer struct {
 	doubts    *snapshot.Doubts
 	pending   *pendingWrites
 	published *publishedCollections
+	orders    event.Orders
+	// transactionsAt is the cluster time of the transactions that have not ended, or zero.
+	transactionsAt event.Time
 	// batchAge is how old the last batch was when it came.
 	batchAge time.Duration
 }
@@ -38,6 +42,10 @@ func (s *sequencer) watermarkTime() event.Time { return s.watermark.Position().T
 // addEvent passes an event, and adds its change to each output that lacks it.
 func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) error {
 	change := &result.Change
+	if err := s.endTransactionsBefore(ctx, change.Position.Time); err != nil {
+		return err
+	}
+	s.orders.Pass(change.Position)
 	if result.Poison != nil || change.Op == event.Rekey {
 		// Rows take the watermark's token into the brokers. This one may hold a key that the rules hide, and recovery
 		// takes a token for a change that it can find again.
@@ -48,7 +56,7 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 		s.watermark.Pass(change)
 	}
 	if result.Poison != nil {
-		return s.stopOrSkip(ctx, result, fromOplog, s.lacking(change.Namespace, change.Position), "", result.Poison)
+		return s.stopOrSkip(ctx, result, fromOplog, s.lacking(change.Namespace, change), "", result.Poison)
 	}
 	if hasRoom := s.doubts.Observe(result); !hasRoom {
 		s.noteGap(kindOf(checkpoint.LookupMissed, change.Namespace, s.takers(change.Namespace, nil)), result)
@@ -56,16 +64,26 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 	for _, gap := range result.Gaps {
 		// If the event is being read again for one sink, the others may have had it whole, as when its images have
 		// expired since.
+		concerned := slices.DeleteFunc(s.lacking(gap.Namespace, change), func(out *output.Output) bool {
+			return gap.Reason == checkpoint.ImageMissing && !out.GetsImages(gap.Namespace)
+		})
 		if gap.Reason != checkpoint.KeyChanged || s.published.mayHave(gap.Namespace) {
-			s.noteGap(kindOf(gap.Reason, gap.Namespace, s.lacking(gap.Namespace, change.Position)), result)
+			s.noteGap(kindOf(gap.Reason, gap.Namespace, concerned), result)
 		}
 	}
 	if !result.Publish {
 		return nil
 	}
 	s.published.note(change)
+	change.Order = s.orders.OfEvent()
+	if change.Transaction != "" {
+		s.transactionsAt = change.Position.Time
+	}
 	for _, out := range s.outputs.Members() {
 		if out.Holds(change.Position) {
+			if change.Transaction != "" {
+				out.Pass(change)
+			}
 			continue
 		}
 		if err := s.addOrSkip(ctx, out, result, fromOplog); err != nil {
@@ -82,9 +100,11 @@ func (s *sequencer) takers(ns event.Namespace, sinks checkpoint.SinkSet) []*outp
 	})
 }
 
-// lacking returns the members that are about to get a collection's event.
-func (s *sequencer) lacking(ns event.Namespace, at event.Position) []*output.Output {
-	return slices.DeleteFunc(s.takers(ns, nil), func(out *output.Output) bool { return out.Holds(at) })
+// lacking returns the members that get a collection, and are about to get an event.
+func (s *sequencer) lacking(ns event.Namespace, change *event.Change) []*output.Output {
+	return slices.DeleteFunc(s.takers(ns, nil), func(out *output.Output) bool {
+		return out.Holds(change.Position) || !out.Takes(change)
+	})
 }
 
 func kindOf(reason checkpoint.Reason, ns event.Namespace, outputs []*output.Output) gapKind {
@@ -112,6 +132,7 @@ func (s *sequencer) noteGap(kind gapKind, result *transform.Result) {
 // AddRow implements snapshot.Publisher.
 func (s *sequencer) AddRow(ctx context.Context, sinks checkpoint.SinkSet, row *transform.Result) error {
 	row.Change.Position = s.watermark.Assign()
+	row.Change.Order = s.orders.At(row.Change.Position)
 	if row.Poison != nil {
 		return s.stopOrSkip(ctx, row, fromSnapshot, s.takers(row.Change.Namespace, sinks), "", row.Poison)
 	}
@@ -138,12 +159,15 @@ func (s *sequencer) addOrSkip(ctx context.Context, out *output.Output, result *t
 	if poison := asPoison(err); poison != nil {
 		return s.stopOrSkip(ctx, result, from, []*output.Output{out}, out.Name(), poison)
 	}
+	if err == nil && out.Misrouted() {
+		s.noteGap(kindOf(checkpoint.ImageMissing, result.Change.Namespace, []*output.Output{out}), result)
+	}
 	return s.dismissIfFailed(ctx, out, err)
 }
 
 // dismissIfFailed lets the others go on without an output whose sink has failed. It returns any other error.
 func (s *sequencer) dismissIfFailed(ctx context.Context, out *output.Output, failure error) error {
-	if failure == nil || !errors.As(failure, new(output.SinkError)) {
+	if failure == nil || !errors.As(failure, new(output.SinkError)) && !fault.IsFatal(failure) {
 		return failure
 	}
 	err := s.flushOutput(ctx, out)
@@ -161,6 +185,9 @@ func (s *sequencer) makeRoom(ctx context.Context, out *output.Output, change *ev
 // advanceWatermark says that every event before a time has been added, and queues them. That position has no token, so
 // it also lies before a split event of that time whose last fragments are still to come.
 func (s *sequencer) advanceWatermark(ctx context.Context, to event.Time) error {
+	if err := s.endTransactionsBefore(ctx, to); err != nil {
+		return err
+	}
 	s.watermark.AdvanceTo(to)
 	s.published.acknowledged(s.outputs.Position())
 	err := s.flushUpTo(ctx, event.Position{Generation: s.watermark.Position().Generation, Time: to})

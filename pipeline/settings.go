@@ -34,7 +34,11 @@ func (s Settings) sinkNames() (names []string) {
 // Validate finds what would stop the pipeline if it took other settings over. A sink that is away is no reason to
 // refuse them: it would hold back every other sink's change, and its own faults stop only itself.
 func (p *Pipeline) Validate(ctx context.Context, s Settings) error {
-	if _, err := s.Source.Oplog.Inspect(ctx); err != nil {
+	cluster, err := s.Source.Oplog.Inspect(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.checkRoutes(ctx, cluster.Sharded()); err != nil {
 		return err
 	}
 	if err := s.Source.Preflight.Probe(ctx); err != nil {

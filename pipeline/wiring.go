@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"slices"
 	"time"
 
 	"tailrace/internal/event"
@@ -59,18 +60,25 @@ func (p *Pipeline) newSession(
 	}
 	rereading := copying
 	rereading.OnWait = cursor.stalls(ofRereads)
+	transactions := slices.ContainsFunc(sinks, func(s *supervised) bool { return s.config.Transactions != "" })
+	transformFrom := from
+	if transactions {
+		transformFrom = from.StartOfTime() // the changes that the sinks have of a transaction are counted again
+	}
 	transformer := transform.New(transform.Options{
-		Rules:     settings.Rules,
-		Documents: settings.Source.Documents,
-		Keys:      p.opts.Keys,
-		Salt:      salt,
-		From:      from,
-		Sharded:   cluster.Sharded(),
-		Log:       p.opts.Log,
+		Rules:        settings.Rules,
+		Documents:    settings.Source.Documents,
+		Keys:         p.opts.Keys,
+		Salt:         salt,
+		From:         transformFrom,
+		Transactions: transactions,
+		Sharded:      cluster.Sharded(),
+		Log:          p.opts.Log,
 	})
 	dispatcher := &dispatcher{
 		stream:          settings.Source.Stream,
 		from:            readFrom,
+		sharded:         cluster.Sharded(),
 		oplogStartKnown: cluster.Oldest != 0,
 		transformer:     transformer,
 		snapshotter:     snapshot.New(copying),

@@ -48,7 +48,7 @@ func Leading(units []Unit, maxMessages, maxBytes int) []Unit {
 	for i := range units {
 		for m := range Messages(units[i : i+1]) {
 			messages++
-			if size += len(m.Body); m.Large != nil {
+			if size += len(m.Body) + HeaderBytes(m.Headers); m.Large != nil {
 				size += m.Large.Size()
 			}
 		}
@@ -72,4 +72,13 @@ func NamespaceRoom(ns event.Namespace) int {
 		return escaped * longest
 	}
 	return escaped * (len(ns.DB) + 1 + len(ns.Collection))
+}
+
+// HeaderBytes bounds the room that some headers take.
+func HeaderBytes(headers []Header) (bytes int) {
+	const framing = 8
+	for _, h := range headers {
+		bytes += len(h.Name) + len(h.Value) + framing
+	}
+	return bytes
 }

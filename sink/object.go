@@ -8,6 +8,8 @@ import (
 // Object is a body that is too large for a message.
 type Object struct {
 	Name string
+	// Bucket is where it goes on a broker that has several places for it.
+	Bucket string
 	// One of Body and Pieces is set. Only a sink whose Limit says InPieces is given Pieces.
 	Body   []byte
 	Pieces *Pieces

@@ -63,11 +63,11 @@ type Tail struct {
 	Lost []event.Namespace
 }
 
-// Writer is an open sink. After any error it can only be closed.
+// Writer is an open sink. After any error but a Refusal it can only be closed.
 type Writer interface {
-	// Prepare prepares for messages to ns, which may be Meta, and says how large
-	// they can be. It precedes the first of them, and may run beside Publish.
-	Prepare(ctx context.Context, ns event.Namespace) (Limit, error)
+	// Prepare prepares for messages to a target, and says how large they can be.
+	// It precedes the first of them, and may run beside Publish.
+	Prepare(ctx context.Context, to Target) (Limit, error)
 	// Publish stores the first of units, and as many after it as suits the
 	// broker, in order. It returns once the broker has acknowledged those, and
 	// keeps no reference to them. With an error the ack still counts, and
@@ -78,6 +78,19 @@ type Writer interface {
 	Check(ctx context.Context) error
 	Close()
 }
+
+// Target is where some messages go.
+type Target struct {
+	// Namespace may be Meta.
+	Namespace event.Namespace
+	// Topic is set if the namespace alone does not decide it.
+	Topic string
+}
+
+// Refusal is Prepare's fatal error for one target. The writer can go on without it.
+type Refusal struct{ Err error }
+
+func (r Refusal) Error() string { return r.Err.Error() }
 
 // Meta stands for the pipeline's own subject or topic.
 var Meta event.Namespace
@@ -108,7 +121,12 @@ type Ack struct {
 type Unit struct {
 	Position event.Position
 	Messages []Message
+	// Private says that the position shows a document's key which the messages' readers may not see.
+	Private bool
 }
+
+// Header is one that the configuration adds to a message.
+type Header struct{ Name, Value string }
 
 // Message is what one subscriber receives.
 type Message struct {
@@ -116,6 +134,11 @@ type Message struct {
 	Op          event.Op
 	ID          string
 	ContentType string
+	Format      wire.Format
+	Order       string
+	// Destination is the subject or topic, or is empty for the usual one of Namespace or Meta.
+	Destination string
+	Headers     []Header
 	// Document is the same for all changes to one document. It is zero for a
 	// message that concerns the whole collection.
 	Document uint64

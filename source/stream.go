@@ -104,7 +104,12 @@ func (r *reader) read(ctx context.Context, plan stages.Plan, through stages.Boun
 	if through == "" {
 		request.awaitTime = awaitTime
 		request.wholeEvents = r.stream.wholeEvents.Load()
-		return r.scan(ctx, request, func(next reply) (bool, error) { return false, r.deliverReply(next) })
+		hasWaited := false // a cursor's first reply comes at once
+		return r.scan(ctx, request, func(next reply) (bool, error) {
+			quiet := hasWaited && len(next.events) == 0 && !r.midEvent
+			hasWaited = true
+			return false, r.deliverReply(next, quiet)
+		})
 	}
 	end, err := timeOf(through)
 	if err != nil {
@@ -113,7 +118,7 @@ func (r *reader) read(ctx context.Context, plan stages.Plan, through stages.Boun
 	return r.scan(ctx, request, func(next reply) (bool, error) {
 		done := next.cutAtPlaceholder() || next.passes(through)
 		next.reached = min(next.reached, end)
-		if err := r.deliverReply(next); err != nil || !done {
+		if err := r.deliverReply(next, false); err != nil || !done {
 			return false, err
 		}
 		r.last = through
@@ -132,7 +137,7 @@ func (r *reader) request(pipeline []bson.D) cursorRequest {
 	}
 }
 
-func (r *reader) deliverReply(next reply) error {
+func (r *reader) deliverReply(next reply, quiet bool) error {
 	if len(next.events) > 0 {
 		last := next.events[len(next.events)-1]
 		r.last = boundOf(last)
@@ -140,7 +145,7 @@ func (r *reader) deliverReply(next reply) error {
 	}
 	r.reached = max(r.reached, next.reached)
 	events := r.filter.apply(r.stream.rules, next.events)
-	return r.deliver(event.Batch{Events: events, Reached: r.reached})
+	return r.deliver(event.Batch{Events: events, Reached: r.reached, Quiet: quiet})
 }
 
 // scan calls visit with each reply of a cursor, until that is done or something fails.

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"tailrace/internal/app"
+	"tailrace/internal/config"
 	"tailrace/internal/logging"
 	"tailrace/internal/ops"
 )
@@ -22,7 +22,7 @@ func skipCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&sink, "sink", "", "skip only if it is the sink `NAME` that cannot take the change")
-	completeWith(cmd, "sink", app.NATSSink, app.KafkaSink)
+	completeWith(cmd, "sink", config.NATSSink, config.KafkaSink)
 	cmd.Flags().BoolP(yesFlag, "y", false, "do not ask first")
 	addRecordFlags(cmd)
 	return cmd

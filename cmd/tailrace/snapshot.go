@@ -23,6 +23,7 @@ func snapshotCommand() *cobra.Command {
 		Example: "  tailrace snapshot shop.orders\n" +
 			"  tailrace snapshot shop.orders --filter '{\"status\": \"open\"}'\n" +
 			"  tailrace snapshot 'shop.*' --updated-since 6h --field updatedAt --yes\n" +
+			"  tailrace snapshot shop.orders --sink analytics\n" +
 			"  tailrace snapshot --cancel",
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -43,11 +44,12 @@ func snapshotCommand() *cobra.Command {
 		"copy only what --field dates from this `TIME` on: RFC 3339, or an age such as 6h")
 	flags.StringVar(&request.Until, "until", "", "copy only what --field dates before this `TIME`")
 	flags.StringVar(&request.Field, "field", "", "the `PATH` of the date that --updated-since and --until test")
+	flags.StringSliceVar(&request.Sinks, sinkFlag, nil, "copy only to the sinks with these `NAMES`")
 	flags.BoolP(yesFlag, "y", false, "do not ask first, however many documents there are")
 	flags.BoolVar(&noWait, "no-wait", false, "exit as soon as the request is stored")
 	flags.BoolVar(&cancel, "cancel", false, "end the snapshots with these ids or namespaces, or all of them")
 	addJSONFlag(cmd)
-	for _, flag := range []string{"filter", "updated-since", "until", "field"} {
+	for _, flag := range []string{"filter", "updated-since", "until", "field", sinkFlag} {
 		cmd.MarkFlagsMutuallyExclusive("cancel", flag)
 	}
 	addRecordFlags(cmd)

@@ -57,8 +57,8 @@ func tailCommand() *cobra.Command {
 	flags.BoolVar(&f.noFollow, "no-follow", false, "exit at the end of what is there; implies --from-start")
 	flags.UintVarP(&f.limit, "limit", "n", 0, "exit after `N` messages")
 	flags.BoolVar(&f.json, jsonFlag, false, "write JSON Lines on a terminal too")
-	flags.StringVar(&f.sink, sinkFlag, "", "the `BROKER` to read if both are configured: nats (the default) or kafka")
-	completeWith(cmd, sinkFlag, app.NATSSink, app.KafkaSink)
+	flags.StringVar(&f.sink, sinkFlag, "", "the `NAME` of the sink to read; by default nats, or else kafka")
+	completeWith(cmd, sinkFlag, config.NATSSink, config.KafkaSink)
 	addKeyFlags(cmd, nameFlag, natsURLFlag, kafkaBrokersFlag)
 	completeWith(cmd, "op", opNames()...)
 	return cmd
@@ -73,11 +73,10 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	defaultSink := app.DefaultSink(cfg)
 	if cmd.Flags().Changed(kafkaBrokersFlag.name) {
-		defaultSink = app.KafkaSink
+		f.sink = cmp.Or(f.sink, config.KafkaSink)
 	}
-	broker, err := app.Broker(cfg, cmp.Or(f.sink, defaultSink))
+	sink, err := app.SinkFlag(cfg, f.sink)
 	if err != nil {
 		return err
 	}
@@ -93,7 +92,7 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 	}
 	opts := consumer.Options{Filter: filter, FromStart: f.fromStart || f.noFollow, Follow: !f.noFollow, Log: log}
 	var printed uint
-	err = broker.Read(cmd.Context(), opts, func(m consumer.Message) error {
+	err = app.Broker(cfg, sink).Read(cmd.Context(), opts, func(m consumer.Message) error {
 		if err := printer.Print(m); err != nil {
 			return err
 		}

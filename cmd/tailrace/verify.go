@@ -29,8 +29,8 @@ func verifyCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Sink, sinkFlag, "",
-		"the `BROKER` to check if both are configured: nats (the default) or kafka")
-	completeWith(cmd, sinkFlag, app.NATSSink, app.KafkaSink)
+		"the `NAME` of the sink to check; by default nats, or else kafka")
+	completeWith(cmd, sinkFlag, config.NATSSink, config.KafkaSink)
 	flags.BoolVar(&opts.Repair, "repair", false,
 		"have the leader publish a row or a delete for each document that is wrong")
 	flags.DurationVar(&opts.Wait, "wait", 2*time.Minute, "how long to wait for the pipeline to catch up")

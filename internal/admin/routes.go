@@ -158,6 +158,7 @@ type snapshotBody = struct {
 	UpdatedSince string          `json:"updatedSince"`
 	Until        string          `json:"until"`
 	Field        string          `json:"field"`
+	Sinks        []string        `json:"sinks"`
 	Yes          bool            `json:"yes"`
 }
 
@@ -178,6 +179,7 @@ func queueSnapshot(w http.ResponseWriter, r *http.Request, client ops.Client) er
 		UpdatedSince: body.UpdatedSince,
 		Until:        body.Until,
 		Field:        body.Field,
+		Sinks:        body.Sinks,
 	}.Job()
 	if err != nil {
 		return err

@@ -8,31 +8,27 @@ import (
 	"tailrace/internal/verify"
 )
 
-// DefaultSink names the sink that a command reads when it is not told which.
-func DefaultSink(cfg *config.Config) string {
-	if hasNATS(cfg) {
-		return NATSSink
+// Broker returns a reader of what a sink has published.
+func Broker(cfg *config.Config, s *config.Sink) verify.Broker {
+	if s.Type == config.NATSSink {
+		return natsReader(s)
 	}
-	return KafkaSink
+	return kafkaReader(cfg, s)
 }
 
-// Broker returns a reader of what the named sink has published.
-func Broker(cfg *config.Config, sink string) (verify.Broker, error) {
-	switch {
-	case sink == NATSSink && hasNATS(cfg):
-		return natsReader(cfg), nil
-	case sink == KafkaSink && hasKafka(cfg):
-		return kafkaReader(cfg), nil
+// SinkFlag returns the sink that --sink names, or the default one.
+func SinkFlag(cfg *config.Config, name string) (*config.Sink, error) {
+	s, err := cfg.SinkNamed(name)
+	if err != nil {
+		return nil, fmt.Errorf("--sink: %w", err)
 	}
-	return nil, fmt.Errorf("--sink: %q is not a configured sink; they are called %s and %s", sink, NATSSink, KafkaSink)
+	return s, nil
 }
 
-func natsReader(cfg *config.Config) consumer.NATS {
-	section := cfg.Sink.NATS
-	return consumer.NATS{Server: section.Server(), Stream: section.Stream, Prefix: section.Prefix}
+func natsReader(s *config.Sink) consumer.NATS {
+	return consumer.NATS{Server: s.Server(), Stream: s.Stream, Prefix: s.Prefix}
 }
 
-func kafkaReader(cfg *config.Config) consumer.Kafka {
-	section := cfg.Sink.Kafka
-	return consumer.Kafka{Cluster: section.Cluster(), Pipeline: cfg.Name, Prefix: section.Prefix, Topics: cfg.Topics()}
+func kafkaReader(cfg *config.Config, s *config.Sink) consumer.Kafka {
+	return consumer.Kafka{Cluster: s.Cluster(), Pipeline: cfg.Name, Prefix: s.Prefix, Topics: s.Routes.Destination}
 }

@@ -1,65 +1,61 @@
 package app
 
 import (
-	"cmp"
+	"context"
 	"log/slog"
+	"slices"
 
 	"tailrace/internal/config"
 	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/event"
 	"tailrace/internal/trigger/kafkaqueue"
-	"tailrace/pipeline/output"
 	"tailrace/sink/kafka"
 	"tailrace/source"
 )
 
-func kafkaOutput(cfg *config.Config, catalog *source.Catalog, log *slog.Logger) output.Config {
-	section := cfg.Sink.Kafka
-	return output.Config{
-		Name: KafkaSink,
-		Sink: kafka.New(kafka.Options{
-			Cluster:         section.Cluster(),
-			Pipeline:        cfg.Name,
-			TransactionalID: section.TransactionalID,
-			Prefix:          section.Prefix,
-			Topics:          cfg.Topics(),
-			Existing:        catalog.Collections,
-			Watched:         func(ns event.Namespace) bool { return cfg.Rules.For(ns).Watched },
-			Delivery:        section.Delivery,
-			Compression:     section.Compression,
-			Partitions:      section.Partitions,
-			Replicas:        section.Replicas,
-			TopicConfig:     section.TopicConfig,
-			MaxRequestBytes: int(section.MaxRequestBytes),
-			Journals:        kafkaJournals(cfg),
-			Log:             log,
-		}),
-		View:       cfg.Rules.WholeView(),
-		Format:     section.Format,
-		OnTooLarge: section.OnTooLarge,
-		Origin:     section.Prefix,
-		Keyed:      true,
-		Tombstones: section.Tombstones,
+func kafkaOptions(cfg *config.Config, s *config.Sink, catalog *source.Catalog, log *slog.Logger) kafka.Options {
+	return kafka.Options{
+		Section:         s.Section(),
+		Cluster:         s.Cluster(),
+		Pipeline:        cfg.Name,
+		TransactionalID: s.TransactionalID,
+		Prefix:          s.Prefix,
+		Topics:          s.Routes.Destination,
+		MaxTopics:       s.MaxTopics,
+		Existing: func(ctx context.Context) ([]event.Namespace, error) {
+			watched, err := catalog.Collections(ctx)
+			return slices.DeleteFunc(watched, func(ns event.Namespace) bool { return !s.View.Selects(ns) }), err
+		},
+		Watched:         func(ns event.Namespace) bool { return s.View.For(ns).Watched },
+		Delivery:        s.Delivery,
+		Compression:     s.Compression,
+		Partitions:      s.Partitions,
+		Replicas:        s.Replicas,
+		TopicConfig:     s.TopicConfig,
+		CollectionSpec:  s.TopicSpec,
+		MaxRequestBytes: int(s.MaxRequestBytes),
+		Journals:        kafkaJournals(cfg, s),
+		Log:             log,
 	}
 }
 
-func kafkaTriggerBroker(cfg *config.Config) kafkaqueue.Broker {
+func kafkaQueues(cfg *config.Config, s *config.Sink) kafkaqueue.Broker {
 	return kafkaqueue.Broker{
-		Kafka:           kafkaReader(cfg),
-		Replicas:        cfg.Sink.Kafka.Replicas,
-		MinInSync:       cfg.Sink.Kafka.TopicConfig["min.insync.replicas"],
-		MaxRequestBytes: int(cfg.Sink.Kafka.MaxRequestBytes),
+		Kafka:           kafkaReader(cfg, s),
+		Replicas:        s.Replicas,
+		MinInSync:       s.TopicConfig["min.insync.replicas"],
+		MaxRequestBytes: int(s.MaxRequestBytes),
 	}
 }
 
-// kafkaJournals returns the topics of the triggers, if they read Kafka.
-func kafkaJournals(cfg *config.Config) map[string]kafkaconn.TopicSpec {
-	if cmp.Or(cfg.Triggers.Sink, DefaultSink(cfg)) != KafkaSink {
+// kafkaJournals returns the topics of the triggers, if they read this sink.
+func kafkaJournals(cfg *config.Config, s *config.Sink) map[string]kafkaconn.TopicSpec {
+	if !hasTriggers(cfg, s) {
 		return nil
 	}
 	journals := map[string]kafkaconn.TopicSpec{}
 	for _, t := range cfg.Trigger {
-		name, spec := kafkaTriggerBroker(cfg).JournalTopic(t.Name)
+		name, spec := kafkaQueues(cfg, s).JournalTopic(t.Name)
 		journals[name] = spec
 	}
 	return journals

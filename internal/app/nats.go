@@ -7,51 +7,43 @@ import (
 	"tailrace/internal/config"
 	natsconn "tailrace/internal/conn/nats"
 	"tailrace/internal/trigger/natsqueue"
+	"tailrace/internal/wire"
 	"tailrace/pipeline/output"
 	"tailrace/sink/nats"
 )
 
-func natsOutput(cfg *config.Config, log *slog.Logger) output.Config {
-	section := cfg.Sink.NATS
-	return output.Config{
-		Name: NATSSink,
-		Sink: nats.New(nats.Options{
-			Server:   section.Server(),
-			Pipeline: cfg.Name,
-			Stream:   section.Stream,
-			Prefix:   section.Prefix,
-			Delivery: section.Delivery,
-			Replicas: section.Replicas,
-			MaxAge:   time.Duration(section.MaxAge),
-			MaxBytes: int64(section.MaxBytes),
-			Explicit: section.Explicit,
-			Beside:   natsAssets(cfg),
-			Log:      log,
+func natsOptions(cfg *config.Config, s *config.Sink, log *slog.Logger) nats.Options {
+	return nats.Options{
+		Section:  s.Section(),
+		Server:   s.Server(),
+		Pipeline: cfg.Name,
+		Stream:   s.Stream,
+		Prefix:   s.Prefix,
+		Delivery: s.Delivery,
+		Replicas: s.Replicas,
+		MaxAge:   time.Duration(s.MaxAge),
+		MaxBytes: int64(s.MaxBytes),
+		Explicit: s.Explicit,
+		Beside:   natsAssets(cfg, s),
+		Log:      log,
 
-			StopsAtLarge: section.OnTooLarge == output.Stop,
-		}),
-		View:       cfg.Rules.WholeView(),
-		Format:     section.Format,
-		OnTooLarge: section.OnTooLarge,
-		Origin:     section.Prefix,
+		StopsAtLarge:  s.OnTooLarge == output.Stop,
+		OwnSubjects:   s.Routes.HasOwnSubjects(),
+		TenantBuckets: s.Routes.Destination.Any(func(t wire.Template) bool { return t.Has(wire.Doc) }),
 	}
 }
 
-// natsAssets returns what Tailrace keeps in the sink's account beside the stream and its large messages.
-func natsAssets(cfg *config.Config) (assets []natsconn.Asset) {
-	if cfg.Checkpoint.Store == config.StoreNATS && cfg.Checkpoint.URI == "" {
+// natsAssets returns what Tailrace keeps in a sink's account beside the stream and its large messages.
+func natsAssets(cfg *config.Config, s *config.Sink) (assets []natsconn.Asset) {
+	if s.Name == config.NATSSink && cfg.Checkpoint.Store == config.StoreNATS && cfg.Checkpoint.URI == "" {
 		assets = append(assets, natsStoreOptions(cfg).Asset())
 	}
-	if hasTriggersOnNATS(cfg) {
-		assets = append(assets, natsQueues(cfg).Journal())
+	if hasTriggers(cfg, s) {
+		assets = append(assets, natsQueues(s).Journal())
 	}
 	return assets
 }
 
-func hasTriggersOnNATS(cfg *config.Config) bool {
-	return len(cfg.Trigger) > 0 && cfg.Triggers.Sink != KafkaSink && hasNATS(cfg)
-}
-
-func natsQueues(cfg *config.Config) natsqueue.Broker {
-	return natsqueue.Broker{NATS: natsReader(cfg), Replicas: cfg.Sink.NATS.Replicas}
+func natsQueues(s *config.Sink) natsqueue.Broker {
+	return natsqueue.Broker{NATS: natsReader(s), Replicas: s.Replicas}
 }

@@ -87,7 +87,7 @@ func (o *Operator) Check(ctx context.Context, opts CheckOptions) ops.Report {
 	}
 	report := check.Run(ctx)
 	report.Warnings = append(report.Warnings, cfg.Warnings...)
-	if !hasNATS(cfg) && !hasKafka(cfg) {
+	if len(cfg.Sinks()) == 0 {
 		report.Warn("no broker is configured, so none was checked; " +
 			"set sink.nats.url or sink.kafka.brokers, or run with --embedded")
 	}
@@ -117,13 +117,14 @@ func (o *Operator) otherCheckers(from source.Source) []preflight.Checker {
 	checkers := []preflight.Checker{o.store.client()}
 	settings := newSettings(o.cfg, from, slog.New(slog.DiscardHandler))
 	for _, output := range settings.Outputs {
-		if output.Name == NATSSink && o.cfg.Embedded.Enabled {
+		s := o.cfg.Sink[output.Name]
+		if s.Embedded {
 			continue // an embedded broker exists only while its instance runs
 		}
 		checkers = append(checkers, output.Sink)
-	}
-	if hasTriggersOnNATS(o.cfg) && !o.cfg.Embedded.Enabled {
-		checkers = append(checkers, natsQueues(o.cfg))
+		if s.Type == config.NATSSink && hasTriggers(o.cfg, s) {
+			checkers = append(checkers, natsQueues(s))
+		}
 	}
 	return append(checkers, pipeline.New(pipeline.Options{
 		Settings: pipeline.Settings{Source: settings.Source, Rules: settings.Rules, Outputs: settings.Outputs},

@@ -96,9 +96,10 @@ func (p Process) newInstance(mongo *mongoconn.Conn, store store, buffer int) *in
 	from := i.source(cfg)
 	i.oplog = from.Oplog
 	settings := newSettings(cfg, from, i.log)
-	i.counters = metrics.NewCounters(i.registry, sinkNames(settings.Outputs))
+	i.counters = metrics.NewCounters(i.registry)
+	i.counters.AddSinks(sinkNames(settings.Outputs))
 
-	brokerFiles := conn.NewRotation(cfg.CredentialFiles())
+	brokerFiles := conn.NewRotation(func() []string { return i.config.Load().CredentialFiles() })
 	i.pipeline = pipeline.New(pipeline.Options{
 		Settings:           settings,
 		Leader:             i.leader,

@@ -22,7 +22,11 @@ func RunRealtime(ctx context.Context, p Process) error {
 	declineReloads(p.Log)
 
 	registry := metrics.NewRegistry(p.Version)
-	server, err := realtime.New(ctx, realtimeOptions(p.Config, p.Log.Logger), registry)
+	s, err := p.Config.RealtimeSink()
+	if err != nil {
+		return err
+	}
+	server, err := realtime.New(ctx, realtimeOptions(p.Config, s, p.Log.Logger), registry)
 	if err != nil {
 		return err
 	}
@@ -40,7 +44,7 @@ func RunRealtime(ctx context.Context, p Process) error {
 	return server.Run(ctx, listener)
 }
 
-func realtimeOptions(cfg *config.Config, log *slog.Logger) realtime.Options {
+func realtimeOptions(cfg *config.Config, s *config.Sink, log *slog.Logger) realtime.Options {
 	section := cfg.Realtime
 	var revokers []realtime.Revoker
 	for _, revoke := range section.Revoke {
@@ -48,7 +52,7 @@ func realtimeOptions(cfg *config.Config, log *slog.Logger) realtime.Options {
 		revokers = append(revokers, realtime.Revoker{Collection: collection, Claim: revoke.Claim})
 	}
 	return realtime.Options{
-		Broker:       natsReader(cfg),
+		Broker:       natsReader(s),
 		Collections:  section.Collections,
 		Revokers:     revokers,
 		Secret:       func() conn.Secret { return section.Secret.Renewed(cfg.Files["realtime.secret"]) },

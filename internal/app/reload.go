@@ -101,6 +101,7 @@ func (r reloader) reload(ctx context.Context) (refused bool, err error) {
 	}
 
 	r.config.Store(cfg)
+	r.counters.AddSinks(sinkNames(settings.Outputs))
 	r.pipeline.Reload(settings)
 	r.log.Info("reloaded the configuration, which applies to every change that has not been read yet",
 		"lag", r.pipeline.Activity().Lag.Round(time.Second).String())

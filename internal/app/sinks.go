@@ -3,29 +3,41 @@ package app
 import (
 	"log/slog"
 
+	"tailrace/sink/kafka"
+	"tailrace/sink/nats"
+
 	"tailrace/internal/config"
+	"tailrace/internal/wire"
 	"tailrace/pipeline/output"
 	"tailrace/source"
 )
 
-// The sinks' names, in flags and in the checkpoint.
-const (
-	NATSSink  = "nats"
-	KafkaSink = "kafka"
-)
-
-func hasNATS(cfg *config.Config) bool { return cfg.Sink.NATS.URL != "" }
-
-func hasKafka(cfg *config.Config) bool { return len(cfg.Sink.Kafka.Brokers) > 0 }
-
 // newOutputs builds an output for each configured sink, without touching the network.
 func newOutputs(cfg *config.Config, catalog *source.Catalog, log *slog.Logger) []output.Config {
 	var outputs []output.Config
-	if hasNATS(cfg) {
-		outputs = append(outputs, natsOutput(cfg, log))
-	}
-	if hasKafka(cfg) {
-		outputs = append(outputs, kafkaOutput(cfg, catalog, log))
+	for _, s := range cfg.Sinks() {
+		out := output.Config{
+			Name:       s.Name,
+			View:       s.View,
+			Keys:       cfg.Keys,
+			Routes:     s.Routes,
+			Format:     s.Formats,
+			Origin:     s.Prefix,
+			OnTooLarge: s.OnTooLarge,
+			Keyed:      s.Type == config.KafkaSink,
+			Tombstones: s.TombstonesFor,
+		}
+		if s.Transactions {
+			out.Transactions = wire.Transactions(s.Prefix, cfg.Name, s.Format)
+		}
+		if s.Type == config.NATSSink {
+			out.Sink = nats.New(natsOptions(cfg, s, log.With("sink", s.Name)))
+		} else {
+			opts := kafkaOptions(cfg, s, catalog, log.With("sink", s.Name))
+			opts.Transactions = out.Transactions
+			out.Sink = kafka.New(opts)
+		}
+		outputs = append(outputs, out)
 	}
 	return outputs
 }

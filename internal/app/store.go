@@ -70,6 +70,6 @@ func natsStoreOptions(cfg *config.Config) natsstore.Options {
 		Server:   cfg.Checkpoint.NATS,
 		Bucket:   cfg.Checkpoint.Bucket,
 		Key:      cfg.Name,
-		Replicas: cfg.Sink.NATS.Replicas,
+		Replicas: cfg.Sink[config.NATSSink].Replicas,
 	}
 }

@@ -43,8 +43,13 @@ func TriggersNamed(cfg *config.Config, names []string) ([]trigger.Trigger, error
 
 // TriggerQueues returns the opener of each trigger's queue, on the broker that the triggers read.
 func TriggerQueues(cfg *config.Config) trigger.Opener {
-	if cfg.Triggers.Sink == KafkaSink {
-		return kafkaTriggerBroker(cfg).Open
+	s := cfg.TriggerSink()
+	if s.Type == config.KafkaSink {
+		return kafkaQueues(cfg, s).Open
 	}
-	return natsQueues(cfg).Open
+	return natsQueues(s).Open
+}
+
+func hasTriggers(cfg *config.Config, s *config.Sink) bool {
+	return len(cfg.Trigger) > 0 && cfg.TriggerSink() == s
 }

@@ -1,7 +1,6 @@
 package app
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,27 +42,29 @@ func NewVerification(cfg *config.Config, opts VerifyOptions) (Verification, erro
 	if err != nil || !pattern.Literal() {
 		return Verification{}, fmt.Errorf("%q: want one collection, such as shop.orders", opts.Namespace)
 	}
-	collection := cfg.Rules.For(event.ParseNamespace(opts.Namespace))
-	if !collection.Watched {
-		return Verification{}, fmt.Errorf("%s is not watched", opts.Namespace)
-	}
-	sink := cmp.Or(opts.Sink, DefaultSink(cfg))
-	mode, err := jsonMode(cfg, sink)
+	s, err := SinkFlag(cfg, opts.Sink)
 	if err != nil {
 		return Verification{}, err
 	}
-	broker, err := Broker(cfg, sink)
+	ns := event.ParseNamespace(opts.Namespace)
+	switch {
+	case !cfg.Rules.For(ns).Watched:
+		return Verification{}, fmt.Errorf("%s is not watched", ns)
+	case !s.View.Selects(ns):
+		return Verification{}, fmt.Errorf("the sink %s does not get %s; name another with --sink", s.Name, ns)
+	}
+	mode, err := jsonMode(s.Formats.For(ns))
 	if err != nil {
 		return Verification{}, err
 	}
 	return Verification{
 		verifier: verify.Verifier{
-			Collection: collection,
+			Collection: s.View.For(ns),
 			Keys:       cfg.Keys,
-			Sink:       sink,
-			Broker:     broker,
+			Sink:       s.Name,
+			Broker:     Broker(cfg, s),
 			Mode:       mode,
-			Tombstones: sink == KafkaSink && cfg.Sink.Kafka.Tombstones,
+			Tombstones: s.TombstonesFor.For(ns),
 			Wait:       opts.Wait,
 		},
 		sourceOptions:  source.Options{Rules: cfg.Rules, ReadPreference: cfg.Snapshot.ReadPreference},
@@ -71,12 +72,8 @@ func NewVerification(cfg *config.Config, opts VerifyOptions) (Verification, erro
 	}, nil
 }
 
-// jsonMode returns the kind of Extended JSON in which a sink's messages are compared.
-func jsonMode(cfg *config.Config, sink string) (extjson.Mode, error) {
-	format := cfg.Sink.NATS.Format
-	if sink == KafkaSink {
-		format = cfg.Sink.Kafka.Format
-	}
+// jsonMode returns the kind of Extended JSON in which a format's messages are compared.
+func jsonMode(format wire.Format) (extjson.Mode, error) {
 	switch format {
 	case wire.CanonicalJSON, wire.BSON:
 		return extjson.Canonical, nil

@@ -109,7 +109,9 @@ func (b *binder) loadVariables(k *koanf.Koanf, environ []string) error {
 	keys := slices.DeleteFunc(keysOf(b.schema, ""), inTableList)
 	known := []string{envWatch, envConfig}
 	for _, key := range keys {
-		known = append(known, envName(key))
+		for _, sink := range []string{"name", NATSSink, KafkaSink} {
+			known = append(known, envName(strings.Replace(key, anyName, sink, 1)))
+		}
 	}
 	provider := envprovider.Provider(".", envprovider.Opt{
 		Prefix:      envPrefix,

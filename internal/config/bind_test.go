@@ -12,10 +12,10 @@ import (
 
 // routes is a schema with named tables, which Config does not have.
 type routes struct {
-	Route map[string]route `toml:"route"`
+	Route map[string]outlet `toml:"route"`
 }
 
-type route struct {
+type outlet struct {
 	Type     string      `toml:"type" oneof:"nats kafka"`
 	Brokers  []string    `toml:"brokers"`
 	Password conn.Secret `toml:"password"`
@@ -47,7 +47,7 @@ partitions = "${N}"
 			"TAILRACE_ROUTE__EU_2__TLS__ENABLED=true",
 		},
 	})
-	want := map[string]route{
+	want := map[string]outlet{
 		"analytics": {
 			Type: "kafka", Brokers: []string{"a:9092", "b:9092"}, Password: "secret",
 			Entries: []entry{{Name: "shop.orders", Partitions: 3}},
@@ -74,7 +74,7 @@ func TestMistakesInNamedTables(t *testing.T) {
 	if diff := cmp.Diff(want, found.problems); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
-	testenv.Contains(t, strings.Join(found.warnings, "\n"), "the nearest valid one is TAILRACE_ROUTE__*__TYPE")
+	testenv.Contains(t, strings.Join(found.warnings, "\n"), "the nearest valid one is TAILRACE_ROUTE__NAME__TYPE")
 }
 
 func TestTheDecodersOwnErrorsAreNotShown(t *testing.T) {
@@ -103,13 +103,13 @@ topic_config = { "retention.ms" = 1, Cleanup.Policy = "${POLICY}" }
 		t.Errorf("where has %q", paths)
 	}
 	want := Properties{"retention.ms": "1", "Cleanup.Policy": "compact"}
-	if got := cfg.Sink.Kafka.TopicConfig; !cmp.Equal(want, got) {
+	if got := cfg.Sink[KafkaSink].TopicConfig; !cmp.Equal(want, got) {
 		t.Errorf("topic_config is %q", got)
 	}
 
 	// A variable replaces the whole table, and is taken as it is written.
 	cfg = load(t, minimal+kafka, "TAILRACE_SINK__KAFKA__TOPIC_CONFIG=a.b = ${C};")
-	if got := cfg.Sink.Kafka.TopicConfig; !cmp.Equal(Properties{"a.b": "${C}"}, got) {
+	if got := cfg.Sink[KafkaSink].TopicConfig; !cmp.Equal(Properties{"a.b": "${C}"}, got) {
 		t.Errorf("topic_config is %q", got)
 	}
 }
@@ -134,7 +134,7 @@ func TestEitherFormOfASecretOverridesBothInTheFile(t *testing.T) {
 func TestListsFromVariables(t *testing.T) {
 	for value, want := range map[string][]string{"a:1, b:2,": {"a:1", "b:2"}, "": {}} {
 		cfg := load(t, "sink.kafka.brokers = ['x:1', 'y:2', 'z:3']"+minimal, "TAILRACE_SINK__KAFKA__BROKERS="+value)
-		if got := cfg.Sink.Kafka.Brokers; !cmp.Equal(want, got) {
+		if got := cfg.Sink[KafkaSink].Brokers; !cmp.Equal(want, got) {
 			t.Errorf("%q gave %q", value, got)
 		}
 	}
@@ -176,10 +176,11 @@ func TestMistakesComeStrongestLayerFirst(t *testing.T) {
 
 func TestAReloadKeepsWhatNeedsARestart(t *testing.T) {
 	running := load(t, minimal)
-	cfg, err := Load(Inputs{File: write(t, "log.level = 'warn'\nsink.nats.prefix = 'new'"+minimal), Running: running})
+	changed := "log.level = 'warn'\nsink.nats.prefix = 'new'\nname = 'other'\ncheckpoint.interval = '2s'"
+	cfg, err := Load(Inputs{File: write(t, changed+minimal), Running: running})
 	testenv.Must(t, err)
-	restart := []string{"sink.nats.prefix"}
-	if cfg.Log.Level != "warn" || cfg.Sink.NATS.Prefix != "cdc" || !cmp.Equal(restart, cfg.NeedRestart) {
+	nats, restart := cfg.Sink[NATSSink], []string{"name", "checkpoint.interval"}
+	if cfg.Log.Level != "warn" || nats.Prefix != "new" || nats.Stream != "TAILRACE" || !cmp.Equal(restart, cfg.NeedRestart) {
 		t.Errorf("got %+v", cfg)
 	}
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"slices"
 	"strings"
 
 	"tailrace/internal/rules"
@@ -23,8 +24,11 @@ func (c *checker) buildRules(watchFlags []string, env environment) {
 			c.fail(key+".name", "is required")
 			continue
 		}
-		opts.Watch = append(opts.Watch, collection.Name)
-		opts.Entries = append(opts.Entries, c.buildEntry(key, collection))
+		entry := c.buildEntry(key, collection)
+		opts.Entries = append(opts.Entries, entry)
+		if !entry.RulesOnly {
+			opts.Watch = append(opts.Watch, collection.Name)
+		}
 	}
 
 	origin := "--watch"
@@ -35,23 +39,25 @@ func (c *checker) buildRules(watchFlags []string, env environment) {
 	}
 	if len(watched) > 0 {
 		opts.Watch = c.parsePatterns(origin, watched)
-	} else if len(config.Collections) == 0 && c.need != NeedRecord {
+	} else if !slices.ContainsFunc(config.Collections, Collection.watches) && c.need != NeedRecord {
 		c.fail("collection", "nothing is watched; add a [[collection]] with a name, --watch or %s", envWatch)
 	}
 
 	set, errs := rules.New(opts)
 	config.Rules = set
-	c.failCollections(errs)
+	c.failEntries("collection", errs)
 }
 
-// failCollections records mistakes that lie between entries, and so belong to no one key.
-func (c *checker) failCollections(errs []error) {
+func (c Collection) watches() bool { return c.Watch == nil || *c.Watch }
+
+// failEntries records mistakes that lie between entries, and so belong to no one key.
+func (c *checker) failEntries(list string, errs []error) {
 	for _, err := range errs {
-		c.problems = append(c.problems, "collection: "+err.Error())
+		c.problems = append(c.problems, list+": "+err.Error())
 	}
 }
 
-func (c *checker) buildEntry(key string, from Collection) rules.Entry {
+func (c *checker) buildRedaction(key string, from Hiding) rules.Redaction {
 	redaction := rules.NewRedaction(from.Drop, from.Mask, from.Hash, from.Keep, from.KeysOnly)
 	for _, rule := range redaction.Rules {
 		c.check(key+"."+rule.Action.String(), rule.Check())
@@ -59,10 +65,14 @@ func (c *checker) buildEntry(key string, from Collection) rules.Entry {
 	if len(from.Hash) > 0 && c.config.Redaction.Key == "" {
 		c.fail("redaction.key", "is required, because %s.hash is set; make one with: openssl rand -hex 32", key)
 	}
+	return redaction
+}
+
+func (c *checker) buildEntry(key string, from Collection) rules.Entry {
 	return rules.Entry{
 		Pattern: from.Name, Operations: from.Operations, After: from.FullDocument, Before: from.BeforeChange,
 		Where: from.Where, Match: from.Match, Ignored: from.Ignored, Key: from.Key, Snapshot: from.Snapshot,
-		Redaction: redaction,
+		RulesOnly: !from.watches(), Redaction: c.buildRedaction(key, from.Hiding),
 	}
 }
 

@@ -23,20 +23,20 @@ import (
 // oneof tag lists the values it may have. Each conn.Secret also has a key that
 // ends in _file. config.example.toml explains them all.
 type Config struct {
-	Name        string       `toml:"name"`
-	Source      Source       `toml:"source"`
-	Collections []Collection `toml:"collection"`
-	Redaction   Redaction    `toml:"redaction"`
-	Snapshot    Snapshot     `toml:"snapshot"`
-	Pipeline    Pipeline     `toml:"pipeline"`
-	Sink        Sinks        `toml:"sink"`
-	Embedded    Embedded     `toml:"embedded"`
-	Checkpoint  Checkpoint   `toml:"checkpoint"`
-	Triggers    Triggers     `toml:"triggers"`
-	Trigger     []Trigger    `toml:"trigger"`
-	Realtime    Realtime     `toml:"realtime"`
-	HTTP        HTTP         `toml:"http"`
-	Log         Log          `toml:"log"`
+	Name        string           `toml:"name"`
+	Source      Source           `toml:"source"`
+	Collections []Collection     `toml:"collection"`
+	Redaction   Redaction        `toml:"redaction"`
+	Snapshot    Snapshot         `toml:"snapshot"`
+	Pipeline    Pipeline         `toml:"pipeline"`
+	Sink        map[string]*Sink `toml:"sink"`
+	Embedded    Embedded         `toml:"embedded"`
+	Checkpoint  Checkpoint       `toml:"checkpoint"`
+	Triggers    Triggers         `toml:"triggers"`
+	Trigger     []Trigger        `toml:"trigger"`
+	Realtime    Realtime         `toml:"realtime"`
+	HTTP        HTTP             `toml:"http"`
+	Log         Log              `toml:"log"`
 
 	// Rules and Keys are made from the keys above, for commands that read MongoDB.
 	Rules *rules.Set
@@ -74,6 +74,7 @@ const (
 // Collection is one [[collection]].
 type Collection struct {
 	Name         rules.Pattern   `toml:"name"`
+	Watch        *bool           `toml:"watch"`
 	Snapshot     *bool           `toml:"snapshot"`
 	Operations   []event.Op      `toml:"operations" oneof:"insert update replace delete"`
 	FullDocument event.ImageMode `toml:"full_document" oneof:"off updateLookup whenAvailable required"`
@@ -81,13 +82,18 @@ type Collection struct {
 	Where        *rules.Where    `toml:"where"`
 	Match        rules.Match     `toml:"match"`
 	Ignored      []rules.Path    `toml:"ignore_updates_to"`
-	Drop         []rules.Path    `toml:"drop"`
-	Mask         []rules.Path    `toml:"mask"`
-	Hash         []rules.Path    `toml:"hash"`
-	Keep         []rules.Path    `toml:"keep"`
-	KeysOnly     bool            `toml:"keys_only"`
-	Topic        wire.Template   `toml:"topic"`
-	Key          rules.Key       `toml:"key" oneof:"_id document_key"`
+	Hiding       `toml:",squash"`
+	Topic        wire.Template `toml:"topic"`
+	Key          rules.Key     `toml:"key" oneof:"_id document_key"`
+}
+
+// Hiding is the redaction rules of an entry.
+type Hiding struct {
+	Drop     []rules.Path `toml:"drop"`
+	Mask     []rules.Path `toml:"mask"`
+	Hash     []rules.Path `toml:"hash"`
+	Keep     []rules.Path `toml:"keep"`
+	KeysOnly bool         `toml:"keys_only"`
 }
 
 // Redaction is [redaction].
@@ -162,7 +168,6 @@ func defaults() Config {
 		Source:   Source{FullDocument: event.ImageLookup, BeforeChange: event.ImageOff, OnHistoryLost: Recover},
 		Snapshot: Snapshot{ReadPreference: "primary"},
 		Pipeline: Pipeline{Buffer: 64 << 20, CatchUpCursors: 3},
-		Sink:     defaultSinks(),
 		Embedded: Embedded{Listen: "127.0.0.1:4222", DataDir: "tailrace-data"},
 		Checkpoint: Checkpoint{
 			Database: "_tailrace", Bucket: "tailrace_checkpoints",
@@ -177,17 +182,12 @@ func defaults() Config {
 
 // CredentialFiles returns every file of the brokers' that can be rotated.
 func (c *Config) CredentialFiles() []string {
-	nats, kafka := c.Sink.NATS, c.Sink.Kafka
-	paths := []string{nats.CredentialsFile, kafka.SASL.TokenFile}
-	for _, tls := range []conn.TLS{nats.TLS, kafka.TLS} {
-		paths = append(paths, tls.CAFile, tls.CertFile, tls.KeyFile)
-	}
-	secrets := []string{
-		"sink.nats.url", "sink.nats.password", "sink.nats.token", "sink.nats.nkey",
-		"sink.kafka.sasl.password", "sink.kafka.sasl.client_secret", "checkpoint.uri",
-	}
-	for _, key := range secrets {
-		paths = append(paths, c.Files[key])
+	paths := []string{c.Files["checkpoint.uri"]}
+	for _, s := range c.Sinks() {
+		paths = append(paths, s.CredentialsFile, s.SASL.TokenFile, s.TLS.CAFile, s.TLS.CertFile, s.TLS.KeyFile)
+		for _, secret := range []string{"url", "password", "token", "nkey", "sasl.password", "sasl.client_secret"} {
+			paths = append(paths, c.Files[s.key(secret)])
+		}
 	}
 	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 }

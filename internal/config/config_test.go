@@ -75,7 +75,7 @@ snapshot = false
 operations = ["insert", "update", "replace", "delete"]`
 	want := load(t, minimal+shown,
 		"TAILRACE_SOURCE__URI="+string(got.Source.URI),
-		"TAILRACE_SINK__NATS__URL="+string(got.Sink.NATS.URL),
+		"TAILRACE_SINK__NATS__URL="+string(got.Sink[NATSSink].URL),
 		"TAILRACE_SOURCE__EXCLUDE=")
 	sameConfig(t, want, got)
 }
@@ -89,11 +89,12 @@ func TestTheExampleHasEveryKey(t *testing.T) {
 			got = append(got, table+match[3])
 		} else {
 			table = match[2] + strings.Repeat("[]", len(match[1])) + "."
+			table = regexp.MustCompile(`^sink\.\w+`).ReplaceAllString(table, "sink.*")
 		}
 	}
 	want := keysOf(reflect.TypeFor[Config](), "")
 	slices.Sort(want)
-	slices.Sort(got)
+	got = slices.Compact(slices.Sorted(slices.Values(got)))
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("(-keys +example):\n%s", diff)
 	}
@@ -192,7 +193,7 @@ embedded.data_dir = '$${HOME}'`+minimal),
 		Flags: []Flag{{Name: "name", Key: "name", Value: "flag"}},
 	})
 	testenv.Must(t, err)
-	nats := cfg.Sink.NATS
+	nats := cfg.Sink[NATSSink]
 	for _, c := range []struct{ got, want any }{
 		{cfg.Name, "flag"},
 		{nats.Stream, "FLAG"},
@@ -226,14 +227,14 @@ func TestWatchReplacesTheNamesButKeepsTheEntries(t *testing.T) {
 func TestEmbeddedNeedsNoBrokerAndKeepsAFileCheckpoint(t *testing.T) {
 	cfg := load(t, "embedded.enabled = true", "TAILRACE_SOURCE__URI=mongodb://localhost", "TAILRACE_WATCH=a.b")
 	inFile := cfg.Checkpoint.Store == StoreFile && cfg.Checkpoint.Path == "tailrace-data/tailrace.json"
-	if cfg.Sink.NATS.URL != "nats://127.0.0.1:4222" || !inFile {
+	if cfg.Sink[NATSSink].URL != "nats://127.0.0.1:4222" || !inFile {
 		t.Errorf("got %+v", cfg)
 	}
 }
 
 func TestAConsumerIsNotAskedForTheSourcesSecrets(t *testing.T) {
 	cfg, err := Load(Inputs{File: write(t, "source.uri = '${UNSET}'"), Need: NeedBroker})
-	if err != nil || cfg.Sink.NATS.URL != "nats://127.0.0.1:4222" {
+	if err != nil || cfg.Sink[NATSSink].URL != "nats://127.0.0.1:4222" {
 		t.Errorf("got %+v, %v", cfg, err)
 	}
 }

@@ -19,24 +19,6 @@ func (c *checker) derive() {
 	c.deriveCheckpoint()
 }
 
-func (c *checker) deriveSinks() {
-	files := c.config.Files
-
-	nats := &c.config.Sink.NATS
-	nats.Stream = cmp.Or(nats.Stream, strings.ToUpper(c.config.Name))
-	nats.files = natsconn.Files{
-		URL:      files["sink.nats.url"],
-		Password: files["sink.nats.password"],
-		Token:    files["sink.nats.token"],
-		NKey:     files["sink.nats.nkey"],
-	}
-	nats.Explicit.Replicas = c.isSet("sink.nats.replicas")
-	nats.Explicit.MaxAge = c.isSet("sink.nats.max_age")
-	nats.Explicit.MaxBytes = c.isSet("sink.nats.max_bytes")
-
-	c.deriveKafka(&c.config.Sink.Kafka)
-}
-
 // deriveHTTP gives each service a port of its own, so that all three can run on one host with one file.
 func (c *checker) deriveHTTP() {
 	switch {
@@ -48,11 +30,11 @@ func (c *checker) deriveHTTP() {
 	}
 }
 
-// deriveEmbedded decides whether the NATS sink is the embedded broker.
+// deriveEmbedded decides which NATS sinks go to the embedded broker.
 func (c *checker) deriveEmbedded() {
 	config := c.config
-	nats := &config.Sink.NATS
-	noBroker := nats.URL == "" && len(config.Sink.Kafka.Brokers) == 0
+	nats := config.Sink[NATSSink]
+	noBroker := len(config.Sinks()) == 0
 	noStore := config.Checkpoint.Store == "" && config.Checkpoint.URI == ""
 
 	// A command that is told of no store looks for an embedded instance's file.
@@ -67,16 +49,19 @@ func (c *checker) deriveEmbedded() {
 	// that is given a URL on its command line goes there.
 	sentElsewhere := c.need != NeedPipeline && strings.HasPrefix(c.origins["sink.nats.url"], "--")
 	toldNothing := c.need.consumes() && noBroker
-	useEmbedded := toldNothing || config.Embedded.Enabled && !sentElsewhere
-	if !useEmbedded {
+	if !toldNothing && !config.Embedded.Enabled {
 		return
 	}
 	if c.need == NeedPipeline && nats.URL != "" {
 		c.warn("sink.nats.url is not used, because the broker is embedded; embedded.listen sets its address")
 	}
-	nats.URL = conn.Secret("nats://" + Reachable(config.Embedded.Listen))
-	nats.embedded = true
-	c.failed["sink.nats.url"] = true // any mistake is one in embedded.listen
+	for _, s := range config.Sink {
+		if s == nats && !sentElsewhere || s.Type == NATSSink && s.URL == "" && !c.isSet(s.key("url")) {
+			s.URL = conn.Secret("nats://" + Reachable(config.Embedded.Listen))
+			s.Embedded = true
+			c.failed[s.key("url")] = true // any mistake is one in embedded.listen
+		}
+	}
 }
 
 func (c *checker) deriveCheckpoint() {
@@ -91,7 +76,7 @@ func (c *checker) deriveCheckpoint() {
 	case StoreMongoDB:
 		checkpoint.URI = cmp.Or(checkpoint.URI, config.Source.URI)
 	case StoreNATS:
-		checkpoint.NATS = config.Sink.NATS.Server()
+		checkpoint.NATS = config.Sink[NATSSink].Server()
 		if checkpoint.URI != "" {
 			// The sink's credentials are not for another server.
 			files := natsconn.Files{URL: config.Files["checkpoint.uri"]}

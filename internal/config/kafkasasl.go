@@ -11,9 +11,7 @@ import (
 	kafkaconn "tailrace/internal/conn/kafka"
 )
 
-const saslTable = "sink.kafka.sasl"
-
-// KafkaSASL is [sink.kafka.sasl].
+// KafkaSASL is [sink.NAME.sasl].
 type KafkaSASL struct {
 	Mechanism    string      `toml:"mechanism" oneof:"PLAIN SCRAM-SHA-256 SCRAM-SHA-512 OAUTHBEARER AWS_MSK_IAM"`
 	User         string      `toml:"user"`
@@ -30,12 +28,12 @@ type KafkaSASL struct {
 }
 
 // login takes the files that secrets were read from, by key.
-func (s KafkaSASL) login(files map[string]string) kafkaconn.SASL {
+func (s KafkaSASL) login(files map[string]string, section string) kafkaconn.SASL {
 	login := kafkaconn.SASL{
 		Mechanism:    s.Mechanism,
 		User:         s.User,
 		Password:     s.Password,
-		PasswordFile: files[saslTable+".password"],
+		PasswordFile: files[section+".password"],
 		TokenFile:    s.TokenFile,
 		Extensions:   s.Extensions,
 	}
@@ -47,69 +45,70 @@ func (s KafkaSASL) login(files map[string]string) kafkaconn.SASL {
 			URL:          s.TokenURL,
 			ClientID:     s.ClientID,
 			ClientSecret: s.ClientSecret,
-			SecretFile:   files[saslTable+".client_secret"],
+			SecretFile:   files[section+".client_secret"],
 			Scopes:       s.Scopes,
 		}
 	}
 	return login
 }
 
-func (c *checker) checkSASL(sasl KafkaSASL, tls conn.TLS) {
+func (c *checker) checkSASL(s *Sink) {
+	sasl, section := s.SASL, s.key("sasl")
 	hasUser := sasl.User != "" || sasl.Password != ""
 	hasGrant := sasl.TokenURL != "" || sasl.ClientID != "" || sasl.ClientSecret != "" || len(sasl.Scopes) > 0
 	hasOAuth := hasGrant || sasl.TokenFile != "" || len(sasl.Extensions) > 0
 	switch {
-	case c.failed[saslTable+".user"] || c.failed[saslTable+".password"] || c.failed[saslTable+".client_secret"]:
+	case c.failed[section+".user"] || c.failed[section+".password"] || c.failed[section+".client_secret"]:
 	case sasl.Mechanism == "":
 		if hasUser || hasOAuth {
-			c.fail(saslTable+".mechanism", "is required, as other keys of [sink.kafka.sasl] are set")
+			c.fail(section+".mechanism", "is required, as other keys of [%s] are set", section)
 		}
 	case sasl.Mechanism == kafkaconn.AWSMSKIAM:
 		if hasUser || hasOAuth {
-			c.fail(saslTable, "%s takes no other key; the AWS SDK finds the credentials", sasl.Mechanism)
+			c.fail(section, "%s takes no other key; the AWS SDK finds the credentials", sasl.Mechanism)
 		}
-		if tls == (conn.TLS{}) {
-			c.fail("sink.kafka.tls.enabled", "must be true for %s", sasl.Mechanism)
+		if s.TLS == (conn.TLS{}) {
+			c.fail(s.key("tls.enabled"), "must be true for %s", sasl.Mechanism)
 		}
 	case sasl.Mechanism == kafkaconn.OAuthBearer:
 		if hasUser {
-			c.fail(saslTable, "%s takes no user or password", sasl.Mechanism)
+			c.fail(section, "%s takes no user or password", sasl.Mechanism)
 		}
-		c.checkTokenSource(sasl, hasGrant)
-		c.checkExtensions(sasl.Extensions)
+		c.checkTokenSource(section, sasl, hasGrant)
+		c.checkExtensions(section, sasl.Extensions)
 	case sasl.User == "" || sasl.Password == "" || hasOAuth:
-		c.fail(saslTable, "%s takes a user and a password, and no other key", sasl.Mechanism)
+		c.fail(section, "%s takes a user and a password, and no other key", sasl.Mechanism)
 	}
 }
 
-func (c *checker) checkTokenSource(sasl KafkaSASL, hasGrant bool) {
+func (c *checker) checkTokenSource(section string, sasl KafkaSASL, hasGrant bool) {
 	switch {
 	case sasl.TokenFile != "" && hasGrant:
-		c.fail(saslTable+".token_file", "cannot be combined with token_url, client_id, client_secret or scopes, "+
+		c.fail(section+".token_file", "cannot be combined with token_url, client_id, client_secret or scopes, "+
 			"which are for fetching a token")
 	case sasl.TokenFile != "":
 		if token, err := os.ReadFile(sasl.TokenFile); err != nil || len(bytes.TrimSpace(token)) == 0 {
-			c.fail(saslTable+".token_file", "want a file that can be read, and has a token")
+			c.fail(section+".token_file", "want a file that can be read, and has a token")
 		}
 	case !hasGrant:
-		c.fail(saslTable, "OAUTHBEARER takes either token_file, or token_url, client_id and client_secret")
+		c.fail(section, "OAUTHBEARER takes either token_file, or token_url, client_id and client_secret")
 	default:
-		c.checkGrant(sasl)
+		c.checkGrant(section, sasl)
 	}
 }
 
-func (c *checker) checkGrant(sasl KafkaSASL) {
+func (c *checker) checkGrant(section string, sasl KafkaSASL) {
 	const required = "is required for fetching a token"
 	if sasl.TokenURL == "" {
-		c.fail(saslTable+".token_url", required)
+		c.fail(section+".token_url", required)
 	} else {
-		c.check(saslTable+".token_url", conn.CheckURL(conn.Secret(sasl.TokenURL)))
+		c.check(section+".token_url", conn.CheckURL(conn.Secret(sasl.TokenURL)))
 	}
 	if sasl.ClientID == "" {
-		c.fail(saslTable+".client_id", required)
+		c.fail(section+".client_id", required)
 	}
 	if sasl.ClientSecret == "" {
-		c.fail(saslTable+".client_secret", required)
+		c.fail(section+".client_secret", required)
 	}
 }
 
@@ -119,10 +118,10 @@ var (
 	extensionValue = regexp.MustCompile(`^[ -~\t\r\n]+$`)
 )
 
-func (c *checker) checkExtensions(extensions Properties) {
+func (c *checker) checkExtensions(section string, extensions Properties) {
 	for _, name := range slices.Sorted(maps.Keys(extensions)) {
 		if name == "auth" || !extensionName.MatchString(name) || !extensionValue.MatchString(extensions[name]) {
-			c.fail(saslTable+".extensions", `%q: want a name of letters other than "auth", and a value in ASCII`, name)
+			c.fail(section+".extensions", `%q: want a name of letters other than "auth", and a value in ASCII`, name)
 		}
 	}
 }

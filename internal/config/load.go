@@ -56,6 +56,9 @@ func Load(in Inputs) (*Config, error) {
 	config.hadFile = found.hadFile
 
 	c := &checker{findings: found, config: &config, need: in.Need}
+	if in.Running != nil {
+		config.keepIdentity(in.Running)
+	}
 	c.derive()
 	c.validate()
 	if in.Running != nil {
@@ -65,6 +68,7 @@ func Load(in Inputs) (*Config, error) {
 	case NeedPipeline, NeedSource, NeedRecord:
 		c.buildKeys()
 		c.buildRules(in.Watch, env)
+		c.buildViews()
 	case NeedTriggers:
 		c.checkTriggers()
 	case NeedRealtime:

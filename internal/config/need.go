@@ -39,7 +39,8 @@ func (n Need) uses(key string) bool {
 	case n == NeedHTTP:
 		return key == "http.listen" || key == "name"
 	case n == NeedRecord:
-		return section != "http" && !strings.HasPrefix(key, "sink.kafka")
+		// The checkpoint may be kept with the sink called nats.
+		return section != "http" && (!strings.HasPrefix(key, "sink.") || strings.HasPrefix(key, "sink.nats."))
 	case n == NeedBroker:
 		return forBroker
 	case n == NeedTriggers:

@@ -2,6 +2,7 @@ package config
 
 import (
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 // Realtime is [realtime].
 type Realtime struct {
+	Sink         string          `toml:"sink"`
 	Listen       string          `toml:"listen"`
 	Collections  []rules.Pattern `toml:"collections"`
 	Secret       conn.Secret     `toml:"secret"`
@@ -39,13 +41,35 @@ func defaultRealtime() Realtime {
 	}
 }
 
+// RealtimeSink returns the NATS sink that realtime reads.
+func (c *Config) RealtimeSink() (*Sink, error) {
+	return chooseSink(slices.DeleteFunc(c.Sinks(), func(s *Sink) bool { return s.Type != NATSSink }), c.Realtime.Sink)
+}
+
+func (c *checker) checkRealtimeSink() {
+	r := c.config.Realtime
+	s, err := c.config.RealtimeSink()
+	switch {
+	case !slices.ContainsFunc(c.config.Sinks(), func(s *Sink) bool { return s.Type == NATSSink }):
+		c.fail("sink.nats.url", "is required, as realtime reads NATS")
+	case err != nil:
+		c.fail("realtime.sink", "%v (realtime reads only NATS)", err)
+	default:
+		c.checkFormat(s, r.Collections...)
+		for _, pattern := range r.Collections {
+			c.checkGets(s, "realtime.collections", pattern)
+		}
+		for i, revoke := range r.Revoke {
+			c.checkFormat(s, revoke.Collection)
+			c.checkGets(s, itemKey("realtime.revoke", i)+".collection", revoke.Collection)
+		}
+	}
+}
+
 func (c *checker) checkRealtime() {
 	const shortestSecret = 32
 	r := c.config.Realtime
-	c.checkFormat("nats", c.config.Sink.NATS.Format)
-	if c.config.Sink.NATS.URL == "" {
-		c.fail("sink.nats.url", "is required, as realtime reads NATS")
-	}
+	c.checkRealtimeSink()
 	c.checkAddress("realtime.listen", r.Listen)
 	if len(r.Collections) == 0 {
 		c.fail("realtime.collections",

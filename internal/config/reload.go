@@ -10,7 +10,17 @@ import (
 var reloadable = []string{
 	"collection", "source.exclude", "source.full_document", "source.full_document_before_change",
 	"source.on_history_lost", "snapshot", "pipeline.catch_up_cursors", "log.level",
-	"triggers", "trigger", "realtime",
+	"sink", "triggers", "trigger", "realtime",
+}
+
+// keepIdentity is keepRunning for the keys from which the sinks' defaults are derived, so it comes before those.
+func (c *Config) keepIdentity(running *Config) {
+	if c.Name != running.Name {
+		c.NeedRestart = append(c.NeedRestart, "name")
+		c.Name = running.Name
+	}
+	embedded := restore(reflect.ValueOf(&c.Embedded).Elem(), reflect.ValueOf(running.Embedded), "embedded.")
+	c.NeedRestart = append(c.NeedRestart, embedded...)
 }
 
 // keepRunning puts back every value that a running instance cannot change, and

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding"
 	"reflect"
 	"slices"
@@ -32,9 +33,10 @@ func fieldsOf(schema reflect.Type) []field {
 		return []field{{name: anyName, key: anyName, goType: schema.Elem()}}
 	}
 	var fields []field
-	for f := range schema.Fields() {
+	schema = pointedTo(schema)
+	for _, f := range reflect.VisibleFields(schema) {
 		key := f.Tag.Get(keyTag)
-		if key != "" {
+		if key != "" && !f.Anonymous {
 			fields = append(fields, field{key, key, f.Type, strings.Fields(f.Tag.Get("oneof"))})
 		}
 		if f.Type == reflect.TypeFor[conn.Secret]() || f.Type == reflect.TypeFor[[]conn.Secret]() {
@@ -42,6 +44,13 @@ func fieldsOf(schema reflect.Type) []field {
 		}
 	}
 	return fields
+}
+
+func pointedTo(t reflect.Type) reflect.Type {
+	if t.Kind() == reflect.Pointer {
+		return t.Elem()
+	}
+	return t
 }
 
 func fieldOf(schema reflect.Type, name string) (f field, known bool) {
@@ -64,6 +73,7 @@ func isTable(t reflect.Type) bool {
 	if t.Kind() == reflect.Map {
 		return isTable(t.Elem())
 	}
+	t = pointedTo(t)
 	return t.Kind() == reflect.Struct && !isText(t)
 }
 
@@ -106,7 +116,7 @@ func suggest(root, schema reflect.Type, prefix, name string) string {
 		// Not a slip of the finger. Perhaps the key is right and the table wrong.
 		for _, key := range keysOf(root, "") {
 			if strings.HasSuffix("."+key, "."+name) {
-				return strings.ReplaceAll(key, "[]", "")
+				return withSinkName(strings.ReplaceAll(key, "[]", ""))
 			}
 		}
 	}
@@ -114,7 +124,11 @@ func suggest(root, schema reflect.Type, prefix, name string) string {
 }
 
 func nearest(word string, candidates []string) string {
-	return slices.MinFunc(candidates, func(a, b string) int { return distance(word, a) - distance(word, b) })
+	firstLetter := func(text string) string { return text[:min(1, len(text))] }
+	byFirstLetter := func(candidate string) int { return distance(firstLetter(word), firstLetter(candidate)) }
+	return slices.MinFunc(candidates, func(a, b string) int {
+		return cmp.Or(distance(word, a)-distance(word, b), byFirstLetter(a)-byFirstLetter(b))
+	})
 }
 
 func distance(a, b string) int {

@@ -14,7 +14,7 @@ import (
 
 // Triggers is [triggers].
 type Triggers struct {
-	Sink                string      `toml:"sink" oneof:"nats kafka"`
+	Sink                string      `toml:"sink"`
 	Secret              conn.Secret `toml:"secret"`
 	DepthField          string      `toml:"depth_field"`
 	MaxChain            int         `toml:"max_chain"`
@@ -74,7 +74,7 @@ func (c *Config) Webhooks() []trigger.Trigger {
 }
 
 func (c *checker) checkTriggers() {
-	c.chooseTriggerSink()
+	c.checkTriggerSink()
 	shared := c.config.Triggers
 	c.checkPositive("triggers.max_chain", int64(shared.MaxChain))
 	c.checkPositive("triggers.max_chained_per_minute", int64(shared.MaxChainedPerMinute))
@@ -90,22 +90,21 @@ func (c *checker) checkTriggers() {
 	}
 }
 
-// chooseTriggerSink settles which broker the triggers read: the one that is named, or else NATS if there is one.
-func (c *checker) chooseTriggerSink() {
-	sinks := c.config.Sink
-	fallback := "nats"
-	if sinks.NATS.URL == "" {
-		fallback = "kafka"
+// TriggerSink returns the sink that the triggers read, or nil if that is not settled.
+func (c *Config) TriggerSink() *Sink {
+	s, _ := c.SinkNamed(c.Triggers.Sink) // checkTriggerSink reports it
+	return s
+}
+
+func (c *checker) checkTriggerSink() {
+	s, err := c.config.SinkNamed(c.config.Triggers.Sink)
+	if err != nil {
+		c.check("triggers.sink", err)
+		return
 	}
-	name := cmp.Or(c.config.Triggers.Sink, fallback)
-	c.config.Triggers.Sink = name
-	switch {
-	case name == "nats" && sinks.NATS.URL != "":
-		c.checkFormat(name, sinks.NATS.Format)
-	case name == "kafka" && len(sinks.Kafka.Brokers) > 0:
-		c.checkFormat(name, sinks.Kafka.Format)
-	default:
-		c.fail("triggers.sink", "%s is not configured", name)
+	for i, t := range c.config.Trigger {
+		c.checkFormat(s, t.Collection)
+		c.checkGets(s, itemKey("trigger", i)+".collection", t.Collection)
 	}
 }
 

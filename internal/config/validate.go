@@ -10,6 +10,7 @@ import (
 	"tailrace/internal/conn"
 	mongoconn "tailrace/internal/conn/mongo"
 	natsconn "tailrace/internal/conn/nats"
+	"tailrace/internal/rules"
 	"tailrace/internal/wire"
 )
 
@@ -38,6 +39,7 @@ func (c *checker) validate() {
 	if config.Embedded.DataDir == "" {
 		c.fail("embedded.data_dir", "want a folder")
 	}
+	c.checkSharedTopics()
 	c.checkSinks()
 	c.checkCheckpoint()
 	c.checkSource()
@@ -78,10 +80,10 @@ func (c *checker) checkCheckpoint() {
 		c.fail("checkpoint.path", `needs checkpoint.store = "file", not %q`, checkpoint.Store)
 	}
 	// A pipeline with no sink at all is asked for sink.nats.url, which would serve the store too.
-	askedForNATS := c.need == NeedPipeline && !c.mentions("sink.kafka")
+	askedForNATS := c.need == NeedPipeline && c.failed["sink.nats.url"]
 	switch {
 	case checkpoint.Store == StoreNATS && checkpoint.NATS.URL == "" && !askedForNATS:
-		c.fail("checkpoint.uri", `is required when checkpoint.store is "nats" and there is no NATS sink`)
+		c.fail("checkpoint.uri", `is required when checkpoint.store is "nats" and there is no sink called nats`)
 	case checkpoint.HandshakeFirst && (checkpoint.Store != StoreNATS || !c.isSet("checkpoint.uri")):
 		c.fail("checkpoint.handshake_first", `has no use unless checkpoint.uri names a server for the "nats" store`)
 	case !c.isSet("checkpoint.uri"):
@@ -120,8 +122,11 @@ func (c *checker) checkPositive(key string, value int64) {
 	}
 }
 
-func (c *checker) checkFormat(sink string, format wire.Format) {
-	if format == wire.Debezium {
-		c.fail("sink."+sink+".format", "this command reads every format but debezium")
+// checkFormat is for a command that reads the collections of a sink that some patterns match.
+func (c *checker) checkFormat(s *Sink, read ...rules.Pattern) {
+	for _, pattern := range read {
+		if s.Formats.AnyWithin(pattern, func(format wire.Format) bool { return format == wire.Debezium }) {
+			c.fail(s.key("format"), "this command reads every format but debezium")
+		}
 	}
 }

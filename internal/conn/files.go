@@ -23,19 +23,19 @@ func (s Secret) Renewed(path string) Secret {
 
 // Rotation notices changes to certificate and credential files.
 type Rotation struct {
-	paths  []string
+	paths  func() []string
 	digest [sha256.Size]byte
 }
 
 // NewRotation starts from what the files hold now.
-func NewRotation(paths []string) *Rotation {
-	return &Rotation{paths: paths, digest: digestOf(paths)}
+func NewRotation(paths func() []string) *Rotation {
+	return &Rotation{paths: paths, digest: digestOf(paths())}
 }
 
 // Changed reports whether any file differs from the last call.
 func (r *Rotation) Changed() bool {
 	before := r.digest
-	r.digest = digestOf(r.paths)
+	r.digest = digestOf(r.paths())
 	return r.digest != before
 }
 

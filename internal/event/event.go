@@ -20,6 +20,8 @@ type Batch struct {
 	// Reached says that every event before this time has been delivered, in
 	// this batch or an earlier one. It moves on a quiet stream too.
 	Reached Time
+	// Quiet says that the cursor has waited for an event, and none has come.
+	Quiet bool
 }
 
 // Change is one whole event.
@@ -39,6 +41,14 @@ type Change struct {
 	// Leave, unless it is nil, removes the document's old key. It is published just before the change, at the same
 	// position.
 	Leave *Change
+	// Origin is the fields that a leave was made from, redacted. They say where it goes, and are never published.
+	Origin []byte
+	// Redacted says that the fields come from a broker, where they have passed all of a sink's rules.
+	Redacted bool
+	// Order is from Orders.
+	Order string
+	// Transaction is the id of the transaction that made the change, or empty.
+	Transaction string
 }
 
 // JudgementField is the field in which MongoDB says what a collection's where

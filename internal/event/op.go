@@ -23,6 +23,9 @@ const (
 	SnapshotEnd   Op = "snapshot_end"
 	// Gap says that changes are missing.
 	Gap Op = "gap"
+	// TransactionEnd follows a transaction's last change. Only some formats have a TransactionBegin.
+	TransactionBegin Op = "transaction_begin"
+	TransactionEnd   Op = "transaction_end"
 )
 
 // The source's notices to the pipeline. Each is an event with a resume token, clusterTime and ns, and is never
@@ -46,10 +49,17 @@ func (op Op) WholeCollection() bool {
 	return op == Drop || op == Rename || op == SnapshotBegin || op == SnapshotEnd || op == Gap
 }
 
+// IsMarker reports whether op is one of those that are stored before they are published.
+func (op Op) IsMarker() bool { return op == SnapshotBegin || op == SnapshotEnd || op == Gap }
+
+// OfTransaction reports whether op concerns a whole transaction.
+func (op Op) OfTransaction() bool { return op == TransactionBegin || op == TransactionEnd }
+
 // DocumentOps returns the operations that concern a single document.
 func DocumentOps() []Op { return []Op{Insert, Update, Replace, Delete} }
 
 // Ops returns every operation that a message can have.
 func Ops() []Op {
-	return append(DocumentOps(), Drop, Rename, Leave, Snapshot, SnapshotBegin, SnapshotEnd, Gap)
+	return append(DocumentOps(), Drop, Rename, Leave, Snapshot, SnapshotBegin, SnapshotEnd, Gap,
+		TransactionBegin, TransactionEnd)
 }

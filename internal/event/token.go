@@ -67,3 +67,32 @@ func (t Token) Collection() []byte {
 	}
 	return nil
 }
+
+// LastToken comes after that of every event at its time.
+const LastToken Token = "\xff"
+
+// index returns the event's place among the operations of its oplog entry, as in a transaction.
+func (t Token) index() uint32 {
+	// After the time come the token's version, its type and the index. Each is a tag for zero, or a tag that gives a
+	// length, and then twice the number.
+	const zeroTag, oneByteTag, longest = 0x29, 0x2b, 5
+	rest, number := t[min(timeEnd, len(t)):], uint64(0)
+	for range 3 {
+		if rest == "" {
+			return 0
+		}
+		length := int(rest[0]) - oneByteTag + 1
+		if rest[0] == zeroTag {
+			length = 0
+		}
+		if length < 0 || length > longest || length >= len(rest) {
+			return 0
+		}
+		number = 0
+		for i := range length {
+			number = number<<8 | uint64(rest[1+i])
+		}
+		rest = rest[1+length:]
+	}
+	return uint32(number / 2)
+}

@@ -36,7 +36,7 @@ type Counters struct {
 }
 
 // NewCounters registers the counters. Each series whose labels are known in advance starts at zero.
-func NewCounters(r prometheus.Registerer, sinks []string) *Counters {
+func NewCounters(r prometheus.Registerer) *Counters {
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return promauto.With(r).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
@@ -62,11 +62,6 @@ func NewCounters(r prometheus.Registerer, sinks []string) *Counters {
 		}, []string{"sink"}),
 		labels: map[event.Namespace]string{},
 	}
-	for _, name := range sinks {
-		c.bytes.WithLabelValues(name)
-		c.oversized.WithLabelValues(name)
-		c.publishing.WithLabelValues(name)
-	}
 	for _, reason := range checkpoint.GapReasons() {
 		c.gaps.WithLabelValues(string(reason))
 	}
@@ -76,6 +71,15 @@ func NewCounters(r prometheus.Registerer, sinks []string) *Counters {
 	c.reloads.WithLabelValues("applied")
 	c.reloads.WithLabelValues("refused")
 	return c
+}
+
+// AddSinks starts the series of some sinks at zero, unless they exist.
+func (c *Counters) AddSinks(names []string) {
+	for _, name := range names {
+		c.bytes.WithLabelValues(name)
+		c.oversized.WithLabelValues(name)
+		c.publishing.WithLabelValues(name)
+	}
 }
 
 // Published implements pipeline.Observer.

@@ -95,8 +95,14 @@ func (e *Explanation) addRedaction(collection string, redaction rules.Redaction)
 	if redaction.KeysOnly {
 		e.add(collection, inBoth, "keys_only")
 	}
-	for _, path := range slices.Concat(redaction.Keeps...) {
-		e.add(collection, whereRemoved(path), "keep %s", path)
+	for _, keep := range redaction.Keeps {
+		for _, path := range keep {
+			where := whereRemoved(path)
+			if slices.ContainsFunc(keep, rules.Path.HasAnyDepth) {
+				where = "the sidecar, as the list has a **; all values reach it"
+			}
+			e.add(collection, where, "keep %s", path)
+		}
 	}
 	for _, rule := range redaction.Rules {
 		where := inSidecar
@@ -111,6 +117,8 @@ func (e *Explanation) addRedaction(collection string, redaction rules.Redaction)
 func whereRemoved(path rules.Path) string {
 	segments := path.Segments()
 	switch {
+	case path.HasAnyDepth():
+		return fmt.Sprintf("MongoDB for %s, and the sidecar at every depth; deeper values reach it", path.Shallowest())
 	case len(segments) > stages.MaxDepth:
 		return fmt.Sprintf("the sidecar, as MongoDB follows only %d names; the value reaches it", stages.MaxDepth)
 	case slices.ContainsFunc(segments, rules.IsNumeric):

@@ -4,6 +4,7 @@ package rawbson
 import (
 	"iter"
 	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
@@ -54,4 +55,32 @@ func Without(fields []byte, names ...string) []byte {
 		}
 	}
 	return kept
+}
+
+// At returns the value at a dotted path within a document, or zero. It does not pass through arrays.
+func At(value bsoncore.Value, path string) bsoncore.Value {
+	for name := range strings.SplitSeq(path, ".") {
+		if value.Type != bsoncore.TypeEmbeddedDocument {
+			return bsoncore.Value{}
+		}
+		_, value, _ = Cut(Fields(value.Data), name)
+	}
+	return value
+}
+
+// Scratch is memory for an event's fields that is used again.
+type Scratch []byte
+
+// WithRoom returns an empty buffer for about size bytes. Growing it step by step would hold a large event twice.
+func (s *Scratch) WithRoom(size int) []byte {
+	const spare = 1 << 10
+	return slices.Grow((*s)[:0], size+spare)
+}
+
+// Keep takes over a buffer that has grown, unless it has grown large.
+func (s *Scratch) Keep(grown []byte) {
+	const largestKept = 1 << 20
+	if cap(grown) <= largestKept {
+		*s = grown
+	}
 }

@@ -61,7 +61,7 @@ func NewWhere(conditions []Condition) (Where, error) {
 		return "", nil
 	}
 	slices.SortFunc(conditions, func(a, b Condition) int { return strings.Compare(string(a.Path), string(b.Path)) })
-	special := func(name string) bool { return name == Wildcard || name[0] == '$' || IsNumeric(name) }
+	special := func(name string) bool { return strings.HasPrefix(name, Wildcard) || name[0] == '$' || IsNumeric(name) }
 	var doc bson.D
 	for _, c := range conditions {
 		if slices.ContainsFunc(c.Path.Segments(), special) {

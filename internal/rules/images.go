@@ -60,3 +60,8 @@ func (c Collection) ImageNeed() event.ImageMode {
 func (c Collection) ignoresDocuments() bool {
 	return c.Redaction.KeysOnly && c.Where == "" && c.Match == ""
 }
+
+// HasExactImages reports whether c's events have the document as it was just before the change, and just after.
+func (c Collection) HasExactImages() bool {
+	return c.Before != event.ImageOff && c.After != event.ImageOff && c.After != event.ImageLookup
+}

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -67,6 +68,13 @@ func (m *matcher) state(action Action, marks []mark) *State {
 	if action == Drop {
 		marks = nil
 	}
+	for _, at := range slices.Clone(marks) {
+		if m.paths[at.path].segments[at.segment] == AnyDepth {
+			marks = append(marks, mark{at.path, at.segment + 1}) // it may stand for no name
+		}
+	}
+	slices.SortFunc(marks, func(a, b mark) int { return cmp.Or(a.path-b.path, a.segment-b.segment) })
+	marks = slices.Compact(marks)
 	key := fmt.Sprint(action, marks)
 	if s, ok := m.states[key]; ok {
 		return s
@@ -78,7 +86,7 @@ func (m *matcher) state(action Action, marks []mark) *State {
 			s.Partial = true
 		}
 		name := path.segments[at.segment]
-		if name != Wildcard && !slices.Contains(s.names, name) {
+		if name != Wildcard && name != AnyDepth && !slices.Contains(s.names, name) {
 			s.names = append(s.names, name)
 		}
 	}
@@ -159,6 +167,8 @@ func (s *State) advance(name string, numeric bool) *State {
 			marks = append(marks, at) // a path passes through array positions
 		}
 		switch segment := path.segments[at.segment]; {
+		case segment == AnyDepth:
+			marks = append(marks, at)
 		case segment != name && segment != Wildcard:
 		case at.segment+1 < len(path.segments):
 			marks = append(marks, mark{at.path, at.segment + 1})
@@ -178,5 +188,5 @@ func (s *State) advance(name string, numeric bool) *State {
 			action = Drop
 		}
 	}
-	return s.matcher.state(action, slices.Compact(marks))
+	return s.matcher.state(action, marks)
 }

@@ -127,13 +127,38 @@ func (r Redaction) Lacks(other Redaction) []string {
 
 // enforces reports whether r hides all that the rule hides, and at least as strictly.
 func (r Redaction) enforces(rule Rule) bool {
-	asStrict := func(own Rule) bool { return own.Action >= rule.Action && own.Path.covers(rule.Path) }
-	if slices.ContainsFunc(r.Rules, asStrict) {
+	if r.hasRuleFor(rule) {
 		return true
 	}
 	// Neither keys_only nor keep hides _id.
 	leavesOut := func(keep []Path) bool { return !slices.ContainsFunc(keep, rule.Path.meets) }
 	return !rule.Path.meets(IDPath) && (r.KeysOnly || slices.ContainsFunc(r.Keeps, leavesOut))
+}
+
+func (r Redaction) hasRuleFor(rule Rule) bool {
+	asStrict := func(own Rule) bool { return own.Action >= rule.Action && own.Path.covers(rule.Path) }
+	return slices.ContainsFunc(r.Rules, asStrict)
+}
+
+// Withholds says why consumers get no value at a path that names one field, or returns "". A hash counts as a value.
+func (r Redaction) Withholds(path Path) string {
+	if r.KeysOnly && !IDPath.covers(path) {
+		return "keys_only leaves it out"
+	}
+	state := r.Start()
+	for _, name := range path.Segments() {
+		if state.Action == Hash {
+			return "what holds it is hashed as a whole"
+		}
+		state = state.Step([]byte(name))
+	}
+	switch {
+	case state.Action == Mask:
+		return "it is masked"
+	case state.Action == Drop || state.Partial:
+		return "it is dropped, or is not among those to keep"
+	}
+	return ""
 }
 
 func anyCovers(paths []Path, q Path) bool {
@@ -150,7 +175,7 @@ func tomlList(paths []Path) string {
 
 // Check refuses a rule that would take a document's identity away.
 func (r Rule) Check() error {
-	if r.Action >= Mask && (r.Path == Wildcard || IDPath.covers(r.Path)) {
+	if r.Action >= Mask && (r.Path.Shallowest() == Wildcard || IDPath.covers(r.Path.Shallowest())) {
 		return fmt.Errorf("%q: to %s _id would leave consumers unable to tell documents apart; hash it instead",
 			r.Path, r.Action)
 	}

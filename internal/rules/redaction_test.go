@@ -15,6 +15,7 @@ func TestPathsThatWouldMatchNothingAreRefused(t *testing.T) {
 	for _, text := range []string{
 		"", ".", "a.", ".a", "a..b", " a", "a. b", "a\u200b", "a\x00", "\xff", "a*", "**",
 		"a[0].b", "a[].b", "a.$.b", "a.$[].b", "$.a", "$a", "a,b",
+		"**", "**.**", "a**", "***.a", "**.a.**.b.**.c",
 		"fullDocument.ssn", "fullDocumentBeforeChange.ssn", "updateDescription.updatedFields.ssn", "documentKey._id",
 	} {
 		if _, err := rules.ParsePath(text); err == nil {
@@ -22,7 +23,7 @@ func TestPathsThatWouldMatchNothingAreRefused(t *testing.T) {
 		}
 	}
 	for _, text := range []string{
-		"a", "*.a.*", "first name", "ref.$id", "año.2024", "fullDocument", "a.fullDocument.b", "price$",
+		"a", "*.a.*", "first name", "ref.$id", "año.2024", "fullDocument", "a.fullDocument.b", "price$", "**.a", "a.**",
 	} {
 		if _, err := rules.ParsePath(text); err != nil {
 			t.Errorf("%q: %v", text, err)
@@ -34,6 +35,7 @@ func TestPathsThatWouldMatchNothingAreRefused(t *testing.T) {
 func FuzzParsePath(f *testing.F) {
 	for _, seed := range [][2]string{
 		{"a.b", "a.0.b.c"}, {"*.b", "x.b"}, {"a.0", "a.1.0"}, {"a+", "aa"}, {"a", "ab"}, {"a.*", "a."},
+		{"**.a", "a"}, {"**.a", "x.0.y.a.z"}, {"**.a", "xa"}, {"a.**.b", "0.a.b"}, {"a.**.b", "x.a.b"}, {"**.a.**.b", "x.a.y.b"},
 	} {
 		f.Add(seed[0], seed[1])
 	}

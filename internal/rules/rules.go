@@ -90,7 +90,7 @@ func New(o Options) (*Set, []error) {
 	for _, e := range o.Entries {
 		s.add(e)
 	}
-	s.Kinds = s.kinds(o.Entries)
+	s.Kinds = s.kinds(s.Named[len(s.Watch):], s.For)
 	s.Cursor = cursorImages(s.Kinds)
 	return s, slices.Concat(
 		s.unwatchable(o.CheckpointDB),
@@ -166,7 +166,7 @@ func redactionOf(entries []Entry, ns event.Namespace) (all Redaction) {
 // kinds returns a stand-in for each kind of watched namespace: every watched
 // pattern, and its overlap with each entry and each pair of entries, read as
 // if * were a letter.
-func (s *Set) kinds(entries []Entry) []Collection {
+func (s *Set) kinds(entries []Pattern, resolve func(event.Namespace) Collection) []Collection {
 	patterns := slices.Clone(s.Watch)
 	seen := map[Pattern]bool{}
 	// The second round finds the overlaps of the first round's overlaps.
@@ -177,10 +177,10 @@ func (s *Set) kinds(entries []Entry) []Collection {
 			}
 			seen[p] = true
 			for _, e := range entries {
-				if !p.Overlaps(e.Pattern) {
+				if !p.Overlaps(e) {
 					continue
 				}
-				overlap := p.commonExample(e.Pattern)
+				overlap := p.commonExample(e)
 				if !slices.Contains(patterns, overlap) {
 					patterns = append(patterns, overlap)
 				}
@@ -189,7 +189,7 @@ func (s *Set) kinds(entries []Entry) []Collection {
 	}
 	var kinds []Collection
 	for _, p := range patterns {
-		if c := s.For(event.Namespace{DB: string(p.DB), Collection: string(p.Collection)}); c.Watched {
+		if c := resolve(event.Namespace{DB: string(p.DB), Collection: string(p.Collection)}); c.Watched {
 			kinds = append(kinds, c)
 		}
 	}

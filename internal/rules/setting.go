@@ -69,3 +69,16 @@ func (s Setting[T]) Ties(key string) []error {
 func (s Setting[T]) Any(test func(T) bool) bool {
 	return test(s.Default) || slices.ContainsFunc(s.Choices, func(c Choice[T]) bool { return test(c.Value) })
 }
+
+// AnyWithin is Any for the values that namespaces of a pattern may have.
+func (s Setting[T]) AnyWithin(p Pattern, test func(T) bool) bool {
+	for _, c := range s.Choices {
+		if c.Pattern.Overlaps(p) && test(c.Value) {
+			return true
+		}
+		if c.Pattern.Contains(p) {
+			return false
+		}
+	}
+	return test(s.Default)
+}

@@ -20,6 +20,9 @@ type View struct {
 	// Placement has, as text, the keys that say where a document's messages go and under which key. If one of them
 	// changes, consumers need a new copy. The empty text is the default.
 	Placement []Setting[string]
+
+	// named has the patterns of all its entries.
+	named []Pattern
 }
 
 // WholeView is the view of a sink that has no entries.
@@ -34,6 +37,7 @@ func NewView(shared *Set, entries []Entry) (*View, []error) {
 	v.Operations.Default = NewOpSet(event.DocumentOps())
 	var errs []error
 	for _, e := range entries {
+		v.named = append(v.named, e.Pattern)
 		if !e.RulesOnly {
 			v.Select = append(v.Select, e.Pattern)
 		}
@@ -68,12 +72,24 @@ func (v *View) For(ns event.Namespace) Collection {
 	c := v.Shared.For(ns)
 	c.Watched = c.Watched && v.Selects(ns)
 	c.Operations &= v.Operations.For(ns)
-	c.Redaction = c.Redaction.with(v.OwnRedaction(ns))
+	c.Redaction = c.Redaction.with(redactionOf(v.Redacting, ns))
 	return c
 }
 
-// OwnRedaction returns what the sink hides beyond the shared rules.
-func (v *View) OwnRedaction(ns event.Namespace) Redaction { return redactionOf(v.Redacting, ns) }
+// Kinds is Set.Kinds for what the sink gets.
+func (v *View) Kinds() []Collection {
+	return v.Shared.kinds(slices.Concat(v.Shared.Named[len(v.Shared.Watch):], v.named), v.For)
+}
+
+// OwnRedaction returns what the sink hides beyond the shared rules. What those have hashed is not hashed again.
+func (v *View) OwnRedaction(ns event.Namespace) Redaction {
+	own, shared := redactionOf(v.Redacting, ns), redactionOf(v.Shared.Redacting, ns)
+	own.Rules = slices.DeleteFunc(own.Rules, shared.hasRuleFor)
+	return own
+}
+
+// Narrows reports whether some events are kept from the sink.
+func (v *View) Narrows() bool { return v.Select != nil || v.Operations.Choices != nil }
 
 // Selected returns Select in a form that can be stored.
 func (v *View) Selected() []string { return texts(v.Select) }

@@ -3,7 +3,6 @@ package wire
 import (
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 
 	"tailrace/internal/event"
@@ -37,17 +36,15 @@ func ParseSubject(prefix, subject string) (event.Namespace, event.Op, bool) {
 
 // NamespaceHeader returns the value of HeaderNamespace: the namespace as it is
 // written, but for what a header cannot hold.
-func NamespaceHeader(ns event.Namespace) string {
-	value := escape(ns.String(), func(c byte) bool { return c >= ' ' && c != 0x7f })
-	if trimmed, ok := strings.CutSuffix(value, " "); ok {
-		return trimmed + "%20"
-	}
-	return value
-}
+func NamespaceHeader(ns event.Namespace) string { return HeaderValue(ns.String()) }
 
 // escape writes each byte that is not allowed as %XX.
 func escape(name string, allowed func(byte) bool) string {
-	if !slices.ContainsFunc([]byte(name), func(c byte) bool { return !allowed(c) }) {
+	plain := 0
+	for plain < len(name) && allowed(name[plain]) {
+		plain++
+	}
+	if plain == len(name) {
 		return name
 	}
 	var b strings.Builder

@@ -13,55 +13,100 @@ import (
 // MaxTopic is the length of Kafka's longest topic name.
 const MaxTopic = 249
 
-// Template is a topic name with placeholders.
-type Template string
+var topicText = regexp.MustCompile(`^[A-Za-z0-9._-]*$`)
 
-// The placeholders.
-const (
-	PrefixPlaceholder     = "{prefix}"
-	DBPlaceholder         = "{db}"
-	CollectionPlaceholder = "{collection}"
-)
-
-var templateText = regexp.MustCompile(`^([A-Za-z0-9._-]|\{(prefix|db|collection)\})+$`)
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (t *Template) UnmarshalText(text []byte) error {
-	if !templateText.Match(text) || strings.Trim(string(text), ".") == "" {
-		return errors.New(
-			"a topic has only letters, digits, . _ - and the placeholders {prefix}, {db} and {collection}")
+// CheckTopic is Check for a Kafka topic.
+func (t Template) CheckTopic() error {
+	if err := t.Check(); err != nil {
+		return err
 	}
-	*t = Template(text)
+	text := t.literalText("")
+	switch {
+	case !topicText.MatchString(text) || strings.Trim(string(t), ".") == "":
+		return errors.New("a topic has only letters, digits, . _ - and placeholders")
+	case t.Has(Partition):
+		return errors.New("{partition} is for NATS; Kafka spreads a topic over its partitions by the key")
+	case t.VariesByMessage() && !strings.HasPrefix(string(t), "{prefix}") && t[0] == '{':
+		return errors.New("start it with {prefix} or with text, or a document could name any topic of the cluster")
+	}
 	return nil
 }
 
-// Has reports whether the template uses a placeholder.
-func (t Template) Has(placeholder string) bool { return strings.Contains(string(t), placeholder) }
+// VariesByMessage reports whether a collection's messages can have different topics.
+func (t Template) VariesByMessage() bool { return t.Has(Doc, ID, Op) }
 
-// Topic fills the template in. It is longer than MaxTopic only if the template
-// leaves too little room for names.
+// Topic fills in a template that does not vary by message. It is longer than MaxTopic only if the template leaves too
+// little room for names.
 func (t Template) Topic(prefix string, ns event.Namespace) string {
-	var topic string
-	// room is the most bytes that each name may take. It shrinks until the topic fits.
-	for room := MaxTopic; room >= hashedSuffix; room-- {
-		topic = t.fill(prefix, topicPart(ns.DB, room), topicPart(ns.Collection, room))
-		if len(topic) <= MaxTopic {
-			break
+	return TopicOf(t.Parts(), prefix, ns, nil)
+}
+
+// TopicOf fills in a template's parts. value gives those of {op}, {id} and {doc.…}.
+func TopicOf(parts []Part, prefix string, ns event.Namespace, value func(Part) Value) string {
+	fill := func(withHash bool) (topic string) {
+		// room is the most bytes that each name may take. It shrinks until the topic fits.
+		for room := MaxTopic; room >= hashedSuffix && (topic == "" || len(topic) > MaxTopic); room-- {
+			var text strings.Builder
+			for _, part := range parts {
+				switch part.Placeholder {
+				case "":
+					text.WriteString(part.Text)
+				case Prefix:
+					text.WriteString(prefix)
+				case DB:
+					text.WriteString(topicPart(ns.DB, room))
+				case Collection:
+					text.WriteString(topicPart(ns.Collection, room))
+				default:
+					text.WriteString(value(part).inTopic(room, withHash))
+				}
+			}
+			topic = text.String()
 		}
+		return topic
+	}
+	topic := fill(false)
+	if value != nil && strings.HasPrefix(AsKafkaCompares(topic), AsKafkaCompares(Meta(prefix, ""))) {
+		return fill(true) // no value may take the name of a topic that Tailrace has yet to create
 	}
 	return topic
 }
 
-func (t Template) fill(prefix, db, collection string) string {
-	replacer := strings.NewReplacer(PrefixPlaceholder, prefix, DBPlaceholder, db, CollectionPlaceholder, collection)
-	return replacer.Replace(string(t))
-}
+// AsKafkaCompares returns a topic with _ for each dot. Kafka refuses a topic that is then the same as another.
+func AsKafkaCompares(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
 
 // Regexp matches every topic that the template can give.
-func (t Template) Regexp(prefix string) string {
-	const anyName = "\x00" // no template has it, and QuoteMeta leaves it alone
-	quoted := regexp.QuoteMeta(t.fill(prefix, anyName, anyName))
-	return "^" + strings.ReplaceAll(quoted, anyName, `[A-Za-z0-9_-]+`) + "$"
+func (t Template) Regexp(prefix string) string { return t.RegexpFor(prefix, event.Namespace{}) }
+
+// RegexpFor matches every topic that the template can give a collection, or any if that is zero.
+func (t Template) RegexpFor(prefix string, ns event.Namespace) string {
+	const anyName = `[A-Za-z0-9_-]+`
+	if ns != (event.Namespace{}) && !t.VariesByMessage() {
+		return "^" + regexp.QuoteMeta(t.Topic(prefix, ns)) + "$"
+	}
+	// A name may have been shortened, to make room for a value.
+	name := func(name string) string {
+		if name == "" {
+			return anyName
+		}
+		return "(?:" + topicPart(name, MaxTopic) + "|[A-Za-z0-9_-]*" + hashedPart("", name, hashedSuffix) + ")"
+	}
+	expression := "^"
+	for _, part := range t.Parts() {
+		switch part.Placeholder {
+		case "":
+			expression += regexp.QuoteMeta(part.Text)
+		case Prefix:
+			expression += regexp.QuoteMeta(prefix)
+		case DB:
+			expression += name(ns.DB)
+		case Collection:
+			expression += name(ns.Collection)
+		default:
+			expression += anyName
+		}
+	}
+	return expression + "$"
 }
 
 const hashedSuffix = len("-01234567")
@@ -69,24 +114,36 @@ const hashedSuffix = len("-01234567")
 // topicPart leaves a name alone if it is legal, has no dot and fits. Otherwise
 // the hash keeps it apart from others that come out the same.
 func topicPart(name string, room int) string {
-	part := []byte(name)
+	if len(name) <= room && SubjectToken(name) == name {
+		return name
+	}
+	return hashedPart(name, name, room)
+}
+
+// hashedPart returns what is legal of shown, and a hash of name.
+func hashedPart(shown, name string, room int) string {
+	part := []byte(shown[:min(len(shown), room-hashedSuffix)])
 	for i, c := range part {
 		if !plainByte(c) {
 			part[i] = '-'
 		}
 	}
-	if string(part) == name && len(name) <= room {
-		return name
-	}
-	part = part[:min(len(part), room-hashedSuffix)]
 	return fmt.Sprintf("%s-%.4x", part, sha256.Sum256([]byte(name)))
 }
 
 // Meta is the subject and topic for what has no collection to go to.
 func Meta(prefix, pipeline string) string { return prefix + "._tailrace." + pipeline }
 
-// PositionTopic holds a pipeline's position.
+// PositionTopic holds a pipeline's position. On NATS it is the subject for one that no message may carry.
 func PositionTopic(prefix, pipeline string) string { return Meta(prefix, pipeline) + ".position" }
 
 // LargeTopic holds the chunks of a pipeline's large messages.
 func LargeTopic(prefix, pipeline string) string { return Meta(prefix, pipeline) + ".large" }
+
+// Transactions is the subject and topic of the ends of transactions. In the format debezium it is that connector's.
+func Transactions(prefix, pipeline string, format Format) string {
+	if format == Debezium {
+		return prefix + ".transaction"
+	}
+	return Meta(prefix, pipeline) + ".transactions"
+}

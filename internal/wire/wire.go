@@ -8,6 +8,9 @@ const (
 	HeaderOp          = "Tailrace-Op"
 	HeaderNamespace   = "Tailrace-Ns"
 	HeaderContentType = "Content-Type"
+	HeaderFormat      = "Tailrace-Format"
+	// HeaderOrder sorts as the stream does.
+	HeaderOrder = "Tailrace-Order"
 )
 
 // The headers of some messages.

@@ -2,6 +2,7 @@ package encode
 
 import (
 	"cmp"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -51,11 +52,18 @@ func (debeziumEncoder) Traits() Traits {
 }
 
 func (debeziumEncoder) AppendKey(dst []byte, change *event.Change, options KeyOptions) ([]byte, error) {
+	if change.Op.OfTransaction() {
+		return fmt.Appendf(dst, `{"id":"%s"}`, change.Transaction), nil
+	}
 	return appendKey(dst, change, options, debeziumKey)
 }
 
 func (d debeziumEncoder) WriteBody(w *extjson.Writer, c *event.Change) {
-	var before, after, description, session, transaction, wall bsoncore.Value
+	if c.Op.OfTransaction() {
+		envelope{w}.boundary(c)
+		return
+	}
+	var before, after, description, session, transaction, place, wall bsoncore.Value
 	own := make([]bsoncore.Element, 0, 4) // Tailrace's own fields, which follow Debezium's
 	for element := range rawbson.Elements(c.Fields) {
 		switch value := element.Value(); string(element.KeyBytes()) {
@@ -69,6 +77,8 @@ func (d debeziumEncoder) WriteBody(w *extjson.Writer, c *event.Change) {
 			session = value
 		case "txnNumber":
 			transaction = value
+		case TransactionField:
+			place = value
 		case "wallTime":
 			wall = bsoncore.Value{Type: bsoncore.TypeInt64, Data: value.Data}
 		case "changedFields", "imageMissing", event.TooLargeField, wire.RefField:
@@ -100,7 +110,7 @@ func (d debeziumEncoder) WriteBody(w *extjson.Writer, c *event.Change) {
 
 	e.string(`},"op":`, debeziumOps[c.Op])
 	e.number(`,"ts_ms":`, d.now().UnixMilli())
-	w.Raw(`,"transaction":null`)
+	e.place(place)
 	for _, element := range own {
 		w.Raw(",")
 		w.Members(element, extjson.Relaxed)
@@ -110,6 +120,46 @@ func (d debeziumEncoder) WriteBody(w *extjson.Writer, c *event.Change) {
 
 // envelope writes Debezium's value member by member. Each method takes the JSON that comes before its value.
 type envelope struct{ w *extjson.Writer }
+
+// place writes where in its transaction a change is. Debezium counts from one.
+func (e envelope) place(v bsoncore.Value) {
+	block, ok := v.DocumentOK()
+	if !ok {
+		e.w.Raw(`,"transaction":null`)
+		return
+	}
+	e.value(`,"transaction":{"id":`, block.Lookup("id"))
+	e.number(`,"total_order":`, block.Lookup("index").Int64()+1)
+	e.number(`,"data_collection_order":`, block.Lookup(IndexInCollection).Int64()+1)
+	e.w.Raw("}")
+}
+
+// boundary writes a whole message of Debezium's transaction topic.
+func (e envelope) boundary(c *event.Change) {
+	status := "BEGIN"
+	if c.Op == event.TransactionEnd {
+		status = "END"
+	}
+	_, count, _ := rawbson.Cut(c.Fields, "count")
+	_, collections, _ := rawbson.Cut(c.Fields, "collections")
+	e.string(`{"status":`, status)
+	e.string(`,"id":`, c.Transaction)
+	e.value(`,"event_count":`, count)
+	if counts, ok := collections.ArrayOK(); ok {
+		opening := `,"data_collections":[{"data_collection":`
+		for element := range rawbson.Elements(rawbson.Fields(counts)) {
+			entry := element.Value().Document()
+			e.string(opening, entry.Lookup("ns", "db").StringValue()+"."+entry.Lookup("ns", "coll").StringValue())
+			e.value(`,"event_count":`, entry.Lookup("count"))
+			opening = `},{"data_collection":`
+		}
+		e.w.Raw("}]")
+	} else {
+		e.w.Raw(`,"data_collections":null`)
+	}
+	e.number(`,"ts_ms":`, c.Position.Time.Wall().UnixMilli())
+	e.w.Raw("}")
+}
 
 func (e envelope) description(v bsoncore.Value) {
 	description, ok := v.DocumentOK()

@@ -40,3 +40,10 @@ func New(format wire.Format, origin string) Encoder {
 		return jsonEncoder{mode: extjson.Relaxed}
 	}
 }
+
+// TransactionField is the member of a change that has its transaction's id, and its index there. For Debezium, that has
+// IndexInCollection too.
+const (
+	TransactionField  = "transaction"
+	IndexInCollection = "indexInCollection"
+)

@@ -47,6 +47,7 @@ func largeBody(encoder encode.Encoder, change *event.Change) (body, error) {
 	}
 	copied := *change
 	copied.Leave = nil
+	copied.Origin = nil
 	copied.Fields = measured.kept[:0]
 	copied.Fields = append(copied.Fields, change.Fields...)
 	pieces := &sink.Pieces{

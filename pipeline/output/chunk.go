@@ -14,6 +14,7 @@ const (
 
 	unitSize    = int(unsafe.Sizeof(sink.Unit{}))
 	messageSize = int(unsafe.Sizeof(sink.Message{}))
+	headerSize  = int(unsafe.Sizeof(sink.Header{}))
 	// unitOverhead is a unit's place in the queue's list, which may be half empty, and the rounding of its strings.
 	unitOverhead = 2*unitSize + 32
 	// chunkOverhead is the same for a chunk, with the chunk itself.
@@ -102,12 +103,14 @@ func (c *chunk) rollBack(to mark) {
 }
 
 // endUnit makes a unit of the messages that were added after a mark.
-func (c *chunk) endUnit(position event.Position, start mark) {
+func (c *chunk) endUnit(unit sink.Unit, start mark) {
 	messages := c.messages[start.messages:]
-	c.units = append(c.units, sink.Unit{Position: position, Messages: messages})
-	c.outside += unitOverhead + len(position.Token)
+	unit.Messages = messages
+	c.units = append(c.units, unit)
+	c.outside += unitOverhead + len(unit.Position.Token)
 	for i := range messages {
-		c.outside += len(messages[i].ID)
+		m := &messages[i]
+		c.outside += len(m.ID) + len(m.Order) + len(m.Destination) + sink.HeaderBytes(m.Headers) + len(m.Headers)*headerSize
 	}
 }
 

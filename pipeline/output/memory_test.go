@@ -2,6 +2,7 @@ package output
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -33,7 +34,7 @@ var inPieces = sink.Limit{Bytes: 1 << 20, InPieces: true}
 // stalledOutput watches shop.*, and publishes nothing.
 func stalledOutput(config Config, limit sink.Limit, buffer int) *Output {
 	set, _ := rules.New(rules.Options{Watch: rules.PatternsOf([]string{"shop.*"})})
-	config.View = set.WholeView()
+	config.View = cmp.Or(config.View, set.WholeView())
 	return NewGroup(Options{Config: config, Writer: limitOnly{limit: limit}, Buffer: buffer}).Members()[0]
 }
 
@@ -73,7 +74,7 @@ func TestTheQueueCountsWhatItHolds(t *testing.T) {
 		{name: "large bodies", events: 5, perBatch: 5, text: strings.Repeat("\x01", 1<<20)},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			o := stalledOutput(Config{Format: wire.JSON, Keyed: true}, inPieces, 1<<30)
+			o := stalledOutput(Config{Format: always(wire.JSON), Keyed: true}, inPieces, 1<<30)
 			before := heapInUse()
 			for i := range c.events {
 				change := insertOf(i, c.text)
@@ -112,7 +113,7 @@ func TestTheQueueCountsWhatItHolds(t *testing.T) {
 
 func TestAnOrdinaryEventAllocatesNothing(t *testing.T) {
 	for _, format := range formats {
-		o := stalledOutput(Config{Format: format, Keyed: true}, inPieces, 1<<20)
+		o := stalledOutput(Config{Format: always(format), Keyed: true}, inPieces, 1<<20)
 		change := insertOf(bson.NewObjectID(), bson.D{{Key: "name", Value: "é"}, {Key: "at", Value: time.Now()}})
 		// The average is rounded down, which leaves out the growth of the chunk's lists.
 		if n := testing.AllocsPerRun(200, func() { testenv.Must(t, o.Add(t.Context(), change)) }); n > 0 {
@@ -142,7 +143,7 @@ func TestTheWorstEventsTakeAboutTheirBSON(t *testing.T) {
 	const size, pieces = 2 << 20, 1 << 20
 	for name, change := range worstEvents(size) {
 		for _, format := range []wire.Format{wire.CanonicalJSON, wire.Debezium} {
-			o := stalledOutput(Config{Format: format, Keyed: true}, inPieces, 1<<20)
+			o := stalledOutput(Config{Format: always(format), Keyed: true}, inPieces, 1<<20)
 			digest := sha256.New()
 			var large *sink.Object
 			var read int64
@@ -188,7 +189,7 @@ func TestALargeBodyIsTheSameHoweverItIsHeld(t *testing.T) {
 				want, err := w.Finish()
 				testenv.Must(t, err)
 
-				o := stalledOutput(Config{Format: format}, limit, 1<<20)
+				o := stalledOutput(Config{Format: always(format)}, limit, 1<<20)
 				testenv.Must(t, o.Add(t.Context(), change))
 				clear(change.Fields)  // the caller may use it again
 				time.Sleep(time.Hour) // debezium has the time in it
@@ -211,7 +212,7 @@ func TestALargeBodyIsTheSameHoweverItIsHeld(t *testing.T) {
 
 func TestALargeChangeWaitsBeforeItIsCopied(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		o := stalledOutput(Config{Format: wire.BSON}, inPieces, 1<<20)
+		o := stalledOutput(Config{Format: always(wire.BSON)}, inPieces, 1<<20)
 		change := insertOf(1, strings.Repeat("x", 600_000))
 		testenv.Must(t, errors.Join(o.Add(t.Context(), change), o.Flush(t.Context(), 0)))
 		added := make(chan error, 1)

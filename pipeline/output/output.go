@@ -13,7 +13,10 @@ import (
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
+	"tailrace/internal/rawbson"
+	"tailrace/internal/route"
 	"tailrace/internal/rules"
+	"tailrace/internal/seal"
 	"tailrace/internal/wire"
 	"tailrace/sink"
 )
@@ -26,14 +29,20 @@ type Config struct {
 	// View is what it gets of the stream.
 	View *rules.View
 
-	Format wire.Format
+	// Keys hashes what the View says to, and seals the positions in the broker.
+	Keys   seal.Keyring
+	Routes route.Settings
+
+	Format rules.Setting[wire.Format]
 	// Origin names the publisher inside the debezium and cloudevents formats.
 	Origin     string
 	OnTooLarge TooLarge
 	// Keyed gives every message a key.
 	Keyed bool
 	// Tombstones puts a message without a body after each delete and leave.
-	Tombstones bool
+	Tombstones rules.Setting[bool]
+	// Transactions is the subject or topic for the ends of transactions, or is empty if nobody is told of those.
+	Transactions string
 }
 
 // Options is what an Output needs for one session.
@@ -80,11 +89,18 @@ type Output struct {
 	leaseValid func() bool
 	monitor    Monitor
 
-	router  *router
-	builder messageBuilder
+	router       router
+	transactions transactions
+	// redacted is memory for the fields of a change and of its leave.
+	redacted [2]rawbson.Scratch
+	// ownToken is that of the last event that was added.
+	ownToken event.Token
+	builder  messageBuilder
 	// filling is the chunk that is not on the queue yet, or nil.
 	filling *chunk
 	queue   *queue
+
+	separatesReaders bool
 
 	group *Group
 	// heldUp is how far it has set the group's other members back.
@@ -106,12 +122,13 @@ func newOutput(opts Options, group *Group) *Output {
 		writer:     opts.Writer,
 		leaseValid: opts.LeaseValid,
 		monitor:    opts.Monitor,
-		builder:    newMessageBuilder(opts.Config),
+		builder:    messageBuilder{onTooLarge: opts.Config.OnTooLarge, keyInHeader: opts.Config.Routes.Subjects},
 		queue:      newQueue(opts.Buffer, opts.Start, group.changed),
 		group:      group,
 		preparing:  make(chan struct{}, 1),
 	}
-	o.router = newRouter(o.prepare, opts.Config.View)
+	o.router = router{collections: collections{config: opts.Config}, prepare: o.prepare}
+	o.separatesReaders = opts.Config.Routes.SeparatesReaders()
 	o.ended, o.end = context.WithCancel(context.Background())
 	return o
 }
@@ -120,74 +137,12 @@ func newOutput(opts Options, group *Group) *Output {
 func (o *Output) Name() string { return o.name }
 
 // View is what the sink gets of the stream.
-func (o *Output) View() *rules.View { return o.router.view }
+func (o *Output) View() *rules.View { return o.config().View }
+
+func (o *Output) config() *Config { return &o.router.collections.config }
 
 // Start is where the sink stood when the session began.
 func (o *Output) Start() event.Position { return o.start.Position }
-
-// Holds reports whether the sink had the event at a position when the session began. The cursor starts where the
-// slowest sink stands, so it brings the others events that they must not get twice.
-func (o *Output) Holds(position event.Position) bool { return o.start.Position.Covers(position) }
-
-// Takes reports whether a change or a row is in the sink's view.
-func (o *Output) Takes(change *event.Change) bool {
-	view := o.View()
-	return view.Selects(change.Namespace) || change.Op == event.Rename && view.Selects(change.RenamedTo)
-}
-
-// NeedsFlush reports whether the messages added so far should be flushed before a change is added.
-func (o *Output) NeedsFlush(change *event.Change) bool {
-	return o.filling != nil && !o.filling.fits(change)
-}
-
-// Add encodes a change for its collection's subscribers. Nothing is published before Flush. It keeps no reference to
-// the change.
-//
-// A fatal error that is no SinkError means that this one change cannot be published. Nothing of it has been added, and
-// the Output takes the next change as if it had never been given this one.
-func (o *Output) Add(ctx context.Context, change *event.Change) error {
-	if !o.builder.hasFormFor(change.Op) {
-		return o.AddToMeta(ctx, change)
-	}
-	routes, err := o.router.routesOf(ctx, change)
-	if err == nil {
-		err = o.add(ctx, change, routes)
-	}
-	return unlessLeft(err)
-}
-
-// AddToMeta is Add for the pipeline's own subject or topic.
-func (o *Output) AddToMeta(ctx context.Context, change *event.Change) error {
-	routes, err := o.router.meta(ctx)
-	if err == nil {
-		err = o.add(ctx, change, routes)
-	}
-	return unlessLeft(err)
-}
-
-// unlessLeft hides that an output has left. Its sink gets the change in a later session, and the group goes on.
-func unlessLeft(err error) error {
-	if errors.Is(err, errLeft) {
-		return nil
-	}
-	return err
-}
-
-func (o *Output) add(ctx context.Context, change *event.Change, routes []route) error {
-	// A large change waits before it is copied, or the output would hold a full queue and that copy as well.
-	if isLarge(change) {
-		if err := o.awaitRoom(ctx, likelySize(change)); err != nil {
-			return err
-		}
-	}
-	if o.HasLeft() {
-		return nil
-	}
-	if o.filling == nil {
-		o.filling = newChunk()
-	}
-	return o.builder.addUnit(o.filling, change, routes)
-}
 
 // Flush queues what was added, and waits while the queue is full. age is how old those changes are.
 func (o *Output) Flush(ctx context.Context, age time.Duration) error {

@@ -14,8 +14,8 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/fault"
 	"tailrace/internal/rawbson"
+	"tailrace/internal/rules"
 	"tailrace/internal/wire"
-	"tailrace/pipeline/encode"
 	"tailrace/sink"
 	"tailrace/test/testenv"
 	"tailrace/test/testenv/gen"
@@ -33,7 +33,7 @@ type limitOnly struct {
 	limit sink.Limit
 }
 
-func (w limitOnly) Prepare(context.Context, event.Namespace) (sink.Limit, error) { return w.limit, nil }
+func (w limitOnly) Prepare(context.Context, sink.Target) (sink.Limit, error) { return w.limit, nil }
 
 // messagesOf adds a change to an output that watches shop.*.
 func messagesOf(ctx context.Context, config Config, limit sink.Limit, change event.Change) ([]sink.Message, error) {
@@ -51,8 +51,8 @@ func fieldsOf(doc bson.D) []byte {
 
 func TestWhereAChangeGoes(t *testing.T) {
 	const key, dropKey = `{"_id":{"$numberInt":"7"}}`, `{"operationType":"drop","ns":{"db":"shop","coll":"orders"}}`
-	plain, debezium := Config{Format: wire.JSON}, Config{Format: wire.Debezium}
-	keyed := Config{Format: wire.JSON, Keyed: true, Tombstones: true}
+	plain, debezium := Config{Format: always(wire.JSON)}, Config{Format: always(wire.Debezium)}
+	keyed := Config{Format: always(wire.JSON), Keyed: true, Tombstones: always(true)}
 	for _, c := range []struct {
 		name     string
 		config   Config
@@ -96,7 +96,7 @@ func TestWhereAChangeGoes(t *testing.T) {
 			want: []string{"shop.orders meta"},
 		},
 		{
-			name: "debezium has no drop, with keys", config: Config{Format: wire.Debezium, Keyed: true},
+			name: "debezium has no drop, with keys", config: Config{Format: always(wire.Debezium), Keyed: true},
 			op: event.Drop, from: orders, want: []string{"shop.orders " + dropKey + " meta"},
 		},
 	} {
@@ -127,11 +127,15 @@ func TestTheLeaveOfAnOldKeyGoesJustBeforeItsChange(t *testing.T) {
 	}
 	change := inRegion(event.Update, "uk")
 	change.Leave = inRegion(event.Leave, "eu")
-	byWholeKey := []route{{namespace: orders, limit: inPieces, key: encode.KeyOptions{WholeKey: true}}}
+	set, _ := rules.New(rules.Options{
+		Watch:   rules.PatternsOf([]string{"shop.orders"}),
+		Entries: []rules.Entry{{Pattern: rules.PatternOf("shop.orders"), Key: rules.WholeKey}},
+	})
 	for _, format := range formats {
-		c, builder := newChunk(), newMessageBuilder(Config{Format: format, Keyed: true, Tombstones: true})
-		testenv.Must(t, builder.addUnit(c, change, byWholeKey))
-		units := c.seal().units
+		config := Config{View: set.WholeView(), Format: always(format), Keyed: true, Tombstones: always(true)}
+		o := stalledOutput(config, inPieces, 1<<20)
+		testenv.Must(t, o.Add(t.Context(), change))
+		units := o.filling.seal().units
 		if len(units) != 1 || units[0].Position != change.Position {
 			t.Fatalf("%s: got the units %+v", format, units)
 		}
@@ -148,7 +152,7 @@ func TestTheLeaveOfAnOldKeyGoesJustBeforeItsChange(t *testing.T) {
 }
 
 func TestAChangeThatFailsTakesItsLeaveWithIt(t *testing.T) {
-	config := Config{Format: wire.JSON, Keyed: true, OnTooLarge: Stop}
+	config := Config{Format: always(wire.JSON), Keyed: true, OnTooLarge: Stop}
 	o := stalledOutput(config, sink.Limit{Bytes: sink.LeastLimit}, 1<<20)
 	failing := insertOf("failing", strings.Repeat("x", sink.LeastLimit))
 	failing.Leave = insertOf("old", 1)
@@ -200,7 +204,7 @@ func TestEveryJSONFormatIsValidWholeOrAsAStub(t *testing.T) {
 		})}
 		format := rapid.SampledFrom([]wire.Format{wire.JSON, wire.Debezium, wire.CloudEvents}).Draw(t, "format")
 		limit := sink.Limit{Bytes: rapid.SampledFrom([]int{4000, 1 << 20}).Draw(t, "limit")}
-		messages, err := messagesOf(t.Context(), Config{Format: format, Keyed: true}, limit, change)
+		messages, err := messagesOf(t.Context(), Config{Format: always(format), Keyed: true}, limit, change)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -217,3 +221,5 @@ func TestEveryJSONFormatIsValidWholeOrAsAStub(t *testing.T) {
 		}
 	})
 }
+
+func always[T comparable](value T) rules.Setting[T] { return rules.Setting[T]{Default: value} }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"tailrace/internal/event"
 	"tailrace/sink"
 )
 
@@ -112,7 +111,7 @@ func (o *Output) await(ctx context.Context, ready func() bool) error {
 }
 
 // prepare is Writer.Prepare on a goroutine of its own, so that the others can go on if the broker does not answer.
-func (o *Output) prepare(ctx context.Context, ns event.Namespace) (sink.Limit, error) {
+func (o *Output) prepare(ctx context.Context, to sink.Target) (sink.Limit, error) {
 	select {
 	case o.preparing <- struct{}{}:
 	default:
@@ -125,8 +124,10 @@ func (o *Output) prepare(ctx context.Context, ns event.Namespace) (sink.Limit, e
 		preparing, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(o.ended, cancel)()
-		limit, failure = o.writer.Prepare(preparing, ns)
-		if failure != nil {
+		limit, failure = o.writer.Prepare(preparing, to)
+		if refusal, ok := errors.AsType[sink.Refusal](failure); ok {
+			failure = refusal.Err // it concerns the one change
+		} else if failure != nil {
 			failure = SinkError{Sink: o.name, Err: failure}
 			o.prepareFailure = failure
 		}

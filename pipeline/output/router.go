@@ -2,83 +2,137 @@ package output
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"slices"
 
 	"tailrace/internal/event"
-	"tailrace/internal/rules"
-	"tailrace/pipeline/encode"
+	"tailrace/internal/route"
 	"tailrace/sink"
 )
 
-// route is where a message goes: to a collection's subscribers, or to sink.Meta.
-type route struct {
-	namespace event.Namespace
-	limit     sink.Limit
-	key       encode.KeyOptions
+// delivery is a change on its way to one place.
+type delivery struct {
+	change *event.Change
+	format *format
+	// target's namespace is sink.Meta for the pipeline's own subject or topic.
+	target sink.Target
+	limit  sink.Limit
+	// collection is nil for the pipeline's own subject or topic.
+	collection *collection
+	// values is nil unless the collection has templates, and the change is to one document.
+	values *route.Values
+	// destination is set if the templates do not give it, and it is not the usual one.
+	destination string
 }
 
-// router decides whose subscribers get a change. It asks the sink to prepare a route only when there is something to
-// send there, as that may create a topic.
+// router decides whose subscribers get a change, and in which form. It asks the sink to prepare a target only when there
+// is something to send there, as that may create a topic.
 type router struct {
-	prepareSink prepareFunc
-	view        *rules.View
-	// routes has the one route of each watched collection, and of sink.Meta, that has had a message.
-	routes map[event.Namespace][]route
+	collections collections
+	prepare     func(context.Context, sink.Target) (sink.Limit, error)
+	limits      map[sink.Target]sink.Limit
+
+	// deliveries, moved and incomplete are about the last change, and as in route.Reading.
+	deliveries        []delivery
+	moved, incomplete bool
 }
 
-type prepareFunc func(context.Context, event.Namespace) (sink.Limit, error)
-
-func newRouter(prepare prepareFunc, view *rules.View) *router {
-	return &router{prepareSink: prepare, view: view, routes: map[event.Namespace][]route{}}
+func (r *router) begin() {
+	clear(r.deliveries)
+	r.deliveries = r.deliveries[:0]
+	r.moved = false
+	r.incomplete = false
 }
 
-// routesOf returns the routes of the watched collections that a change concerns. A rename can concern two. A marker
-// for a collection that is no longer watched goes to sink.Meta.
-func (r *router) routesOf(ctx context.Context, change *event.Change) ([]route, error) {
-	routes, err := r.collection(ctx, change.Namespace)
-	switch {
-	case err != nil:
-		return nil, err
-	case change.Op == event.Rename:
-		target, err := r.collection(ctx, change.RenamedTo)
-		return slices.Concat(routes, target), err
-	case len(routes) == 0:
-		return r.meta(ctx)
+// route adds the deliveries of a change that the sink's own rules have been applied to.
+func (r *router) route(ctx context.Context, change *event.Change) error {
+	c := r.collections.of(change.Namespace)
+	if change.Op.WholeCollection() {
+		return r.routeToAll(ctx, change, c)
 	}
-	return routes, nil
+	if !c.rules.Watched {
+		return r.toMeta(ctx, change)
+	}
+	var reading route.Reading
+	if c.route != nil {
+		reading = c.route.Read(change)
+		r.moved = reading.Moved
+		r.incomplete = reading.Incomplete
+	}
+	leave := change.Leave
+	if reading.Moved {
+		if leave == nil {
+			leave = new(change.AsLeave())
+			leave.ID = derivedID(change.ID, "leave")
+		}
+		change = new(route.Arrival(*change))
+	}
+	if leave != nil {
+		leave.Order = event.OrderOfLeave(change.Order)
+		if err := r.toCollection(ctx, leave, c, reading.Before); err != nil {
+			return err
+		}
+	}
+	return r.toCollection(ctx, change, c, reading.After)
 }
 
-func (r *router) collection(ctx context.Context, ns event.Namespace) ([]route, error) {
-	if routes, known := r.routes[ns]; known {
-		return routes, nil
-	}
-	collection := r.view.For(ns)
-	if !collection.Watched {
-		return nil, nil
-	}
-	return r.prepare(ctx, ns, collection.Key == rules.WholeKey)
+// derivedID returns the id of a message that accompanies another. It has the same cluster time.
+func derivedID(id, purpose string) string {
+	const timeDigits, digestBytes = 16, 16
+	sum := sha256.Sum256([]byte(id + purpose))
+	return id[:min(timeDigits, len(id))] + hex.EncodeToString(sum[:digestBytes])
 }
 
-func (r *router) meta(ctx context.Context) ([]route, error) {
-	if routes, known := r.routes[sink.Meta]; known {
-		return routes, nil
+// routeToAll is for what concerns a whole collection, or two in a rename. It goes to the pipeline's own subject or
+// topic if a collection is no longer watched, or has no one place for it.
+func (r *router) routeToAll(ctx context.Context, change *event.Change, c *collection) error {
+	concerned := []*collection{c}
+	if change.Op == event.Rename {
+		concerned = append(concerned, r.collections.of(change.RenamedTo))
 	}
-	return r.prepare(ctx, sink.Meta, false)
+	concerned = slices.DeleteFunc(concerned, func(c *collection) bool { return !c.rules.Watched })
+	needsMeta := len(concerned) == 0
+	for _, c := range concerned {
+		_, hasForm := c.formatOf(change.Op)
+		if hasManyTopics := c.route.HasDestination() && !r.collections.config.Routes.Subjects; !hasForm || hasManyTopics {
+			needsMeta = true
+		} else if err := r.toCollection(ctx, change, c, nil); err != nil {
+			return err
+		}
+	}
+	if needsMeta {
+		return r.toMeta(ctx, change)
+	}
+	return nil
 }
 
-func (r *router) prepare(ctx context.Context, ns event.Namespace, wholeKey bool) ([]route, error) {
-	limit, err := r.prepareSink(ctx, ns)
-	if err != nil {
-		return nil, err
+func (r *router) toCollection(ctx context.Context, change *event.Change, c *collection, values *route.Values) error {
+	d := delivery{change: change, format: &c.format, collection: c, values: values}
+	d.target.Namespace = c.rules.Namespace
+	if c.route.HasDestination() && !r.collections.config.Routes.Subjects {
+		d.target.Topic = c.route.Destination(change.Op, values)
+		d.destination = d.target.Topic
 	}
-	prepared := route{namespace: ns, limit: limit, key: encode.KeyOptions{WholeKey: wholeKey}}
-	if limit.Shared {
-		prepared.key.Namespace = ns
+	return r.add(ctx, d)
+}
+
+func (r *router) toMeta(ctx context.Context, change *event.Change) error {
+	f, _ := r.collections.of(change.Namespace).formatOf(change.Op)
+	return r.add(ctx, delivery{change: change, format: f, target: sink.Target{Namespace: sink.Meta}})
+}
+
+func (r *router) add(ctx context.Context, d delivery) (err error) {
+	var prepared bool
+	if d.limit, prepared = r.limits[d.target]; !prepared {
+		if d.limit, err = r.prepare(ctx, d.target); err != nil {
+			return err
+		}
+		if r.limits == nil || len(r.limits) >= maxCached {
+			r.limits = map[sink.Target]sink.Limit{}
+		}
+		r.limits[d.target] = d.limit
 	}
-	const maxRoutes = 20_000 // short-lived collections would fill it without end
-	if len(r.routes) >= maxRoutes {
-		clear(r.routes)
-	}
-	r.routes[ns] = []route{prepared}
-	return r.routes[ns], nil
+	r.deliveries = append(r.deliveries, d)
+	return nil
 }

@@ -28,7 +28,7 @@ const (
 // itself.
 var stubOmissions = [][]string{
 	{"fullDocument", "fullDocumentBeforeChange", "updateDescription"},
-	{"fullDocument", "fullDocumentBeforeChange", "updateDescription", "documentKey", "changedFields"},
+	{"fullDocument", "fullDocumentBeforeChange", "updateDescription", "documentKey", "changedFields", "collections"},
 }
 
 // objectOverhead is about what a sink.Object takes beside its body.

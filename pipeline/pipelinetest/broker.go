@@ -91,7 +91,7 @@ func (b *Broker) tail() sink.Tail {
 
 // Truncate loses the last n writes although they were acknowledged, as a power cut can. If earlier ones have
 // expired it leaves one, or nothing could tell what consumers have read.
-func (b *Broker) Truncate(n int) {
+func (b *Broker) Truncate(n int) (emptied bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	keep := max(len(b.writes)-n, 0)
@@ -101,6 +101,7 @@ func (b *Broker) Truncate(n int) {
 	b.writes = b.writes[:keep]
 	b.epoch++
 	b.restartedAt = b.epoch
+	return keep == 0
 }
 
 // Expire removes every message, after consumers have read it. The sequence stays.

@@ -9,6 +9,7 @@ import (
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
 	"tailrace/internal/retry"
+	"tailrace/internal/rules"
 	"tailrace/internal/wire"
 	"tailrace/pipeline"
 	"tailrace/pipeline/output"
@@ -82,13 +83,14 @@ func (w *world) settings(link *pipelinetest.Link) pipeline.Settings {
 			Name:       name,
 			Sink:       broker.Connect(link, sink.ExactlyOnce),
 			View:       set.WholeView(),
-			Format:     wire.JSON,
+			Format:     rules.Setting[wire.Format]{Default: wire.JSON},
+			Keys:       w.keys,
 			OnTooLarge: output.Reference,
 		}
 		if broker.Fencing == pipelinetest.ByEpoch {
-			out.Format = wire.BSON
+			out.Format.Default = wire.BSON
 			out.Keyed = true
-			out.Tombstones = true
+			out.Tombstones.Default = true
 		}
 		settings.Outputs = append(settings.Outputs, out)
 	}

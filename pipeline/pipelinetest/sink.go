@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"tailrace/internal/event"
 	"tailrace/internal/preflight"
 	"tailrace/internal/wire"
 	"tailrace/sink"
@@ -64,7 +63,7 @@ type writer struct {
 	sequence uint64
 }
 
-func (w *writer) Prepare(ctx context.Context, _ event.Namespace) (sink.Limit, error) {
+func (w *writer) Prepare(ctx context.Context, _ sink.Target) (sink.Limit, error) {
 	limit := sink.Limit{Bytes: w.broker.MaxMessage, Large: wire.Ref{Bucket: "large"}}
 	if w.broker.Fencing == BySequence {
 		return limit, nil

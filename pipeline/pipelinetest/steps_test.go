@@ -314,7 +314,9 @@ func (w *world) rollOplogPastASink() {
 
 func (w *world) truncateBroker() {
 	w.model.allow(checkpoint.SinkLost)
-	w.anyBroker().Truncate(1 + w.random.IntN(8))
+	if broker := w.anyBroker(); broker.Truncate(1 + w.random.IntN(8)) {
+		w.model.remade[broker.Name] = true
+	}
 }
 
 func (w *world) deleteDestination() {

@@ -115,7 +115,7 @@ func (cur *cursor) read(from event.Time) (event.Batch, error) {
 		cur.unsent = append(cur.unsent, fragments(change, fields, parts)...)
 	}
 	n := min(limit, len(cur.unsent))
-	batch := event.Batch{Events: cur.unsent[:n:n], Reached: cur.reached}
+	batch := event.Batch{Events: cur.unsent[:n:n], Reached: cur.reached, Quiet: n == 0}
 	cur.unsent = cur.unsent[n:]
 	return batch, nil
 }

@@ -13,6 +13,7 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/fault"
 	"tailrace/internal/query"
+	"tailrace/pipeline/output"
 )
 
 // publishDeletes carries out a repair job: it publishes a delete for each of its ids that has no document. verify
@@ -22,7 +23,10 @@ func (s *Snapshotter) publishDeletes(ctx, reading context.Context, job checkpoin
 	at := s.opts.Watermark.ReadTime()
 	var ids []bsoncore.Value
 	var err error
-	if job.RulesFingerprint == s.opts.Synthesizer.RulesFingerprint(ns) {
+	hasOtherRules := func(out *output.Output) bool {
+		return job.Sinks.Has(out.Name()) && job.RulesFingerprint != s.opts.Synthesizer.RulesFingerprint(out.View(), ns)
+	}
+	if !slices.ContainsFunc(s.opts.Outputs.Members(), hasOtherRules) {
 		ids, err = s.absent(reading, ns, at, job.IDs())
 	} else {
 		err = fault.Fatalf("the leader has other rules for %s than verify had", ns).

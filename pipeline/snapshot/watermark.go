@@ -64,6 +64,9 @@ func (w *Watermark) Pass(change *event.Change) {
 	}
 }
 
+// PassEnd moves the watermark past all events at its time.
+func (w *Watermark) PassEnd(end event.Position) { w.advance(end) }
+
 func (w *Watermark) remember(c changed) {
 	const most = 10_000
 	w.overflowed = len(w.changed) == most

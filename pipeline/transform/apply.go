@@ -83,7 +83,7 @@ func (t *Transformer) applyToChange(ctx context.Context, e *pendingEvent) (err e
 	case e.alreadyPublished:
 	case !judged:
 		t.result.Change.ID = t.ids.make(e.position.Time, e.position.Token)
-		t.result.Poison = unredactable(redact.ErrMalformed)
+		t.result.Poison = redact.Unredactable(redact.ErrMalformed)
 	case decided != discard:
 		t.publish(e, decided)
 	}
@@ -96,6 +96,9 @@ func (t *Transformer) publish(e *pendingEvent, decided outcome) {
 	change := &result.Change
 	change.ID = t.ids.make(e.position.Time, e.position.Token)
 	change.Fields = e.fields
+	if t.opts.Transactions {
+		change.Transaction = e.transactionID()
+	}
 	if e.takesLookup() {
 		change.Fields = withDocument(&t.withLookup, change.Fields, e.found)
 	}

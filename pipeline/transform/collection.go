@@ -1,13 +1,13 @@
 package transform
 
 import (
-	"errors"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/internal/event"
 	"tailrace/internal/fault"
+	"tailrace/internal/rawbson"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
 	"tailrace/pipeline/redact"
@@ -31,55 +31,19 @@ type collection struct {
 	shardKeyKnown bool
 }
 
-// scratch is memory for an event's fields that is used again.
-type scratch []byte
-
-// withRoom returns an empty buffer for about size bytes. Growing it step by step would hold a large event twice.
-func (s *scratch) withRoom(size int) []byte {
-	const spare = 1 << 10
-	return slices.Grow((*s)[:0], size+spare)
-}
-
-// keep takes over a buffer that has grown, unless it has grown large.
-func (s *scratch) keep(grown []byte) {
-	const largestKept = 1 << 20
-	if cap(grown) <= largestKept {
-		*s = grown
-	}
-}
-
 // redact replaces a change's fields with ones that are good until buffer is next used. If that fails, the change is
 // left without any.
-func (c *collection) redact(change *event.Change, buffer *scratch) *fault.FatalError {
+func (c *collection) redact(change *event.Change, buffer *rawbson.Scratch) *fault.FatalError {
 	if c.redactor == nil {
 		return nil
 	}
-	var err error
-	change.Fields, err = c.redactor.Event(buffer.withRoom(len(change.Fields)), change.Fields)
-	if err != nil {
-		return unredactable(err)
-	}
-	buffer.keep(change.Fields)
-	return nil
-}
-
-func unredactable(err error) *fault.FatalError {
-	poison := &fault.FatalError{Cause: "it cannot be redacted, and is not published: " + err.Error()}
-	switch {
-	case errors.Is(err, redact.ErrKeyExposed):
-		poison.Fix = "set redaction.key, which seals positions, or let the rules keep _id and the shard key"
-	case errors.Is(err, redact.ErrIdentityLost):
-		poison.Fix = "hash that path, or name its first field in place of *"
-	default:
-		poison.Fix = "upgrade Tailrace to a version that knows this MongoDB"
-	}
-	return poison
+	return c.redactor.Change(change, buffer)
 }
 
 // redactKey returns a documentKey as a message would have it, or nil if it cannot be redacted.
 func (c *collection) redactKey(key bsoncore.Document) bsoncore.Document {
 	change := event.Change{Fields: bsoncore.AppendDocumentElement(nil, "documentKey", key)}
-	if c.redact(&change, new(scratch)) != nil {
+	if c.redact(&change, new(rawbson.Scratch)) != nil {
 		return nil
 	}
 	return bsoncore.Element(change.Fields).Value().Data

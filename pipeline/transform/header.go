@@ -1,6 +1,10 @@
 package transform
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/internal/event"
@@ -14,7 +18,8 @@ type header struct {
 	ns, to, documentKey bsoncore.Document
 	hasAfter, hasBefore bool
 	tooLarge            bool
-	inTransaction       bool
+	// session and transaction are its lsid and txnNumber, if it is part of a transaction.
+	session, transaction []byte
 	// judgement is MongoDB's verdict on the event, if the collection has a where.
 	judgement bsoncore.Document
 }
@@ -43,7 +48,9 @@ func readHeader(fields []byte) header {
 		case event.TooLargeField:
 			h.tooLarge = true
 		case "txnNumber":
-			h.inTransaction = true
+			h.transaction = element
+		case "lsid":
+			h.session = element
 		case "fullDocument":
 			h.hasAfter = bsoncore.Type(element[0]) == bsoncore.TypeEmbeddedDocument
 		case "fullDocumentBeforeChange":
@@ -51,6 +58,15 @@ func readHeader(fields []byte) header {
 		}
 	}
 	return h
+}
+
+// transactionID returns "" for an event that is no part of one.
+func (h *header) transactionID() string {
+	if h.transaction == nil {
+		return ""
+	}
+	sum := sha256.Sum256(slices.Concat(h.session, h.transaction))
+	return hex.EncodeToString(sum[:16])
 }
 
 // lacksImage reports whether an image that the modes require is missing.

@@ -164,12 +164,12 @@ func (b *lookupBatch) lookUp(
 
 // withDocument returns fields with what was found as fullDocument, or with null. That goes before ns, where MongoDB
 // puts it. The result is good until buffer is next used.
-func withDocument(buffer *scratch, fields []byte, found *query.Found) []byte {
+func withDocument(buffer *rawbson.Scratch, fields []byte, found *query.Found) []byte {
 	size := len(fields)
 	if found != nil {
 		size += len(found.Document)
 	}
-	out := buffer.withRoom(size)
+	out := buffer.WithRoom(size)
 	for element := range rawbson.Elements(fields) {
 		switch name := string(element.KeyBytes()); {
 		case name == "fullDocument":
@@ -181,6 +181,6 @@ func withDocument(buffer *scratch, fields []byte, found *query.Found) []byte {
 		}
 		out = append(out, element...)
 	}
-	buffer.keep(out)
+	buffer.Keep(out)
 	return out
 }

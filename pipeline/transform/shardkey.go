@@ -1,7 +1,6 @@
 package transform
 
 import (
-	"iter"
 	"slices"
 	"strings"
 
@@ -53,50 +52,16 @@ func (e *pendingEvent) valueAfter(path string) (_ bsoncore.Value, known bool) {
 	}
 	if e.op == event.Replace {
 		_, document, _ := rawbson.Cut(e.fields, "fullDocument")
-		return valueAt(document, path), e.hasAfter
+		return rawbson.At(document, path), e.hasAfter
 	}
 	_, value, _ := rawbson.Cut(e.fields, "updateDescription")
 	description, ok := value.DocumentOK()
 	if !ok {
 		return bsoncore.Value{}, false
 	}
-	for element := range membersOf(description, "updatedFields") {
-		switch key := element.Key(); {
-		case key == path:
-			return element.Value(), true
-		case strings.HasPrefix(path, key+"."):
-			return valueAt(element.Value(), path[len(key)+1:]), true
-		case strings.HasPrefix(key, path+"."):
-			return bsoncore.Value{}, false
-		}
+	after, effect := event.EffectAt(description, path)
+	if effect == event.Untouched {
+		return before, true
 	}
-	for element := range membersOf(description, "removedFields") {
-		switch key, _ := element.Value().StringValueOK(); {
-		case key == path, strings.HasPrefix(path, key+"."):
-			return bsoncore.Value{}, true
-		case strings.HasPrefix(key, path+"."):
-			return bsoncore.Value{}, false
-		}
-	}
-	return before, true
-}
-
-// membersOf walks the elements of a document or an array within a description.
-func membersOf(description bsoncore.Document, name string) iter.Seq[bsoncore.Element] {
-	container := description.Lookup(name)
-	if container.Type != bsoncore.TypeEmbeddedDocument && container.Type != bsoncore.TypeArray {
-		return rawbson.Elements(nil)
-	}
-	return rawbson.Elements(rawbson.Fields(container.Data))
-}
-
-func valueAt(value bsoncore.Value, path string) bsoncore.Value {
-	document, _ := value.DocumentOK()
-	return document.Lookup(strings.Split(path, ".")...)
-}
-
-// withKey returns an event's fields with another documentKey.
-func withKey(fields []byte, key bsoncore.Document) []byte {
-	head, _, tail := rawbson.Cut(fields, "documentKey")
-	return slices.Concat(head, bsoncore.AppendDocumentElement(nil, "documentKey", key), tail)
+	return after, effect == event.Written
 }

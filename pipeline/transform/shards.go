@@ -50,7 +50,7 @@ func (t *Transformer) planOnShards(ctx context.Context, e *pendingEvent) error {
 	case event.Rekey, event.Drop:
 		c.shardKeyKnown = false
 	case event.Delete:
-		if e.inTransaction {
+		if e.transaction != nil {
 			e.lookupKey = KeyOf(e.documentKey.Lookup("_id"))
 		}
 	case event.Update, event.Replace:
@@ -161,9 +161,8 @@ func (e *pendingEvent) changesKey() bool {
 // shard key within one shard under the old key, and every later change under the new one. Without the leave, the old
 // key would outlive the document.
 func (t *Transformer) moveToNewKey(change *event.Change, e *pendingEvent) *event.Change {
-	old := *change
+	old := change.AsLeave()
 	old.ID = t.ids.make(e.position.Time, e.position.Token+"leave")
-	makeLeave(&old)
-	change.Fields = withKey(change.Fields, e.newKey)
+	change.SetKey(e.newKey)
 	return &old
 }

@@ -7,6 +7,7 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/extjson"
 	"tailrace/internal/query"
+	"tailrace/internal/rawbson"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
 )
@@ -16,7 +17,7 @@ import (
 type Synthesizer struct {
 	ids         *idMaker
 	collections *collections
-	redacted    scratch
+	redacted    rawbson.Scratch
 }
 
 // NewSynthesizer takes the same rules, keys and salt as the session's Transformer.
@@ -35,9 +36,9 @@ func (s *Synthesizer) FilterDigest(ns event.Namespace) string {
 	return s.ids.make(0, event.Token(string(c.Where)+string(c.Match)))
 }
 
-// RulesFingerprint stands for a collection's redaction and its key.
-func (s *Synthesizer) RulesFingerprint(ns event.Namespace) string {
-	return s.Rules(ns).Redaction.Fingerprint(s.collections.keys.NewMAC())
+// RulesFingerprint stands for a collection's redaction on a sink, and its key.
+func (s *Synthesizer) RulesFingerprint(view *rules.View, ns event.Namespace) string {
+	return view.For(ns).Redaction.Fingerprint(s.collections.keys.NewMAC())
 }
 
 // ExposesID reports whether storing an _id as it is would reveal something that the rules hide.
@@ -108,7 +109,7 @@ func (s *Synthesizer) Rows(of Copy, at event.Time, rows []query.Row, emit func(*
 // Leave returns the leave of a key that a copy has found no row for.
 func (s *Synthesizer) Leave(of Copy, at event.Time, key bsoncore.Document) *Result {
 	result := s.removal(event.Leave, of, at, key)
-	result.Poison = s.collections.named(of.Namespace).redact(&result.Change, new(scratch))
+	result.Poison = s.collections.named(of.Namespace).redact(&result.Change, new(rawbson.Scratch))
 	return result
 }
 
@@ -117,6 +118,7 @@ func (s *Synthesizer) Leave(of Copy, at event.Time, key bsoncore.Document) *Resu
 func (s *Synthesizer) RepairDelete(jobID string, ns event.Namespace, at event.Time, id bsoncore.Value) *Result {
 	result := s.removal(event.Delete, Copy{Namespace: ns, Serial: jobID}, at, KeyOf(id))
 	result.Change.Fields = bsoncore.AppendBooleanElement(result.Change.Fields, "repair", true)
+	result.Change.Redacted = true
 	return result
 }
 

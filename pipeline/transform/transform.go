@@ -13,6 +13,7 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/fault"
 	"tailrace/internal/query"
+	"tailrace/internal/rawbson"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
 )
@@ -35,7 +36,9 @@ type Options struct {
 	From event.Position
 	// Sharded says that the events come through mongos.
 	Sharded bool
-	Log     *slog.Logger
+	// Transactions gives each change the id of its transaction.
+	Transactions bool
+	Log          *slog.Logger
 }
 
 // Result is what became of one event.
@@ -79,7 +82,7 @@ type Transformer struct {
 
 	// These are used again for each event.
 	result                            Result
-	withLookup, redacted, redactedKey scratch
+	withLookup, redacted, redactedKey rawbson.Scratch
 }
 
 // New returns a Transformer for a cursor that has delivered nothing yet.

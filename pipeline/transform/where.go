@@ -3,8 +3,6 @@ package transform
 import (
 	"slices"
 
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
-
 	"tailrace/internal/event"
 	"tailrace/internal/rawbson"
 )
@@ -79,17 +77,11 @@ func applyWhere(change *event.Change, decided outcome) {
 	change.Fields = slices.Concat(head, tail)
 	switch decided {
 	case publishWithoutDocument:
-		change.Fields = withDocument(new(scratch), change.Fields, nil)
+		change.Fields = withDocument(new(rawbson.Scratch), change.Fields, nil)
 	case leave:
-		makeLeave(change)
+		origin := change.Fields
+		*change = change.AsLeave()
+		change.Origin = origin
 	case publish, discard:
 	}
-}
-
-// makeLeave keeps an event's metadata and documentKey, and none of its documents.
-func makeLeave(change *event.Change) {
-	rest := rawbson.Without(change.Fields,
-		"operationType", "fullDocument", "fullDocumentBeforeChange", "updateDescription", "changedFields")
-	change.Op = event.Leave
-	change.Fields = append(bsoncore.AppendStringElement(nil, "operationType", string(event.Leave)), rest...)
 }

@@ -23,12 +23,18 @@ import (
 
 // Options configures a Sink.
 type Options struct {
+	// Section is the sink's table in the configuration, for the fixes in errors.
+	Section  string
 	Cluster  kafkaconn.Options
 	Pipeline string
 	// TransactionalID is the pipeline's name if it is empty.
 	TransactionalID string
 	Prefix          string
 	Topics          rules.Setting[wire.Template]
+	// MaxTopics bounds those whose names come from documents.
+	MaxTopics int
+	// Transactions is the topic for the ends of transactions, or is empty.
+	Transactions string
 	// Existing lists the watched collections, so that a collision of topics is
 	// found before either is written to.
 	Existing func(context.Context) ([]event.Namespace, error)
@@ -40,6 +46,8 @@ type Options struct {
 	// is the broker's default.
 	Partitions, Replicas int
 	TopicConfig          map[string]string
+	// CollectionSpec, unless it is nil, gives a collection's own Partitions and TopicConfig.
+	CollectionSpec func(event.Namespace) kafkaconn.TopicSpec
 	// MaxRequestBytes bounds a request, for a broker that does not report its own limit. Zero is Kafka's default.
 	MaxRequestBytes int
 	// Journals has the topics of the triggers that read this sink, by name. Only Preflight uses it.
@@ -68,9 +76,12 @@ func (o Options) positionTopic() string { return wire.PositionTopic(o.Prefix, o.
 func (o Options) metaTopic() string     { return wire.Meta(o.Prefix, o.Pipeline) }
 func (o Options) largeTopic() string    { return wire.LargeTopic(o.Prefix, o.Pipeline) }
 
-// topicsOf returns every topic that can get messages of a collection.
-func (o Options) topicsOf(ns event.Namespace) []string {
-	return []string{o.Topics.For(ns).Topic(o.Prefix, ns), o.metaTopic(), o.largeTopic()}
+// key returns how one of the sink's keys is written.
+func (o Options) key(name string) string { return cmp.Or(o.Section, "sink.kafka") + "." + name }
+
+// isOwn reports whether a topic is one that the pipeline keeps for all collections.
+func (o Options) isOwn(topic string) bool {
+	return topic == o.metaTopic() || topic == o.largeTopic() || topic == o.Transactions
 }
 
 // transactionalID is empty at least once.
@@ -167,7 +178,7 @@ func (s *Sink) dialWriter(ctx context.Context, stamp sink.Stamper) (*writer, err
 		pace:     s.pace,
 		refuted:  s.refuted,
 		patience: s.pace.timeout,
-		routes:   map[event.Namespace]route{},
+		routes:   map[sink.Target]route{},
 	}, nil
 }
 
@@ -181,7 +192,10 @@ func (s *Sink) Validate(ctx context.Context) error {
 		return err
 	}
 	for _, ns := range existing {
-		if _, _, err := s.names.claim(ns); err != nil {
+		if s.opts.Topics.For(ns).VariesByMessage() {
+			continue
+		}
+		if _, _, err := s.names.claim(sink.Target{Namespace: ns}); err != nil {
 			return err
 		}
 	}

@@ -165,7 +165,7 @@ func namesFor(t *testing.T, template wire.Template, overrides ...string) *names 
 
 func claim(n *names, namespace string) (topic string, shared bool, err error) {
 	db, collection, _ := strings.Cut(namespace, ".")
-	return n.claim(event.Namespace{DB: db, Collection: collection})
+	return n.claim(sink.Target{Namespace: event.Namespace{DB: db, Collection: collection}})
 }
 
 func TestTopicNames(t *testing.T) {

@@ -24,12 +24,12 @@ const (
 	transactionTimeout = 3 * kafkaconn.Timeout
 )
 
-var (
-	errShortTransactions = fault.Fatalf("Kafka does not allow transactions of %s", transactionTimeout).
-				Fixf("raise the broker's transaction.max.timeout.ms")
-	errNoTransactions = fault.Fatalf("this Kafka has no transactions").
-				Fixf(`set sink.kafka.delivery = "at_least_once"`)
-)
+var errShortTransactions = fault.Fatalf("Kafka does not allow transactions of %s", transactionTimeout).
+	Fixf("raise the broker's transaction.max.timeout.ms")
+
+func (o Options) noTransactions() error {
+	return fault.Fatalf("this Kafka has no transactions").Fixf(`set %s = "at_least_once"`, o.key("delivery"))
+}
 
 // limits is what bounds every write to a cluster, whatever its topic.
 type limits struct {
@@ -94,7 +94,7 @@ func (a *topicAdmin) whyNoTransactions(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, kafkaconn.Timeout)
 	defer cancel()
 	if a.lacksTransactions(ctx) {
-		return errNoTransactions
+		return a.opts.noTransactions()
 	}
 	if a.limits.transaction < transactionTimeout {
 		return errShortTransactions

@@ -21,7 +21,7 @@ import (
 func (r *rig) publishTheLargest() int {
 	r.t.Helper()
 	r.open()
-	limit, err := r.writer.Prepare(r.t.Context(), sinktest.Orders)
+	limit, err := r.writer.Prepare(r.t.Context(), sink.Target{Namespace: sinktest.Orders})
 	testenv.Must(r.t, err)
 	units := unitsOf(3, limit.Bytes-len("key"))
 	units[1].Messages[0].Large = &sink.Object{Name: "name", Body: bodiesOf(unitsOf(1, 3<<20))}

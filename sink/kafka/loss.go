@@ -8,10 +8,15 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/event"
 	"tailrace/internal/retry"
+	"tailrace/internal/wire"
 )
 
 // This file keeps the ledger true, and finds losses with it: at Open, with each batch, and at each Check.
@@ -82,7 +87,7 @@ func (w *writer) forgetStrangers(ctx context.Context) error {
 		}
 	}
 	w.ledger.keepTenants(func(t tenant) bool {
-		inUse := slices.Contains(w.opts.topicsOf(t.namespace), t.topic)
+		inUse := w.names.mayGoTo(t.namespace, t.topic)
 		return inUse && w.opts.Watched(t.namespace) && (existing == nil || existing[t.namespace])
 	})
 	return nil
@@ -92,7 +97,12 @@ func (w *writer) forgetStrangers(ctx context.Context) error {
 // messages a topic has, and so counts every collection that could have sent one there. It returns a topic of a
 // collection that has records, or "".
 func (w *writer) adopt(ctx context.Context, existing []event.Namespace) (filled string, err error) {
-	now, err := w.topics.takeCensus(ctx, append(w.names.topics(), w.opts.metaTopic(), w.opts.largeTopic()))
+	fromDocuments, err := w.topicsFromDocuments(ctx, existing)
+	if err != nil {
+		return "", w.client.Explain("list the topics", err)
+	}
+	names := slices.Concat(w.names.topics(), fromDocuments, []string{w.opts.metaTopic(), w.opts.largeTopic()})
+	now, err := w.topics.takeCensus(ctx, slices.Compact(slices.Sorted(slices.Values(names))))
 	if err == nil {
 		err = now.unanswered // a topic that did not answer must not pass for empty
 	}
@@ -108,18 +118,40 @@ func (w *writer) adopt(ctx context.Context, existing []event.Namespace) (filled 
 		if _, known := w.ledger.ends.values[p]; !known {
 			w.ledger.ends.set(p, end)
 		}
-		if p.topic != w.opts.metaTopic() && p.topic != w.opts.largeTopic() {
+		if !w.opts.isOwn(p.topic) {
 			filled = max(filled, p.topic)
 		}
 	}
 	for _, ns := range existing {
-		for _, name := range w.opts.topicsOf(ns) {
-			if hasRecords[name] {
+		candidates := append(slices.Clip(fromDocuments), w.opts.metaTopic(), w.opts.largeTopic())
+		if template := w.opts.Topics.For(ns); !template.VariesByMessage() {
+			candidates = append(candidates, template.Topic(w.opts.Prefix, ns))
+		}
+		for _, name := range candidates {
+			if hasRecords[name] && w.names.mayGoTo(ns, name) {
 				w.ledger.addTenant(tenant{name, ns})
 			}
 		}
 	}
 	return filled, nil
+}
+
+// topicsFromDocuments returns the cluster's topics that the documents of some collections could have named.
+func (w *writer) topicsFromDocuments(ctx context.Context, collections []event.Namespace) ([]string, error) {
+	collections = slices.DeleteFunc(slices.Clone(collections), func(ns event.Namespace) bool {
+		return !w.opts.Topics.For(ns).VariesByMessage()
+	})
+	if len(collections) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, kafkaconn.Timeout)
+	defer cancel()
+	all, err := kadm.NewClient(w.client.Client).ListTopics(ctx)
+	return slices.DeleteFunc(all.Names(), func(topic string) bool {
+		isOfAnyPipeline := strings.HasPrefix(topic, wire.Meta(w.opts.Prefix, "")) || w.opts.isOwn(topic)
+		return isOfAnyPipeline ||
+			!slices.ContainsFunc(collections, func(ns event.Namespace) bool { return w.names.mayGoTo(ns, topic) })
+	}), err
 }
 
 // checkLanding fails if a record was acknowledged at an offset that an earlier batch already had.

@@ -75,7 +75,7 @@ func (r *rig) open() (tail sink.Tail) {
 }
 
 func (r *rig) tryPublish(ns event.Namespace, count int) error {
-	if _, err := r.writer.Prepare(r.t.Context(), ns); err != nil {
+	if _, err := r.writer.Prepare(r.t.Context(), sink.Target{Namespace: ns}); err != nil {
 		return err
 	}
 	units := sinktest.Units(r.last+1, r.last+count)

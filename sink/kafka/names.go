@@ -1,6 +1,8 @@
 package kafka
 
 import (
+	"iter"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -8,14 +10,18 @@ import (
 	"tailrace/internal/fault"
 	"tailrace/internal/rules"
 	"tailrace/internal/wire"
+	"tailrace/sink"
 )
 
 // names gives each namespace its topic, and keeps two from sharing one by accident.
 type names struct {
-	prefix, meta string
-	templates    rules.Setting[wire.Template]
 	// owners is keyed by the topic with _ for each dot, as Kafka compares them.
 	owners map[string]owner
+
+	opts Options
+	// fromDocuments has the topics whose names have come from documents, and expressions the templates' regular ones.
+	fromDocuments map[string]bool
+	expressions   map[string]*regexp.Regexp
 }
 
 // owner is who has a topic. Namespaces may share one only through one template
@@ -30,32 +36,78 @@ type owner struct {
 }
 
 func newNames(opts Options) *names {
-	return &names{prefix: opts.Prefix, meta: opts.metaTopic(), templates: opts.Topics, owners: map[string]owner{}}
+	return &names{
+		owners:        map[string]owner{},
+		opts:          opts,
+		fromDocuments: map[string]bool{},
+		expressions:   map[string]*regexp.Regexp{},
+	}
 }
 
-func collisionKey(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
+// claim returns a target's topic, and whether other namespaces may share it. If a document has named a topic that
+// cannot be had, the error is a sink.Refusal.
+func (n *names) claim(to sink.Target) (topic string, shared bool, err error) {
+	if to.Topic == "" {
+		return n.claimTopic(to.Namespace, n.opts.Topics.For(to.Namespace).Topic(n.opts.Prefix, to.Namespace))
+	}
+	if !n.fromDocuments[to.Topic] && len(n.fromDocuments) >= n.opts.MaxTopics {
+		err = fault.Fatalf("its topic would be one more than the %d that documents may name", n.opts.MaxTopics).
+			Fixf("raise %s", n.opts.key("max_topics"))
+	} else {
+		topic, shared, err = n.claimTopic(to.Namespace, to.Topic)
+	}
+	if err != nil {
+		return "", false, sink.Refusal{Err: err}
+	}
+	n.fromDocuments[topic] = true
+	return topic, shared, nil
+}
 
-// claim returns the topic of ns, and whether other namespaces may share it.
-func (n *names) claim(ns event.Namespace) (topic string, shared bool, err error) {
-	template := n.templates.For(ns)
-	topic = template.Topic(n.prefix, ns)
-	reserved := topic == n.meta || strings.HasPrefix(topic, n.meta+".")
+// countFromDocuments takes the topics that earlier writers have filled.
+func (n *names) countFromDocuments(tenants iter.Seq[tenant]) {
+	clear(n.fromDocuments)
+	for t := range tenants {
+		if n.opts.Topics.For(t.namespace).VariesByMessage() && !n.opts.isOwn(t.topic) {
+			n.fromDocuments[t.topic] = true
+		}
+	}
+}
+
+// mayGoTo reports whether a topic can get messages of a collection.
+func (n *names) mayGoTo(ns event.Namespace, topic string) bool {
+	template := n.opts.Topics.For(ns)
+	switch {
+	case n.opts.isOwn(topic):
+		return true
+	case !template.VariesByMessage():
+		return template.Topic(n.opts.Prefix, ns) == topic
+	}
+	expression := template.RegexpFor(n.opts.Prefix, ns)
+	if n.expressions[expression] == nil {
+		n.expressions[expression] = regexp.MustCompile(expression)
+	}
+	return n.expressions[expression].MatchString(topic)
+}
+
+func (n *names) claimTopic(ns event.Namespace, topic string) (_ string, shared bool, err error) {
+	template := n.opts.Topics.For(ns)
+	reserved := n.opts.isOwn(topic) || strings.HasPrefix(topic, n.opts.metaTopic()+".")
 	if len(topic) > wire.MaxTopic || reserved {
 		return "", false, fault.Fatalf("the topic of %s would be %s, which is too long or is one of Tailrace's own",
 			ns, topic).
 			Fixf(overrideFix, ns)
 	}
 	claimant := owner{topic: topic, template: template, first: ns}
-	if template.Has(wire.DBPlaceholder) {
+	if template.Has(wire.DB) {
 		claimant.named.DB = ns.DB
 	}
-	if template.Has(wire.CollectionPlaceholder) {
+	if template.Has(wire.Collection) {
 		claimant.named.Collection = ns.Collection
 	}
-	holder, taken := n.owners[collisionKey(topic)]
+	holder, taken := n.owners[wire.AsKafkaCompares(topic)]
 	if !taken {
-		n.owners[collisionKey(topic)] = claimant
-	} else if holder.template != template || holder.named != claimant.named {
+		n.owners[wire.AsKafkaCompares(topic)] = claimant
+	} else if holder.template != template || holder.named != claimant.named || holder.topic != topic {
 		return "", false, fault.Fatalf("%s and %s would both go to the topic %s, "+
 			"or to one that Kafka cannot tell from it", holder.first, ns, topic).
 			Fixf(overrideFix, ns)
@@ -78,10 +130,10 @@ const overrideFix = `give %s another topic, with topic = "…" in a [[collection
 // that a key's form never changes when a collection appears.
 func (n *names) shared(template wire.Template) bool {
 	var users []rules.Pattern
-	if n.templates.Default == template {
+	if n.opts.Topics.Default == template {
 		users = append(users, rules.Pattern{DB: "*", Collection: "*"})
 	}
-	for _, choice := range n.templates.Choices {
+	for _, choice := range n.opts.Topics.Choices {
 		if choice.Value == template {
 			users = append(users, choice.Pattern)
 		}
@@ -92,7 +144,7 @@ func (n *names) shared(template wire.Template) bool {
 	manyCollections := slices.ContainsFunc(users, func(p rules.Pattern) bool {
 		return !p.Collection.Literal() || p.Collection != users[0].Collection
 	})
-	mergesDBs := manyDBs && !template.Has(wire.DBPlaceholder)
-	mergesCollections := manyCollections && !template.Has(wire.CollectionPlaceholder)
+	mergesDBs := manyDBs && !template.Has(wire.DB)
+	mergesCollections := manyCollections && !template.Has(wire.Collection)
 	return mergesDBs || mergesCollections
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -56,6 +57,7 @@ func (w *writer) open(ctx context.Context, existing []event.Namespace) (tail sin
 	if err := w.auditLedger(ctx, log.writer != "" && !adopts); err != nil {
 		return tail, err
 	}
+	w.names.countFromDocuments(maps.Keys(w.ledger.tenants.values))
 	tail.Lost = w.ledger.lost()
 	w.lossesReported = len(tail.Lost) > 0
 
@@ -74,7 +76,7 @@ func (w *writer) startProducer(ctx context.Context) error {
 	defer cancel()
 	// A cluster without transactions may still hand out a producer id.
 	if w.opts.Delivery == sink.ExactlyOnce && w.topics.lacksTransactions(starting) {
-		return errNoTransactions
+		return w.opts.noTransactions()
 	}
 	_, _, err := w.client.ProducerID(starting)
 	switch {

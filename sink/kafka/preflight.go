@@ -17,6 +17,7 @@ import (
 	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/fault"
 	"tailrace/internal/preflight"
+	"tailrace/internal/wire"
 	"tailrace/sink"
 )
 
@@ -63,7 +64,7 @@ func (s *Sink) Preflight(ctx context.Context, report *preflight.Report) {
 		report.Failed(err)
 		return
 	}
-	c.checkTopics(ctx, slices.Sorted(slices.Values(s.names.topics())))
+	c.checkTopics(ctx, s.names)
 	c.warnOfRisks()
 }
 
@@ -102,7 +103,8 @@ func (c *checker) checkTransactions(ctx context.Context) {
 }
 
 // checkTopics checks Tailrace's own topics, and those of the collections.
-func (c *checker) checkTopics(ctx context.Context, collectionTopics []string) {
+func (c *checker) checkTopics(ctx context.Context, names *names) {
+	collectionTopics := slices.Sorted(slices.Values(names.topics()))
 	if supported, err := c.client.Supports(ctx, kmsg.DescribeConfigs); err == nil && !supported {
 		c.report.Warn("this Kafka does not report its topics' settings; see for yourself that %s is compacted, "+
 			"and that %s is not, and keeps records as long as the collections' topics do",
@@ -110,6 +112,13 @@ func (c *checker) checkTopics(ctx context.Context, collectionTopics []string) {
 	}
 	c.checkTopic(ctx, c.opts.positionTopic(), positionSpec, kadm.OpRead)
 	c.checkTopic(ctx, c.opts.metaTopic(), metaSpec)
+	if c.opts.Transactions != "" {
+		c.checkTopic(ctx, c.opts.Transactions, metaSpec)
+	}
+	if c.opts.Topics.Any(wire.Template.VariesByMessage) {
+		c.report.Fact("topics that documents name are created with their first message, up to %d of them; "+
+			"the Kafka user needs the ACL to create them", c.opts.MaxTopics)
+	}
 
 	// planned is what a topic that Tailrace creates will be like.
 	planned := map[string]string{
@@ -121,7 +130,7 @@ func (c *checker) checkTopics(ctx context.Context, collectionTopics []string) {
 	var rooms []int
 	longestRetention := int64(0)
 	for _, name := range collectionTopics {
-		t, exists := c.checkTopic(ctx, name, c.opts.collectionSpec())
+		t, exists := c.checkTopic(ctx, name, c.opts.collectionSpec(names.owners[wire.AsKafkaCompares(name)].first))
 		if !exists {
 			longestRetention = longerRetention(longestRetention, kafkaconn.RetentionOf(planned))
 			continue
@@ -246,6 +255,6 @@ func (c *checker) warnOfRisks() {
 		if more := len(names) - shown; more > 0 {
 			names = append(slices.Clone(names[:shown]), fmt.Sprintf("%d more topics", more))
 		}
-		c.report.Warn(risk, strings.Join(names, ", "))
+		c.report.Warn(strings.Replace(risk, "sink.kafka.", c.opts.key(""), 1), strings.Join(names, ", "))
 	}
 }

@@ -119,5 +119,5 @@ func (w *writer) slowDown(b batch, err error) error {
 		return fmt.Errorf("%w; the next try sends less, or asks for more time", err)
 	}
 	return fmt.Errorf(`%w, and allows no longer; raise the broker's transaction.max.timeout.ms or any quota, `+
-		`or set sink.kafka.delivery = "at_least_once"`, err)
+		`or set %s = "at_least_once"`, err, w.opts.key("delivery"))
 }

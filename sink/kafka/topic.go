@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	kafkaconn "tailrace/internal/conn/kafka"
+	"tailrace/internal/event"
 	"tailrace/internal/fault"
 	"tailrace/internal/retry"
 )
@@ -61,7 +62,10 @@ type topicSpec struct {
 
 var metaSpec = topicSpec{own: true, TopicSpec: kafkaconn.TopicSpec{Partitions: 1}}
 
-func (o Options) collectionSpec() topicSpec {
+func (o Options) collectionSpec(ns event.Namespace) topicSpec {
+	if o.CollectionSpec != nil {
+		return topicSpec{TopicSpec: o.CollectionSpec(ns)}
+	}
 	return topicSpec{TopicSpec: kafkaconn.TopicSpec{Partitions: o.Partitions, Config: o.TopicConfig}}
 }
 

@@ -44,7 +44,7 @@ type writer struct {
 
 	// mu guards routes, as Prepare may run beside Publish.
 	mu     sync.Mutex
-	routes map[event.Namespace]route
+	routes map[sink.Target]route
 
 	// records and headers are used again for each batch.
 	records []kgo.Record
@@ -58,14 +58,15 @@ type route struct {
 }
 
 // Prepare implements sink.Writer. It creates the topic if that is missing.
-func (w *writer) Prepare(ctx context.Context, ns event.Namespace) (sink.Limit, error) {
-	t, shared, err := w.topicOf(ctx, ns)
+func (w *writer) Prepare(ctx context.Context, to sink.Target) (sink.Limit, error) {
+	ns := to.Namespace
+	t, shared, err := w.topicOf(ctx, to)
 	if err != nil {
 		return sink.Limit{}, err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.routes[ns] = route{topic: t, namespace: []byte(wire.NamespaceHeader(ns))}
+	w.routes[to] = route{topic: t, namespace: []byte(wire.NamespaceHeader(ns))}
 	return sink.Limit{
 		Bytes:    t.maxBytes - recordRoom - sink.NamespaceRoom(ns),
 		Shared:   shared,
@@ -74,17 +75,17 @@ func (w *writer) Prepare(ctx context.Context, ns event.Namespace) (sink.Limit, e
 	}, nil
 }
 
-// topicOf finds or creates the topic of ns, and says whether other namespaces may share it.
-func (w *writer) topicOf(ctx context.Context, ns event.Namespace) (t topic, shared bool, err error) {
-	if ns == sink.Meta {
-		t, err = w.topics.ensure(ctx, w.opts.metaTopic(), metaSpec)
+// topicOf finds or creates a target's topic, and says whether other namespaces may share it.
+func (w *writer) topicOf(ctx context.Context, to sink.Target) (t topic, shared bool, err error) {
+	if to.Namespace == sink.Meta {
+		t, err = w.topics.ensure(ctx, cmp.Or(to.Topic, w.opts.metaTopic()), metaSpec)
 		return t, true, err
 	}
-	name, shared, err := w.names.claim(ns)
+	name, shared, err := w.names.claim(to)
 	if err != nil {
 		return topic{}, false, err
 	}
-	t, err = w.topics.ensure(ctx, name, w.opts.collectionSpec())
+	t, err = w.topics.ensure(ctx, name, w.opts.collectionSpec(to.Namespace))
 	return t, shared, err
 }
 
@@ -92,9 +93,10 @@ func (w *writer) route(m *sink.Message) route {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if m.Meta {
-		return route{topic: w.routes[sink.Meta].topic, namespace: []byte(wire.NamespaceHeader(m.Namespace))}
+		own := w.routes[sink.Target{Namespace: sink.Meta, Topic: m.Destination}]
+		return route{topic: own.topic, namespace: []byte(wire.NamespaceHeader(m.Namespace))}
 	}
-	return w.routes[m.Namespace]
+	return w.routes[sink.Target{Namespace: m.Namespace, Topic: m.Destination}]
 }
 
 // Close implements sink.Writer. The next Open aborts an open transaction.
@@ -163,6 +165,11 @@ func (w *writer) add(ctx context.Context, m *sink.Message) error {
 	header(wire.HeaderOp, string(m.Op))
 	w.headers = append(w.headers, kgo.RecordHeader{Key: wire.HeaderNamespace, Value: r.namespace})
 	header(wire.HeaderContentType, m.ContentType)
+	header(wire.HeaderFormat, string(m.Format))
+	header(wire.HeaderOrder, m.Order)
+	for _, h := range m.Headers {
+		header(h.Name, h.Value)
+	}
 	if m.ContentType == wire.ContentCloudEvents && m.Body != nil {
 		header("content-type", m.ContentType) // the CloudEvents binding spells it so
 	}
@@ -177,7 +184,7 @@ func (w *writer) add(ctx context.Context, m *sink.Message) error {
 	}
 	headers := w.headers[firstHeader:]
 	record := kgo.Record{Topic: r.topic.name, Partition: byKey, Key: m.Key, Value: m.Body, Headers: headers}
-	if m.Document != 0 {
+	if m.Document != 0 || m.Op.OfTransaction() {
 		w.records = append(w.records, record)
 		return nil
 	}

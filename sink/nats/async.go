@@ -70,7 +70,7 @@ func (p *asyncPublisher) write(ctx context.Context, wave []sink.Unit) (sink.Ack,
 func (p *asyncPublisher) wave(units []sink.Unit) []sink.Unit {
 	clear(p.documents)
 	for i := range units {
-		document := units[i].Messages[0].Document
+		document := units[i].Messages[len(units[i].Messages)-1].Document
 		if _, repeated := p.documents[document]; repeated || document == 0 {
 			return units[:max(i, 1)]
 		}

@@ -11,7 +11,6 @@ import (
 	natsconn "tailrace/internal/conn/nats"
 	"tailrace/internal/fault"
 	"tailrace/internal/preflight"
-	"tailrace/internal/wire"
 )
 
 // objectGrace is how much longer than its stub a large message is kept.
@@ -23,8 +22,7 @@ type bucket struct {
 	asset  natsconn.Asset
 }
 
-func bucketFor(stream jetstream.StreamConfig) bucket {
-	name := wire.Bucket(stream.Name)
+func bucketFor(stream jetstream.StreamConfig, name string) bucket {
 	b := bucket{
 		config: jetstream.ObjectStoreConfig{
 			Bucket:      name,

@@ -39,8 +39,8 @@ type exactPublisher struct {
 // outgoing is a message of a write.
 type outgoing struct {
 	message *sink.Message
-	// ends is the message's unit if it is the last of that unit, and otherwise nil.
-	ends *sink.Unit
+	// stamps is the unit whose stamp it is to carry in a fast batch, or nil.
+	stamps *sink.Unit
 }
 
 func (p *exactPublisher) publish(ctx context.Context, units []sink.Unit) (sink.Ack, error) {
@@ -52,7 +52,7 @@ func (p *exactPublisher) publish(ctx context.Context, units []sink.Unit) (sink.A
 	if p.slowAtomic && !p.useFast && len(units) <= fewUnits {
 		units = units[:1]
 	}
-	units = p.stream.pace.leading(units, p.maxMessages)
+	units = p.stream.pace.leading(units, p.maxMessages-1) // one may be added for the stamp
 	if err := p.stream.admit(ctx, loadOf(units).largest); err != nil {
 		return sink.Ack{}, err
 	}
@@ -73,7 +73,7 @@ func (p *exactPublisher) publish(ctx context.Context, units []sink.Unit) (sink.A
 		}
 		units = units[:len(units)/2]
 		if code == codeBatchTooLarge {
-			p.maxMessages = len(units)
+			p.maxMessages = len(units) + 1
 		}
 	}
 }
@@ -82,15 +82,7 @@ func (p *exactPublisher) publish(ctx context.Context, units []sink.Unit) (sink.A
 func (p *exactPublisher) write(ctx context.Context, units []sink.Unit) error {
 	p.pending = p.pending[:0]
 	for i := range units {
-		for j := range units[i].Messages {
-			m := outgoing{message: &units[i].Messages[j]}
-			if j == len(units[i].Messages)-1 {
-				m.ends = &units[i]
-			}
-			if !p.isStored(m.message) {
-				p.pending = append(p.pending, m)
-			}
-		}
+		p.addPending(&units[i], i == len(units)-1 || p.useFast && stampIsDue(&units[i], i))
 	}
 	defer clear(p.pending) // Publish may keep no reference to its units
 	if len(p.pending) == 0 {
@@ -105,6 +97,24 @@ func (p *exactPublisher) write(ctx context.Context, units []sink.Unit) error {
 		}
 		return p.writeAtomicBatch(ctx, units[len(units)-1].Position, reportEvery)
 	})
+}
+
+func (p *exactPublisher) addPending(unit *sink.Unit, stamped bool) {
+	endIsPending := false
+	for i := range unit.Messages {
+		m := &unit.Messages[i]
+		if endIsPending = !p.isStored(m); endIsPending {
+			p.pending = append(p.pending, outgoing{message: m})
+		}
+	}
+	if !stamped {
+		return
+	}
+	if unit.Private {
+		p.pending = append(p.pending, outgoing{message: positionCarrier, stamps: unit})
+	} else if endIsPending {
+		p.pending[len(p.pending)-1].stamps = unit
+	}
 }
 
 func (p *exactPublisher) isStored(m *sink.Message) bool {

@@ -7,10 +7,16 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"tailrace/internal/event"
+	"tailrace/sink"
 )
 
 // rowsPerStamp is how many rows of a snapshot share one stamp in a fast batch.
 const rowsPerStamp = 50
+
+// stampIsDue takes a unit with its place in a fast batch.
+func stampIsDue(unit *sink.Unit, index int) bool {
+	return unit.Messages[0].Op != event.Snapshot || index%rowsPerStamp == 0
+}
 
 // A fast batch is steered by its reply subjects: <inbox>.<messages per report>.<gap mode>.<number>.<step>.$FI. The
 // inbox's last token is the batch's id. These are the endings for each step.
@@ -49,9 +55,8 @@ func (p *exactPublisher) writeFastBatch(ctx context.Context, reportEvery int) er
 		}
 		p.format.fill(out, m.message)
 		expectLastSequence(out.Header, p.stream.sequence+uint64(i))
-		stampDue := m.message.Op != event.Snapshot || last || i%rowsPerStamp == 0
-		if m.ends != nil && stampDue {
-			p.format.setStamp(out.Header, m.ends.Position)
+		if m.stamps != nil {
+			p.format.setStamp(out.Header, m.stamps.Position)
 		} else {
 			clearStamp(out.Header)
 		}

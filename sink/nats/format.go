@@ -1,7 +1,9 @@
 package nats
 
 import (
+	"maps"
 	"strconv"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -16,6 +18,8 @@ type formatter struct {
 	prefix, pipeline string
 	stamp            sink.Stamper
 	routes           map[routeKey]route
+	// configured has the headers of the last message that others may not have.
+	configured []sink.Header
 }
 
 func newFormatter(prefix, pipeline string, stamp sink.Stamper) *formatter {
@@ -53,10 +57,25 @@ func (f *formatter) route(m *sink.Message) route {
 
 // fill gives out the subject and body of m, and the headers that every message has. out may have been filled before.
 func (f *formatter) fill(out *nats.Msg, m *sink.Message) {
+	for _, h := range f.configured {
+		delete(out.Header, h.Name)
+	}
+	f.configured = m.Headers
+	if m == positionCarrier {
+		f.fillCarrier(out)
+		return
+	}
+	for _, h := range m.Headers {
+		out.Header[h.Name] = []string{h.Value}
+	}
 	r := f.route(m)
-	out.Subject = r.subject
-	if m.Meta {
+	switch {
+	case m.Destination != "":
+		out.Subject = m.Destination
+	case m.Meta:
 		out.Subject = wire.Meta(f.prefix, f.pipeline)
+	default:
+		out.Subject = r.subject
 	}
 	out.Data = m.Body
 	out.Header[wire.HeaderNamespace] = r.namespace
@@ -68,11 +87,22 @@ func (f *formatter) fill(out *nats.Msg, m *sink.Message) {
 	}
 	setHeader(out.Header, wire.HeaderID, m.ID)
 	setHeader(out.Header, wire.HeaderContentType, m.ContentType)
+	setHeader(out.Header, wire.HeaderFormat, string(m.Format))
+	setHeader(out.Header, wire.HeaderOrder, m.Order)
 	if m.Large != nil {
 		setHeader(out.Header, wire.HeaderRef, m.Large.Name)
 	} else {
 		delete(out.Header, wire.HeaderRef)
 	}
+}
+
+// positionCarrier stands for an empty message on the pipeline's own subject, which carries the stamp of a private unit.
+var positionCarrier = &sink.Message{}
+
+func (f *formatter) fillCarrier(out *nats.Msg) {
+	out.Subject = wire.PositionTopic(f.prefix, f.pipeline)
+	out.Data = nil
+	maps.DeleteFunc(out.Header, func(name string, _ []string) bool { return !strings.HasPrefix(name, "Nats-") })
 }
 
 // setStamp makes a message say that this pipeline has stored everything up to p.

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -11,6 +12,7 @@ import (
 
 	natsconn "tailrace/internal/conn/nats"
 	"tailrace/internal/fault"
+	"tailrace/internal/wire"
 	"tailrace/sink"
 )
 
@@ -22,10 +24,18 @@ import (
 // margin is stored anew.
 type largeStore struct {
 	stream *openStream
-	bucket bucket
-	// objects is nil until the first large body, and config is then that of the stream behind it.
+	// streamConfig is what the buckets are made after.
+	streamConfig jetstream.StreamConfig
+	// buckets has those that have been used lately.
+	buckets map[string]*openBucket
+}
+
+type openBucket struct {
+	stream  *openStream
+	name    string
 	objects jetstream.ObjectStore
-	config  jetstream.StreamConfig
+	// config is that of the stream behind it.
+	config jetstream.StreamConfig
 }
 
 // store stores the bodies that the stubs among units refer to.
@@ -34,56 +44,71 @@ func (l *largeStore) store(ctx context.Context, units []sink.Unit) error {
 		if m.Large == nil {
 			continue
 		}
-		if err := l.put(ctx, m.Large); err != nil {
-			return l.stream.conn.Explain("store a large message in the bucket "+l.bucket.config.Bucket, err)
+		name := cmp.Or(m.Large.Bucket, wire.Bucket(l.streamConfig.Name))
+		b, err := l.open(ctx, name)
+		if err == nil {
+			err = b.put(ctx, m.Large)
+		}
+		if err != nil {
+			return l.stream.conn.Explain("store a large message in the bucket "+name, err)
 		}
 	}
 	return nil
 }
 
-func (l *largeStore) put(ctx context.Context, large *sink.Object) (err error) {
-	if l.objects == nil {
-		l.objects, l.config, err = l.bucket.open(ctx, l.stream.conn)
-		if err != nil {
-			return err
-		}
+func (l *largeStore) open(ctx context.Context, name string) (*openBucket, error) {
+	const maxOpen = 100
+	if b, isOpen := l.buckets[name]; isOpen {
+		return b, nil
 	}
+	objects, config, err := bucketFor(l.streamConfig, name).open(ctx, l.stream.conn)
+	if err != nil {
+		return nil, err
+	}
+	if l.buckets == nil || len(l.buckets) >= maxOpen {
+		l.buckets = map[string]*openBucket{}
+	}
+	l.buckets[name] = &openBucket{stream: l.stream, name: name, objects: objects, config: config}
+	return l.buckets[name], nil
+}
+
+func (b *openBucket) put(ctx context.Context, large *sink.Object) error {
 	// A second put would replace the object while consumers may be reading it.
-	err = l.verify(ctx, large)
+	err := b.verify(ctx, large)
 	needed := errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, natsconn.ErrDamaged) ||
 		errors.Is(err, errTooOld)
 	if !needed {
 		return err
 	}
-	if err := l.upload(ctx, large); err != nil {
+	if err := b.upload(ctx, large); err != nil {
 		return err
 	}
 	// The client retries chunks by itself, which can store them out of order.
-	return l.verify(ctx, large)
+	return b.verify(ctx, large)
 }
 
-func (l *largeStore) upload(ctx context.Context, large *sink.Object) error {
-	if room := l.config.MaxBytes; room > 0 && int64(large.Size()) >= room {
+func (b *openBucket) upload(ctx context.Context, large *sink.Object) error {
+	if room := b.config.MaxBytes; room > 0 && int64(large.Size()) >= room {
 		return fault.Fatalf("a message of %s does not fit in the bucket %s, which holds %s in all",
-			humanize.IBytes(uint64(large.Size())), l.bucket.config.Bucket, humanize.IBytes(uint64(room))).
-			Fixf("raise the max_bytes of the stream %s", l.config.Name)
+			humanize.IBytes(uint64(large.Size())), b.name, humanize.IBytes(uint64(room))).
+			Fixf("raise the max_bytes of the stream %s", b.config.Name)
 	}
-	chunkSize := min(128<<10, l.stream.limit)
-	if most := int(l.config.MaxMsgSize); most > 0 {
+	chunkSize := min(128<<10, b.stream.limit)
+	if most := int(b.config.MaxMsgSize); most > 0 {
 		chunkSize = min(chunkSize, most)
 	}
-	if err := l.stream.admit(ctx, chunkSize); err != nil {
+	if err := b.stream.admit(ctx, chunkSize); err != nil {
 		return err
 	}
 	meta := jetstream.ObjectMeta{Name: large.Name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(chunkSize)}}
 	body := large.Open()
 	defer body.Close()
-	return l.stream.pace.transfer(ctx, l.stream.conn, load{large.Size(), chunkSize}, func(ctx context.Context) error {
+	return b.stream.pace.transfer(ctx, b.stream.conn, load{large.Size(), chunkSize}, func(ctx context.Context) error {
 		roundTrip := func() error {
-			_, err := l.stream.handle.Info(ctx)
+			_, err := b.stream.handle.Info(ctx)
 			return err
 		}
-		_, err := l.objects.Put(ctx, meta, &chunkReader{body: body, roundTrip: roundTrip})
+		_, err := b.objects.Put(ctx, meta, &chunkReader{body: body, roundTrip: roundTrip})
 		return err
 	})
 }
@@ -117,13 +142,13 @@ func (r *chunkReader) Read(chunk []byte) (int, error) {
 var errTooOld = errors.New("the stored copy is too old, or the clocks of this host and NATS are far apart")
 
 // verify reads the object back, and fails unless it is whole and recent enough to outlive a stub that is published now.
-func (l *largeStore) verify(ctx context.Context, large *sink.Object) error {
-	info, err := l.objects.GetInfo(ctx, large.Name)
+func (b *openBucket) verify(ctx context.Context, large *sink.Object) error {
+	info, err := b.objects.GetInfo(ctx, large.Name)
 	if err != nil {
 		return err
 	}
 	if time.Since(info.ModTime) > objectGrace/2 {
 		return errTooOld
 	}
-	return l.stream.conn.ReadObject(ctx, info, io.Discard)
+	return b.stream.conn.ReadObject(ctx, info, io.Discard)
 }

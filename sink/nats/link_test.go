@@ -145,7 +145,7 @@ func TestAHubsSmallerLimitCutsTheLeafsLinkOnce(t *testing.T) {
 			return err
 		}
 		defer w.Close()
-		limit, err := w.Prepare(ctx, sinktest.Orders)
+		limit, err := w.Prepare(ctx, sink.Target{Namespace: sinktest.Orders})
 		units = sinktest.Units(1, 1)
 		if m := &units[0].Messages[0]; len(body) <= limit.Bytes {
 			m.Body = body

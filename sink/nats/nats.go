@@ -2,6 +2,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"strings"
@@ -11,12 +12,15 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	natsconn "tailrace/internal/conn/nats"
+	"tailrace/internal/wire"
 	"tailrace/sink"
 )
 
 // Options configures a Sink.
 type Options struct {
-	Server natsconn.Options
+	// Section is the sink's table in the configuration, for the fixes in errors.
+	Section string
+	Server  natsconn.Options
 	// Pipeline is the pipeline's name, which marks its stamps in the stream.
 	Pipeline string
 	Stream   string
@@ -30,6 +34,8 @@ type Options struct {
 	Explicit Explicit
 	// StopsAtLarge says that no large message is ever stored, so that Preflight asks for no bucket.
 	StopsAtLarge bool
+	// OwnSubjects says that the subjects come from templates, and TenantBuckets that documents choose their buckets.
+	OwnSubjects, TenantBuckets bool
 	// Beside is what else Tailrace keeps in the account, for which Preflight leaves room.
 	Beside []natsconn.Asset
 	Log    *slog.Logger
@@ -51,6 +57,9 @@ type Sink struct {
 func New(opts Options) *Sink {
 	return &Sink{opts: opts, pace: newPace(), link: &leafLink{log: opts.Log}}
 }
+
+// key returns how one of the sink's keys is written.
+func (s *Sink) key(name string) string { return cmp.Or(s.opts.Section, "sink.nats") + "." + name }
 
 // Address implements sink.Sink.
 func (s *Sink) Address() string {
@@ -116,12 +125,12 @@ func (s *Sink) open(ctx context.Context, nc *natsconn.Conn, stamp sink.Stamper) 
 		return nil, sink.Tail{}, err
 	}
 	format := newFormatter(s.opts.Prefix, s.opts.Pipeline, stamp)
-	large := &largeStore{stream: opened, bucket: bucketFor(info.Config)}
+	large := &largeStore{stream: opened, streamConfig: info.Config}
 	w := &writer{
 		sink:   s,
 		stream: opened,
 		room:   opened.limit - headerRoom - len(s.opts.Pipeline),
-		bucket: large.bucket.config.Bucket,
+		bucket: wire.Bucket(info.Config.Name),
 	}
 	if s.opts.Delivery == sink.AtLeastOnce {
 		w.publisher = &asyncPublisher{stream: opened, format: format, large: large, documents: map[uint64]struct{}{}}

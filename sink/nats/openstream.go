@@ -95,7 +95,7 @@ func (s *openStream) explainSequence(ctx context.Context, end uint64, refusal er
 	case err != nil || !found:
 		return fmt.Errorf("the stream %s has grown from sequence %d to %d since the last acknowledgement",
 			s.name, s.sequence, end)
-	case last.Get(wire.HeaderID) == "":
+	case last.Get(wire.HeaderID) == "" && last.Get(headerPipeline) == "":
 		return fmt.Errorf("something other than Tailrace has written to the stream %s, at sequence %d", s.name, end)
 	}
 	return fmt.Errorf("the stream %s has messages of Tailrace's that were not acknowledged here, up to sequence %d: "+

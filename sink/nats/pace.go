@@ -53,7 +53,7 @@ type load struct{ bytes, largest int }
 
 func loadOf(units []sink.Unit) (l load) {
 	for m := range sink.Messages(units) {
-		size := len(m.Body) + len(m.Key) + messageOverhead
+		size := len(m.Body) + len(m.Key) + len(m.Destination) + sink.HeaderBytes(m.Headers) + messageOverhead
 		l.bytes += size
 		l.largest = max(l.largest, size)
 	}

@@ -55,7 +55,7 @@ func (s *Sink) Preflight(ctx context.Context, report *preflight.Report) {
 	report.Warnings = append(report.Warnings, s.weaknesses(config)...)
 	if config.Replicas <= 1 {
 		report.Warn("the stream %s has one replica, so a lost disk or a power cut can lose acknowledged messages; "+
-			"in a NATS cluster, set sink.nats.replicas = 3 and run tailrace provision", config.Name)
+			"in a NATS cluster, set %s = 3 and run tailrace provision", config.Name, s.key("replicas"))
 	}
 	checkMessageLimit(report, nc, stream)
 
@@ -80,7 +80,7 @@ func (s *Sink) Preflight(ctx context.Context, report *preflight.Report) {
 	}
 	s.checkRoomBeside(ctx, report, account)
 	if !s.opts.StopsAtLarge {
-		s.checkBucket(ctx, report, nc, account, bucketFor(config))
+		s.checkBucket(ctx, report, nc, account, bucketFor(config, wire.Bucket(config.Name)))
 	}
 }
 
@@ -288,7 +288,12 @@ func (s *Sink) checkPermissions(ctx context.Context, report *preflight.Report) {
 	}
 	if !s.opts.StopsAtLarge {
 		bucket := wire.Bucket(s.opts.Stream)
-		needed = append(needed, "$O."+bucket+".>", nc.API+"CONSUMER.MSG.NEXT."+natsconn.ObjectStream(bucket)+".*")
+		objects := natsconn.ObjectStream(bucket)
+		if s.opts.TenantBuckets {
+			bucket, objects = "*", "*"
+			needed = append(needed, nc.API+"STREAM.CREATE.*")
+		}
+		needed = append(needed, "$O."+bucket+".>", nc.API+"CONSUMER.MSG.NEXT."+objects+".*")
 	}
 	lacking := slices.DeleteFunc(needed, user.Data.Permissions.Publish.allows)
 	if len(lacking) > 0 {

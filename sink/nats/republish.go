@@ -40,6 +40,6 @@ func (s *Sink) checkRepublish(ctx context.Context, config jetstream.StreamConfig
 	}
 	return fault.Fatalf("the stream %s republishes into the stream %s, which refuses exactly-once writes "+
 		"that were meant for the first", config.Name, second).
-		Fixf("take those subjects away from %s, and give it %s as a source in their place"+orAtLeastOnce,
-			second, config.Name)
+		Fixf("take those subjects away from %s, and give it %s as a source in their place%s",
+			second, config.Name, s.orAtLeastOnce())
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -14,13 +15,12 @@ import (
 	"tailrace/sink"
 )
 
-// These start and end the fixes of flaws.
-const (
-	provision     = `run "tailrace provision --yes" to `
-	orAtLeastOnce = `, or set sink.nats.delivery = "at_least_once"`
-)
+// provision starts the fixes of some flaws, and orAtLeastOnce ends some.
+const provision = `run "tailrace provision --yes" to `
 
-// ensureStream creates the stream if it is missing. It never changes one.
+func (s *Sink) orAtLeastOnce() string { return ", or set " + s.key("delivery") + ` = "at_least_once"` }
+
+// ensureStream creates the stream if it is missing. It changes nothing of one but the mark of markOwnSubjects.
 func (s *Sink) ensureStream(ctx context.Context, nc *natsconn.Conn) (jetstream.Stream, error) {
 	version := nc.Core.ConnectedServerVersion()
 	if err := s.checkVersion(version); err != nil {
@@ -32,7 +32,7 @@ func (s *Sink) ensureStream(ctx context.Context, nc *natsconn.Conn) (jetstream.S
 		if natsconn.JetStreamCode(err) == natsconn.CodeSubjectsOverlap {
 			return nil, s.overlapError(ctx)
 		}
-		err = natsconn.CreationError("the stream "+s.opts.Stream, err)
+		err = nc.CreationError("the stream "+s.opts.Stream, err)
 		if err == nil {
 			s.opts.Log.Info("created the stream", "stream", s.opts.Stream, "subjects", s.opts.Prefix+".>")
 			stream, err = nc.JS.Stream(ctx, s.opts.Stream) // the reply to a creation may not say which server has it
@@ -40,6 +40,18 @@ func (s *Sink) ensureStream(ctx context.Context, nc *natsconn.Conn) (jetstream.S
 	}
 	if err != nil {
 		return nil, err
+	}
+	if config := stream.CachedInfo().Config; s.lacksMark(config) && len(s.flaws(config)) == 1 {
+		markOwnSubjects(&config)
+		if err := s.opts.Server.Peek(ctx, func(ctx context.Context, nc *natsconn.Conn) error {
+			_, err := nc.JS.UpdateStream(ctx, config)
+			return err
+		}); err != nil {
+			s.opts.Log.Warn("the stream cannot be marked as having subjects from templates", "cause", err)
+		}
+		if stream, err = nc.JS.Stream(ctx, s.opts.Stream); err != nil {
+			return nil, err
+		}
 	}
 	if flaws := s.flaws(stream.CachedInfo().Config); flaws != nil {
 		return nil, flaws[0].err
@@ -56,8 +68,8 @@ func (s *Sink) overlapError(ctx context.Context) error {
 	}
 	return fault.Fatalf("the stream %s cannot be created, as %s already takes subjects under %s",
 		s.opts.Stream, other, s.opts.Prefix).
-		Fixf("give this pipeline a sink.nats.prefix of its own, which does not start with another's and a dot; " +
-			"only if that stream was made for this pipeline, name it in sink.nats.stream instead")
+		Fixf("give this pipeline a %s of its own, which does not start with another's and a dot; "+
+			"only if that stream was made for this pipeline, name it in %s instead", s.key("prefix"), s.key("stream"))
 }
 
 // streamWithOurSubjects returns "" if there is none, or if NATS does not say.
@@ -72,13 +84,13 @@ func (s *Sink) streamWithOurSubjects(ctx context.Context) (name string) {
 func (s *Sink) checkVersion(version string) error {
 	if s.opts.Delivery == sink.ExactlyOnce && !atLeast(version, 12) {
 		return fault.Fatalf("exactly-once delivery needs NATS 2.12 or later, and this server is %s", version).
-			Fixf("upgrade it" + orAtLeastOnce)
+			Fixf("upgrade it%s", s.orAtLeastOnce())
 	}
 	return nil
 }
 
 func (s *Sink) newStream(version string) jetstream.StreamConfig {
-	return jetstream.StreamConfig{
+	config := jetstream.StreamConfig{
 		Name:        s.opts.Stream,
 		Description: "MongoDB changes, published by Tailrace",
 		Metadata:    map[string]string{natsconn.StreamIDKey: nuid.Next()},
@@ -92,6 +104,22 @@ func (s *Sink) newStream(version string) jetstream.StreamConfig {
 		AllowAtomicPublish: atLeast(version, 12),
 		AllowBatchPublish:  atLeast(version, 14) && s.opts.Replicas == 1,
 	}
+	if s.opts.OwnSubjects {
+		markOwnSubjects(&config)
+	}
+	return config
+}
+
+// markOwnSubjects tells Tailrace's own consumers not to select by subject. One that was started with the usual layout
+// in mind would otherwise pass over every message in silence.
+func markOwnSubjects(config *jetstream.StreamConfig) {
+	metadata := map[string]string{natsconn.OwnSubjectsKey: "true"}
+	maps.Copy(metadata, config.Metadata)
+	config.Metadata = metadata
+}
+
+func (s *Sink) lacksMark(config jetstream.StreamConfig) bool {
+	return s.opts.OwnSubjects && config.Metadata[natsconn.OwnSubjectsKey] == ""
 }
 
 // atLeast reports whether version is 2.wantMinor or later.
@@ -112,7 +140,7 @@ type flaw struct {
 func (s *Sink) flaws(cfg jetstream.StreamConfig) []flaw {
 	if kind := unwritableKind(cfg); kind != "" {
 		err := fault.Fatalf("the stream %s is %s, and takes no messages from Tailrace", cfg.Name, kind).
-			Fixf("name another in sink.nats.stream")
+			Fixf("name another in %s", s.key("stream"))
 		return []flaw{{err: err}}
 	}
 	ours := s.opts.Prefix + ".>"
@@ -122,13 +150,21 @@ func (s *Sink) flaws(cfg jetstream.StreamConfig) []flaw {
 	if !natsconn.AnyCovers(cfg.Subjects, ours) {
 		f := flaw{
 			err: fault.Fatalf("the stream %s takes the subjects %v, not all of %s", cfg.Name, cfg.Subjects, ours).
-				Fixf("add %s to its subjects, or change sink.nats.prefix or sink.nats.stream", ours),
+				Fixf("add %s to its subjects, or change %s or %s", ours, s.key("prefix"), s.key("stream")),
 		}
 		if !exactlyOnce || len(foreign) == 0 {
 			f.change = "make it take " + ours
 			f.correct = func(c *jetstream.StreamConfig) { c.Subjects = slices.Concat(foreign, []string{ours}) }
 		}
 		flaws = append(flaws, f)
+	}
+	if s.lacksMark(cfg) {
+		flaws = append(flaws, flaw{
+			err: fault.Fatalf("the stream %s does not say that its subjects come from templates", cfg.Name).
+				Fixf(provision + "note that in its metadata"),
+			change:  "note that its subjects come from templates",
+			correct: markOwnSubjects,
+		})
 	}
 	if cfg.NoAck {
 		flaws = append(flaws, flaw{
@@ -145,7 +181,7 @@ func (s *Sink) flaws(cfg jetstream.StreamConfig) []flaw {
 		flaws = append(flaws, flaw{
 			err: fault.Fatalf("the stream %s has %s retention, which removes the message that holds the position",
 				cfg.Name, cfg.Retention).
-				Fixf("use a stream with limits retention" + orAtLeastOnce),
+				Fixf("use a stream with limits retention%s", s.orAtLeastOnce()),
 		})
 	}
 	sharesSubjects := len(cfg.Subjects) > 1 && len(foreign) > 0
@@ -153,14 +189,14 @@ func (s *Sink) flaws(cfg jetstream.StreamConfig) []flaw {
 		flaws = append(flaws, flaw{
 			err: fault.Fatalf("the stream %s is shared with other subjects or sources, "+
 				"and exactly-once delivery needs it alone", cfg.Name).
-				Fixf("give Tailrace a stream of its own" + orAtLeastOnce),
+				Fixf("give Tailrace a stream of its own%s", s.orAtLeastOnce()),
 		})
 	}
 	if !cfg.AllowAtomicPublish {
 		flaws = append(flaws, flaw{
 			err: fault.Fatalf("the stream %s does not allow atomic batches, which exactly-once delivery needs",
 				cfg.Name).
-				Fixf(provision + "turn on its allow_atomic setting" + orAtLeastOnce),
+				Fixf(provision+"turn on its allow_atomic setting%s", s.orAtLeastOnce()),
 			change:  "allow atomic batches",
 			correct: func(c *jetstream.StreamConfig) { c.AllowAtomicPublish = true },
 		})

@@ -73,12 +73,12 @@ func (s *Sink) readTail(ctx context.Context, stream *openStream, info *jetstream
 		case stampedBy != "" && (exactlyOnce || !stampedAtLeastOnce):
 			return tail{}, fault.Fatalf("the pipeline %q writes to the stream %s, "+
 				"and an exactly-once stream can have only one writer", stampedBy, s.opts.Stream).
-				Fixf("give the pipeline %q its own sink.nats.stream and sink.nats.prefix", s.opts.Pipeline)
+				Fixf("give the pipeline %q its own %s and %s", s.opts.Pipeline, s.key("stream"), s.key("prefix"))
 		case id != "" && writtenExactlyOnce:
 			t.unstamped[messageKey{id, header.Get(wire.HeaderNamespace)}] = struct{}{}
 		case id == "" && exactlyOnce && seq == state.LastSeq:
 			s.opts.Log.Warn("something else has published to the stream, "+
-				"which interrupts exactly-once delivery each time; stop it"+orAtLeastOnce,
+				"which interrupts exactly-once delivery each time; stop it"+s.orAtLeastOnce(),
 				"stream", s.opts.Stream, "sequence", seq)
 		}
 	}

@@ -4,13 +4,12 @@ import (
 	"context"
 	"time"
 
-	"tailrace/internal/event"
 	"tailrace/internal/wire"
 	"tailrace/sink"
 )
 
 // headerRoom bounds all headers but for the values of the namespace, the pipeline's name and the stamp.
-const headerRoom = 464
+const headerRoom = 560
 
 // republishInterval is how often an open writer looks for a stream that takes what its own republishes.
 const republishInterval = 10 * time.Second
@@ -33,8 +32,9 @@ type publisher interface {
 }
 
 // Prepare implements sink.Writer.
-func (w *writer) Prepare(_ context.Context, ns event.Namespace) (sink.Limit, error) {
-	return sink.Limit{Bytes: w.room - sink.NamespaceRoom(ns), Large: wire.Ref{Bucket: w.bucket}, InPieces: true}, nil
+func (w *writer) Prepare(_ context.Context, to sink.Target) (sink.Limit, error) {
+	room := w.room - sink.NamespaceRoom(to.Namespace)
+	return sink.Limit{Bytes: room, Large: wire.Ref{Bucket: w.bucket}, InPieces: true}, nil
 }
 
 // Publish implements sink.Writer.

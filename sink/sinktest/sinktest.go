@@ -46,7 +46,7 @@ func Open(ctx context.Context, s sink.Sink) (sink.Writer, sink.Tail, error) {
 	if err != nil {
 		return nil, tail, err
 	}
-	if _, err := w.Prepare(ctx, Orders); err != nil {
+	if _, err := w.Prepare(ctx, sink.Target{Namespace: Orders}); err != nil {
 		w.Close()
 		return nil, tail, err
 	}
@@ -187,7 +187,7 @@ func exactlyTheLimit(t *testing.T, d Destination) {
 		stamp := fmt.Sprintf("%0*d", event.StampSize(event.Position{}), 0)
 		w, _, err := d.Sink(delivery).Open(t.Context(), func(event.Position) string { return stamp })
 		testenv.Must(t, err)
-		limit, err := w.Prepare(t.Context(), Orders)
+		limit, err := w.Prepare(t.Context(), sink.Target{Namespace: Orders})
 		testenv.Must(t, err)
 		units := Units(1, 2)
 		for m := range sink.Messages(units) {

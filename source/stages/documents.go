@@ -22,6 +22,7 @@ const (
 // FoundID is there only if a rule may have changed the document's _id. A second copy of a large one would take the
 // result over 16 MB.
 func Documents(c rules.Collection) bson.D {
+	c.Redaction = serverShare(c.Redaction)
 	fields := bson.D{field(FoundDocument, redactedRoot(c)), field(FoundSelected, selects(c.Where, "$$ROOT"))}
 	startsWithWildcard := func(path rules.Path) bool { return path.Segments()[0] == rules.Wildcard }
 	if slices.ContainsFunc(c.Redaction.Paths(rules.Drop), startsWithWildcard) {
@@ -47,6 +48,10 @@ func Selected(c rules.Collection) bson.D {
 func Reaches(paths []rules.Path) bson.D {
 	reached := make(bson.A, len(paths))
 	for i, path := range paths {
+		if path.HasAnyDepth() {
+			reached[i] = literal(true) // it may, further down than an expression can look
+			continue
+		}
 		// A path names a field if dropping it changes the document.
 		reached[i] = op("$ne", "$$ROOT", new(stripper).object(dropping(path).Start(), "$$ROOT", 0))
 	}

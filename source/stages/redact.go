@@ -17,6 +17,7 @@ func redactEvents(set *rules.Set) []bson.D {
 	var stripping []rules.Entry
 	var keysOnly []expr
 	for _, e := range set.Redacting {
+		e.Redaction = serverShare(e.Redaction)
 		switch {
 		case !slices.ContainsFunc(set.Watch, e.Pattern.Overlaps):
 			// No event can meet this entry.

@@ -25,6 +25,20 @@ func dropping(paths ...rules.Path) rules.Redaction {
 	return rules.NewRedaction(paths, nil, nil, nil, false)
 }
 
+// serverShare returns the part of a redaction that an expression can do. One that followed a ** would have a copy of
+// itself for each level, and would take every document apart. So MongoDB takes ** for no name in a drop, and leaves the
+// sidecar a keep list that has one.
+func serverShare(redaction rules.Redaction) rules.Redaction {
+	redaction.Rules = slices.Clone(redaction.Rules)
+	for i, rule := range redaction.Rules {
+		redaction.Rules[i].Path = rule.Path.Shallowest()
+	}
+	redaction.Keeps = slices.DeleteFunc(slices.Clone(redaction.Keeps), func(keep []rules.Path) bool {
+		return slices.ContainsFunc(keep, rules.Path.HasAnyDepth)
+	})
+	return redaction
+}
+
 // droppedPaths includes what the other rules imply.
 func droppedPaths(redaction rules.Redaction) []rules.Path {
 	if !removesFields(redaction) {

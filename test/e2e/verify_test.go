@@ -339,8 +339,7 @@ func TestARepairKeepsAHashedIDThatHasComeBack(t *testing.T) {
 	// The command leaves no moment between its comparison and its repair, so this takes the two steps itself.
 	cfg, err := config.Load(config.Inputs{Environ: w.command().Env, Need: config.NeedPipeline})
 	w.must(err)
-	broker, err := app.Broker(cfg, app.NATSSink)
-	w.must(err)
+	broker := app.Broker(cfg, cfg.Sink[config.NATSSink])
 	record, closeStore := w.checkpointClient()
 	defer closeStore()
 	mongo := cfg.SourceMongo()
@@ -353,7 +352,7 @@ func TestARepairKeepsAHashedIDThatHasComeBack(t *testing.T) {
 		Documents:  from.Documents,
 		Client:     ops.Client{Checkpoint: record, Mongo: mongo, Rules: cfg.Rules},
 		Broker:     broker,
-		Sink:       app.NATSSink,
+		Sink:       config.NATSSink,
 		Wait:       testenv.Patience,
 	}
 	report, err := verifier.Run(t.Context())

@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 
@@ -57,7 +58,7 @@ func (k *Conn) fatal(doing string, err error) error {
 	if _, ok := errors.AsType[credentialsError](err); ok {
 		return nil // a failed handshake in it is not Kafka's
 	}
-	if fatal := conn.HandshakeError("Kafka", "[sink.kafka.tls]", err); fatal != nil {
+	if fatal := conn.HandshakeError("Kafka", "["+k.section+".tls]", err); fatal != nil {
 		return fatal
 	}
 	switch {
@@ -66,15 +67,16 @@ func (k *Conn) fatal(doing string, err error) error {
 		return fault.Fatalf("Kafka refused the credentials%s", k.login.hide(reason)).Fixf("%s", k.login.fix())
 	case errors.Is(err, kerr.UnsupportedSaslMechanism), errors.Is(err, kerr.IllegalSaslState):
 		return fault.Fatalf("Kafka does not take this SASL mechanism at this address").
-			Fixf("correct sink.kafka.sasl.mechanism, or the brokers' port")
+			Fixf("correct %s.sasl.mechanism, or the brokers' port", k.section)
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
 		return fault.Fatalf("cannot %s: the Kafka user lacks an ACL on the topic", doing).
 			Fixf("allow it Read to consume, and DescribeConfigs, Create and Write to publish; " +
 				"docs/kafka.md lists the least ACLs")
 	case errors.Is(err, kerr.TransactionalIDAuthorizationFailed):
 		return fault.Fatalf("cannot %s: the Kafka user lacks an ACL on the transactional id", doing).
-			Fixf(`allow it Write and Describe on sink.kafka.transactional_id, which by default is the pipeline's ` +
-				`name, or set that key to an id that it may use, or set sink.kafka.delivery = "at_least_once"`)
+			Fixf(`allow it Write and Describe on %[1]s.transactional_id, which by default comes from the `+
+				`pipeline's name, or set that key to an id that it may use, or set %[1]s.delivery = "at_least_once"`,
+				k.section)
 	case errors.Is(err, kerr.GroupAuthorizationFailed):
 		return fault.Fatalf("cannot %s: the Kafka user lacks an ACL on the group", doing).
 			Fixf("allow it Read on that group")
@@ -83,11 +85,11 @@ func (k *Conn) fatal(doing string, err error) error {
 			Fixf("allow it Write on the pipeline's topics, or IdempotentWrite on the cluster")
 	case errors.Is(err, kerr.UnsupportedCompressionType):
 		return fault.Fatalf("cannot %s: Kafka does not take this compression", doing).
-			Fixf(`set sink.kafka.compression = "none"`)
+			Fixf(`set %s.compression = "none"`, k.section)
 	case errors.Is(err, kerr.UnsupportedForMessageFormat):
 		return fault.Fatalf("cannot %s: Kafka does not take records in this form (%s)",
 			doing, kerr.UnsupportedForMessageFormat.Message).
-			Fixf(`set sink.kafka.compression = "none"; if that is not enough, set delivery = "at_least_once" too`)
+			Fixf(`set %s.compression = "none"; if that is not enough, set delivery = "at_least_once" too`, k.section)
 	}
 	return nil
 }
@@ -106,7 +108,7 @@ func (k *Conn) describe(err error) string {
 		return "Kafka has fenced this producer, as it does after a takeover, " +
 			"when a transaction times out, or when another pipeline has the same transactional id"
 	case errors.Is(err, kerr.MessageTooLarge), errors.Is(err, kerr.RecordListTooLarge):
-		return "Kafka: " + err.Error() + " If this lasts, set sink.kafka.max_request_bytes to a size that it takes"
+		return fmt.Sprintf("Kafka: %v If this lasts, set %s.max_request_bytes to a size that it takes", err, k.section)
 	case closedAtOnce, errors.Is(err, io.EOF):
 		return "Kafka closed the connection, as it does when it stops, " +
 			"when it expects other TLS or SASL settings, or at a request over its limit"

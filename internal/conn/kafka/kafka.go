@@ -32,6 +32,8 @@ type Options struct {
 	ClientID string
 	TLS      conn.TLS
 	SASL     SASL
+	// Section is the table of the configuration that has these settings, if it is not sink.kafka.
+	Section string
 }
 
 // Conn is a client that has reached its cluster once.
@@ -40,16 +42,18 @@ type Conn struct {
 	watcher *watcher
 	login   *login
 	abort   context.CancelFunc
+	section string
 }
 
 // Dial makes a client, and checks that a broker accepts it.
 func Dial(ctx context.Context, o Options, extra ...kgo.Opt) (*Conn, error) {
+	section := cmp.Or(o.Section, "sink.kafka")
 	config, err := o.TLS.Config()
 	if err != nil {
-		return nil, fault.Fatalf("sink.kafka.tls: %v", err).Fixf("correct the files")
+		return nil, fault.Fatalf("%s.tls: %v", section, err).Fixf("correct the files")
 	}
 	lifetime, abort := context.WithCancel(context.Background())
-	k := &Conn{watcher: &watcher{}, login: &login{SASL: o.SASL}, abort: abort}
+	k := &Conn{watcher: &watcher{}, login: &login{SASL: o.SASL, section: section}, abort: abort, section: section}
 	opts := []kgo.Opt{
 		kgo.SeedBrokers(o.Brokers...),
 		kgo.ClientID(cmp.Or(o.ClientID, DefaultClientID)),
@@ -72,7 +76,7 @@ func Dial(ctx context.Context, o Options, extra ...kgo.Opt) (*Conn, error) {
 	k.Client, err = kgo.NewClient(append(opts, extra...)...)
 	if err != nil {
 		abort()
-		return nil, fault.Fatalf("the Kafka client cannot be made: %v", err).Fixf("correct [sink.kafka]")
+		return nil, fault.Fatalf("the Kafka client cannot be made: %v", err).Fixf("correct [%s]", section)
 	}
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()

@@ -37,7 +37,7 @@ type TokenIssuer struct {
 
 // token returns one that has at least half of its life left, as Kafka ends a session when its token expires. One whose
 // life is not known is used once.
-func (i *TokenIssuer) token(ctx context.Context) (string, error) {
+func (i *TokenIssuer) token(ctx context.Context, section string) (string, error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if time.Now().Before(i.renewAt) {
@@ -53,7 +53,7 @@ func (i *TokenIssuer) token(ctx context.Context) (string, error) {
 	}
 	token, err := grant.Token(ctx)
 	if err != nil {
-		return "", explainGrant(err)
+		return "", explainGrant(err, section)
 	}
 	i.current = conn.Secret(token.AccessToken)
 	if !token.Expiry.IsZero() {
@@ -69,8 +69,8 @@ var grantRefusals = []string{
 }
 
 // explainGrant leaves out the reply's body, which could repeat the request.
-func explainGrant(err error) error {
-	const issuer = "the issuer at sink.kafka.sasl.token_url"
+func explainGrant(err error, section string) error {
+	issuer := "the issuer at " + section + ".sasl.token_url"
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 			return fault.Fatalf("the certificate of %s is not trusted: %v", issuer, untrusted.Err).
@@ -91,7 +91,7 @@ func explainGrant(err error) error {
 	}
 	if refused {
 		return fault.Fatalf("%s refused the client: %s", issuer, refusal).
-			Fixf("correct client_id, client_secret or scopes in [sink.kafka.sasl]")
+			Fixf("correct client_id, client_secret or scopes in [%s.sasl]", section)
 	}
 	return credentialsError(issuer + " answered with " + refusal)
 }

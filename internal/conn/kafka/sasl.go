@@ -47,6 +47,7 @@ func (e credentialsError) Error() string { return string(e) }
 // login is one client's use of a SASL.
 type login struct {
 	SASL
+	section string
 	// sent is the last secret that went to a broker as it is.
 	sent atomic.Pointer[string]
 }
@@ -77,11 +78,11 @@ func (l *login) mechanism() sasl.Mechanism {
 
 func (l *login) token(ctx context.Context) (string, error) {
 	if l.Issuer != nil {
-		return l.Issuer.token(ctx)
+		return l.Issuer.token(ctx, l.section)
 	}
 	token, err := os.ReadFile(l.TokenFile)
 	if err != nil {
-		return "", credentialsError("sink.kafka.sasl.token_file cannot be read")
+		return "", credentialsError(l.section + ".sasl.token_file cannot be read")
 	}
 	return strings.TrimSpace(string(token)), nil
 }
@@ -100,7 +101,8 @@ func (l *login) fix() string {
 	case l.Mechanism == AWSMSKIAM:
 		return "see which identity the AWS credentials have, and allow it kafka-cluster:Connect on the cluster"
 	case l.Issuer != nil:
-		return "correct scopes or extensions in [sink.kafka.sasl], or have the cluster accept this client's tokens"
+		return "correct scopes or extensions in [" + l.section + ".sasl], " +
+			"or have the cluster accept this client's tokens"
 	}
-	return "correct the user and password, or the token, in [sink.kafka.sasl]"
+	return "correct the user and password, or the token, in [" + l.section + ".sasl]"
 }

@@ -42,19 +42,21 @@ func (s TopicSpec) Configs() []map[string]string {
 
 // CreateTopic creates a topic, unless it exists.
 func (k *Conn) CreateTopic(ctx context.Context, name string, spec TopicSpec) error {
-	_, err := createTopic(ctx, name, spec, kadm.NewClient(k.Client).CreateTopics)
+	_, err := k.createTopic(ctx, name, spec, kadm.NewClient(k.Client).CreateTopics)
 	return err
 }
 
 // ValidateTopic says whether CreateTopic would work, and with which configuration. It changes nothing.
 func (k *Conn) ValidateTopic(ctx context.Context, name string, spec TopicSpec) (map[string]string, error) {
-	return createTopic(ctx, name, spec, kadm.NewClient(k.Client).ValidateCreateTopics)
+	return k.createTopic(ctx, name, spec, kadm.NewClient(k.Client).ValidateCreateTopics)
 }
 
 // creator is kadm's CreateTopics or ValidateCreateTopics.
 type creator func(context.Context, int32, int16, map[string]*string, ...string) (kadm.CreateTopicResponses, error)
 
-func createTopic(ctx context.Context, name string, spec TopicSpec, send creator) (config map[string]string, err error) {
+func (k *Conn) createTopic(
+	ctx context.Context, name string, spec TopicSpec, send creator,
+) (config map[string]string, err error) {
 	const brokerDefault = -1
 	partitions := int32(cmp.Or(spec.Partitions, brokerDefault))
 	replicas := int16(cmp.Or(spec.Replicas, brokerDefault))
@@ -76,11 +78,11 @@ func createTopic(ctx context.Context, name string, spec TopicSpec, send creator)
 	case errors.Is(err, kerr.TopicAlreadyExists):
 		return config, nil
 	case errors.Is(err, kerr.InvalidTopicException):
-		return config, refused.Fixf(`change sink.kafka.prefix, or give a collection another topic, ` +
-			`with topic = "…" in a [[collection]] of that name`)
+		return config, refused.Fixf(`change %s.prefix, or give a collection another topic, `+
+			`with topic = "…" in a [[collection]] of that name`, k.section)
 	case IsRefusal(err), errors.Is(err, kerr.InvalidReplicationFactor), errors.Is(err, kerr.InvalidPartitions):
-		return config, refused.Fixf("correct partitions, replicas or topic_config under [sink.kafka] if that reason " +
-			"names one, or else have an administrator create the topic; docs/kafka.md says what each needs")
+		return config, refused.Fixf("correct partitions, replicas or topic_config under [%s] if that reason "+
+			"names one, or else have an administrator create the topic; docs/kafka.md says what each needs", k.section)
 	}
 	return config, err
 }

@@ -60,7 +60,8 @@ func (m *Conn) Client() (*mongo.Client, error) {
 		return m.client, nil
 	}
 	m.uri = m.uri.Renewed(m.file)
-	m.rotation = conn.NewRotation(append([]string{m.file}, tlsFiles(m.uri)...))
+	paths := append([]string{m.file}, tlsFiles(m.uri)...)
+	m.rotation = conn.NewRotation(func() []string { return paths })
 	opts := options.Client().
 		SetAppName("tailrace").
 		SetServerSelectionTimeout(3 * time.Second).

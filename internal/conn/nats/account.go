@@ -15,7 +15,8 @@ import (
 
 // Account is what is left of a JetStream account's limits, for streams on disk with some number of replicas.
 type Account struct {
-	limits jetstream.AccountLimits
+	section string
+	limits  jetstream.AccountLimits
 	// streams and reserved are what the account's streams have taken.
 	streams  int
 	reserved int64
@@ -42,25 +43,25 @@ func (n *Conn) Account(ctx context.Context, replicas int) (*Account, error) {
 	if err != nil {
 		return nil, n.Explain("look up the account's limits", err)
 	}
-	return accountOf(info, max(replicas, 1))
+	return accountOf(info, max(replicas, 1), n.section)
 }
 
 // accountOf picks the limits that apply. An account has either one set, against which every replica counts, or a tier
 // for each number of replicas, as on Synadia Cloud.
-func accountOf(info *jetstream.AccountInfo, replicas int) (*Account, error) {
+func accountOf(info *jetstream.AccountInfo, replicas int, section string) (*Account, error) {
 	tier, copies := info.Tier, int64(replicas)
 	if len(info.Tiers) > 0 {
 		var found bool
 		tier, found = info.Tiers[fmt.Sprint("R", replicas)]
 		if !found {
 			return nil, fault.Fatalf("the NATS account has no tier for streams with %d replicas", replicas).
-				Fixf("%s", fixTier)
+				Fixf("%s", inSection(fixTier, section))
 		}
 		copies = 1
 	}
 	// Some servers report a reservation without a limit as -1, which the client reads as a huge number.
 	reserved := max(int64(tier.ReservedStore), 0)
-	return &Account{limits: tier.Limits, streams: tier.Streams, reserved: reserved, copies: copies}, nil
+	return &Account{section: section, limits: tier.Limits, streams: tier.Streams, reserved: reserved, copies: copies}, nil
 }
 
 // PeekAccount is Account for a preflight. If NATS does not show the limits to this user, it returns an account without
@@ -75,7 +76,7 @@ func (o Options) PeekAccount(ctx context.Context, replicas int) (account *Accoun
 		unlimited := &Account{limits: jetstream.AccountLimits{MaxStore: -1}, copies: 1}
 		return unlimited, false, nil //nolint:nilerr // visible reports it
 	}
-	account, err = accountOf(info, max(replicas, 1))
+	account, err = accountOf(info, max(replicas, 1), o.section())
 	return account, true, err
 }
 
@@ -124,11 +125,11 @@ func (a *Account) ReserveStream(name string, maxBytes int64) error {
 	switch {
 	case maxBytes <= 0 && a.limits.MaxBytesRequired:
 		return fault.Fatalf("the NATS account requires a size for the stream %s", name).
-			Fixf("set sink.nats.max_bytes%s", a.suggestion())
+			Fixf("set %s.max_bytes%s", a.section, a.suggestion())
 	case maxBytes > a.largest():
-		return fault.Fatalf("sink.nats.max_bytes is %s, and the NATS account has room for a stream of %s",
-			size(maxBytes), size(a.largest())).
-			Fixf("lower sink.nats.max_bytes%s", a.suggestion())
+		return fault.Fatalf("%s.max_bytes is %s, and the NATS account has room for a stream of %s",
+			a.section, size(maxBytes), size(a.largest())).
+			Fixf("lower %s.max_bytes%s", a.section, a.suggestion())
 	}
 	return a.reserve("the stream "+name, maxBytes)
 }
@@ -150,7 +151,8 @@ func (a *Account) Reserve(asset Asset) (maxBytes int64, err error) {
 		if a.free()/2 < leastSize {
 			return 0, fault.Fatalf("the NATS account requires a size for %s, and has only %s of storage left",
 				asset.What, size(a.free())).
-				Fixf(`lower sink.nats.max_bytes and run "tailrace provision --yes", or give the account more storage`)
+				Fixf(`lower %s.max_bytes and run "tailrace provision --yes", or give the account more storage`,
+					a.section)
 		}
 	}
 	return maxBytes, a.reserve(asset.What, maxBytes)
@@ -178,7 +180,7 @@ func (a *Account) reserve(what string, maxBytes int64) error {
 func (n *Conn) Create(ctx context.Context, asset Asset, create func(maxBytes int64) error) error {
 	err := create(0)
 	if JetStreamCode(err) != codeSizeRequired {
-		return CreationError(asset.What, err)
+		return n.CreationError(asset.What, err)
 	}
 	account, err := n.Account(ctx, asset.Replicas)
 	if err != nil {
@@ -188,7 +190,7 @@ func (n *Conn) Create(ctx context.Context, asset Asset, create func(maxBytes int
 	if err != nil {
 		return err
 	}
-	return CreationError(asset.What, create(maxBytes))
+	return n.CreationError(asset.What, create(maxBytes))
 }
 
 // SizeFlag returns the words that give an asset's size to the nats command, if it has one.

@@ -49,7 +49,7 @@ func (d *dialer) release() {
 // explain says why a connection could not be made.
 func (d *dialer) explain(o Options, err error) error {
 	if errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthExpired) {
-		return fault.Fatalf("NATS refused the credentials").Fixf("correct them in the URL or under [sink.nats]")
+		return fault.Fatalf("NATS refused the credentials").Fixf("correct them in the URL or under [%s]", o.section())
 	}
 	if d.err != nil {
 		err = d.err // the client's own says only that no server is available
@@ -58,7 +58,7 @@ func (d *dialer) explain(o Options, err error) error {
 		return fault.Fatalf("NATS does not begin with a TLS handshake at this address").
 			Fixf("remove %s.handshake_first, or set handshake_first in the server's TLS settings", o.section())
 	}
-	if fatal := conn.HandshakeError("NATS", "[sink.nats.tls]", err); fatal != nil {
+	if fatal := conn.HandshakeError("NATS", "["+o.section()+".tls]", err); fatal != nil {
 		return fatal
 	}
 	saidNothing := d.socket != nil && d.socket.received.Load() == 0

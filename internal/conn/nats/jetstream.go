@@ -47,7 +47,7 @@ func Full(err error) bool {
 
 const (
 	fixStreams = "raise the account's limit on streams, or remove one"
-	fixTier    = "set sink.nats.replicas to a number that the account has storage for"
+	fixTier    = "set {section}.replicas to a number that the account has storage for"
 )
 
 // creationFixes holds the refusals to create or change a stream that waiting cannot cure.
@@ -56,18 +56,21 @@ var creationFixes = map[jetstream.ErrorCode]string{
 	10047:               "give JetStream or the account more storage, or lower the max_bytes of a stream",
 	10052:               "correct the setting that NATS names",
 	CodeSubjectsOverlap: "take those subjects away from the other stream",
-	10074:               "set sink.nats.replicas = 1, or run a NATS cluster",
-	codeSizeRequired:    "set sink.nats.max_bytes, which this account requires",
+	10074:               "set {section}.replicas = 1, or run a NATS cluster",
+	codeSizeRequired:    "set {section}.max_bytes, which this account requires",
 	10120:               fixTier,
-	10122:               "lower sink.nats.max_bytes to the account's limit",
+	10122:               "lower {section}.max_bytes to the account's limit",
 }
 
 // CreationError makes err fatal if it is a lasting refusal to create what.
-func CreationError(what string, err error) error { return refusal("create "+what, err) }
+func (n *Conn) CreationError(what string, err error) error { return n.refusal("create "+what, err) }
 
-func refusal(doing string, err error) error {
+// inSection fills in the table of the configuration in a fix.
+func inSection(fix, section string) string { return strings.ReplaceAll(fix, "{section}", section) }
+
+func (n *Conn) refusal(doing string, err error) error {
 	if fix, ok := creationFixes[JetStreamCode(err)]; ok {
-		return fault.Fatalf("NATS refuses to %s: %v", doing, err).Fixf("%s", fix)
+		return fault.Fatalf("NATS refuses to %s: %v", doing, err).Fixf("%s", inSection(fix, n.section))
 	}
 	return err
 }
@@ -82,7 +85,7 @@ func (o Options) Step(doing string, change func(context.Context, *Conn) error) f
 		}
 		defer nc.Close()
 		err = change(ctx, nc)
-		return nc.Explain(doing, refusal(doing, err))
+		return nc.Explain(doing, nc.refusal(doing, err))
 	}
 }
 
@@ -120,6 +123,14 @@ func OlderThanItsIdentity(info *jetstream.StreamInfo) bool {
 // Transforms reports whether a stream stores some messages under a prefix with other subjects than they came with.
 func Transforms(config jetstream.StreamConfig, prefix string) bool {
 	return config.SubjectTransform != nil && Overlaps(config.SubjectTransform.Source, prefix+".>")
+}
+
+// OwnSubjectsKey is in the metadata of a stream whose subjects come, or once came, from templates.
+const OwnSubjectsKey = "tailrace.own_subjects"
+
+// HasUsualSubjects reports whether a message's subject in a stream says its namespace and operation in the usual way.
+func HasUsualSubjects(config jetstream.StreamConfig, prefix string) bool {
+	return !Transforms(config, prefix) && config.Metadata[OwnSubjectsKey] == ""
 }
 
 // DropsOld reports whether a stream that is full makes room by removing its oldest messages.

@@ -26,6 +26,7 @@ type Conn struct {
 	API string
 
 	url      conn.Secret
+	section  string
 	socket   *meteredSocket
 	lifetime context.Context
 	// denial is the server's last word on a permission. The client forgets it when the connection is closed.
@@ -44,7 +45,7 @@ func Dial(ctx context.Context, o Options) (*Conn, error) {
 	o = o.renewed()
 	security, err := o.security()
 	if err != nil {
-		return nil, fault.Fatalf("sink.nats: %v", err).Fixf("correct it")
+		return nil, fault.Fatalf("%s: %v", o.section(), err).Fixf("correct it")
 	}
 	d := &dialer{ctx: ctx}
 	lifetime, closed := context.WithCancel(context.Background())
@@ -86,7 +87,10 @@ func Dial(ctx context.Context, o Options) (*Conn, error) {
 		nc.Close()
 		return nil, err
 	}
-	return &Conn{Core: nc, JS: js, API: api, url: o.URL, socket: d.socket, lifetime: lifetime, denial: denial}, nil
+	return &Conn{
+		Core: nc, JS: js, API: api, url: o.URL, section: o.section(),
+		socket: d.socket, lifetime: lifetime, denial: denial,
+	}, nil
 }
 
 // Lifetime returns a context that ends when the connection does.
@@ -126,7 +130,7 @@ func (n *Conn) Explain(doing string, err error) error {
 	case errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 		return fault.Fatalf("JetStream is not enabled for this NATS account").Fixf("enable it for the account")
 	case unanswered && n.API != jetstream.DefaultAPIPrefix:
-		return fmt.Errorf("cannot %s: no JetStream answers in the domain that sink.nats.domain names", doing)
+		return fmt.Errorf("cannot %s: no JetStream answers in the domain that %s.domain names", doing, n.section)
 	case unanswered && alone && !enabled && !hasAnswered:
 		return fault.Fatalf("this NATS server has no JetStream, and none answers through it").
 			Fixf("start nats-server with --jetstream; if it is a leaf node, see that its link to the hub is up")

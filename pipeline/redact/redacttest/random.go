@@ -52,6 +52,9 @@ func (r *Random) paths(most int) []string {
 		if len(segments) > 1 && r.IntN(10) == 0 {
 			segments[0] = "*"
 		}
+		if r.IntN(8) == 0 {
+			segments = slices.Insert(segments, r.IntN(len(segments)), "**")
+		}
 		paths[i] = strings.Join(segments, ".")
 	}
 	return paths

@@ -30,6 +30,13 @@ var number = regexp.MustCompile(`^[0-9]+$`)
 // walk says whether a rule's path ends at or above a field, and whether it
 // could end below it.
 func walk(path, field []string) (covers, leads bool) {
+	if len(path) > 0 && path[0] == "**" {
+		for skipped := range len(field) + 1 {
+			coversPast, _ := walk(path[1:], field[skipped:])
+			covers = covers || coversPast
+		}
+		return covers, true
+	}
 	if len(path) == 0 || len(field) == 0 {
 		return len(path) == 0, len(path) > 0
 	}

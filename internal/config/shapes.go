@@ -1,0 +1,190 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"tailrace/internal/route"
+	"tailrace/internal/rules"
+	"tailrace/internal/wire"
+)
+
+// buildShapes checks a sink's templates, and works out which of them, and which format, each collection has.
+func (c *checker) buildShapes(s *Sink) {
+	c.checkShape(s, s.Section(), s.Shape)
+	s.Routes = route.Settings{Prefix: s.Prefix, Subjects: s.Type == NATSSink, Headers: map[string]rules.Setting[wire.Template]{}}
+	s.Routes.Destination.Default = s.destinationOf(s.Shape)
+	s.Routes.Key.Default = keyTemplate(s.Key)
+	s.Formats.Default = s.Format
+	s.TopicConfigs = map[string]rules.Setting[string]{}
+	for name, value := range s.Headers {
+		s.Routes.Headers[name] = rules.Setting[wire.Template]{Default: wire.Template(value)}
+	}
+	for name, value := range s.TopicConfig {
+		s.TopicConfigs[name] = rules.Setting[string]{Default: value}
+	}
+	s.Routes.Partitions.Default = s.Partitions
+
+	for i, entry := range s.Collections {
+		key := itemKey(s.key("collection"), i)
+		if entry.Name == (rules.Pattern{}) {
+			c.fail(key+".name", "is required")
+			continue
+		}
+		c.checkShape(s, key, entry.Shape)
+		s.addShape(entry.Name, entry.Shape, c.isSet(key+".partitions"))
+	}
+	c.failEntries(s.key("collection"), s.ties())
+	if s.Type == KafkaSink {
+		c.addSharedTopics(s)
+		c.deriveTombstones(s)
+	}
+}
+
+func (s *Sink) destinationOf(shape Shape) wire.Template {
+	if s.Type == NATSSink {
+		return shape.Subject
+	}
+	return shape.Topic
+}
+
+// keyTemplate is empty for the two keys that name a form, and are no templates.
+func keyTemplate(key wire.Template) wire.Template {
+	if key == "_id" || rules.Key(key) == rules.WholeKey {
+		return ""
+	}
+	return key
+}
+
+func (s *Sink) addShape(p rules.Pattern, shape Shape, hasPartitions bool) {
+	if destination := s.destinationOf(shape); destination != "" {
+		s.Routes.Destination.Add(p, destination)
+	}
+	if shape.Key != "" {
+		s.Routes.Key.Add(p, keyTemplate(shape.Key))
+	}
+	if shape.Format != "" {
+		s.Formats.Add(p, shape.Format)
+	}
+	if hasPartitions {
+		s.Routes.Partitions.Add(p, shape.Partitions)
+	}
+	addEach(s.Routes.Headers, p, shape.Headers)
+	addEach(s.TopicConfigs, p, shape.TopicConfig)
+}
+
+// addEach lets an entry override a table name by name.
+func addEach[T ~string](settings map[string]rules.Setting[T], p rules.Pattern, values Properties) {
+	for name, value := range values {
+		setting := settings[name]
+		setting.Add(p, T(value))
+		settings[name] = setting
+	}
+}
+
+func (s *Sink) ties() []error {
+	destination := "topic"
+	if s.Type == NATSSink {
+		destination = "subject"
+	}
+	errs := slices.Concat(s.Routes.Destination.Ties(destination), s.Routes.Key.Ties("key"), s.Formats.Ties("format"),
+		s.Routes.Partitions.Ties("partitions"))
+	for _, name := range slices.Sorted(maps.Keys(s.Routes.Headers)) {
+		errs = append(errs, s.Routes.Headers[name].Ties("the header "+name)...)
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.TopicConfigs)) {
+		errs = append(errs, s.TopicConfigs[name].Ties(name)...)
+	}
+	return errs
+}
+
+// sharedTopics returns those that [[collection]] entries give.
+func (c *Config) sharedTopics() (topics rules.Setting[wire.Template]) {
+	for _, entry := range c.Collections {
+		if entry.Topic != "" {
+			topics.Add(entry.Name, entry.Topic)
+		}
+	}
+	return topics
+}
+
+func (c *checker) checkSharedTopics() {
+	for i, entry := range c.config.Collections {
+		c.checkTemplate(itemKey("collection", i)+".topic", entry.Topic, wire.Template.CheckTopic)
+	}
+	c.failEntries("collection", c.config.sharedTopics().Ties("topic"))
+}
+
+// addSharedTopics puts those of [[collection]] behind the sink's own entries. A named sink that has a topic of its own
+// has said where all of its messages go.
+func (c *checker) addSharedTopics(s *Sink) {
+	if s.isPlain() || !c.isSet(s.key("topic")) {
+		s.Routes.Destination.Choices = append(s.Routes.Destination.Choices, c.config.sharedTopics().Choices...)
+	}
+}
+
+// deriveTombstones gives them to the collections in the format debezium, unless the sink says otherwise.
+func (c *checker) deriveTombstones(s *Sink) {
+	if c.isSet(s.key("tombstones")) {
+		s.TombstonesFor.Default = s.Tombstones
+		return
+	}
+	s.TombstonesFor.Default = s.Format == wire.Debezium
+	for _, choice := range s.Formats.Choices {
+		s.TombstonesFor.Add(choice.Pattern, choice.Value == wire.Debezium)
+	}
+}
+
+func (c *checker) checkShape(s *Sink, table string, shape Shape) {
+	c.checkTemplate(table+".subject", shape.Subject, wire.Template.CheckSubject)
+	c.checkTemplate(table+".topic", shape.Topic, wire.Template.CheckTopic)
+	c.checkTemplate(table+".key", shape.Key, checkKey)
+	if shape.Partitions < 0 || shape.Partitions > 100_000 {
+		zero := "the broker's default"
+		if s.Type == NATSSink {
+			zero = "none"
+		}
+		c.fail(table+".partitions", "want 1 to 100000, or 0 for %s", zero)
+	}
+	const maxHeaders = 32
+	if len(shape.Headers) > maxHeaders {
+		c.fail(table+".headers", "want %d at most", maxHeaders)
+	}
+	for _, name := range slices.Sorted(maps.Keys(shape.Headers)) {
+		err := wire.CheckHeaderName(name)
+		if value := wire.Template(shape.Headers[name]); err == nil && value != "" {
+			err = value.Check()
+		}
+		if err != nil {
+			c.fail(table+".headers", "%q: %v", name, err)
+		}
+	}
+}
+
+func (c *checker) checkTemplate(key string, template wire.Template, check func(wire.Template) error) {
+	if !c.isSet(key) {
+		return
+	}
+	if err := check(template); err != nil {
+		c.fail(key, "%q: %v", template, err)
+	}
+}
+
+func checkKey(key wire.Template) error {
+	switch {
+	case key != "" && keyTemplate(key) == "":
+		return nil
+	case key.Check() != nil:
+		return key.Check()
+	case key.Has(wire.Partition):
+		return errors.New("{partition} is made from the key, so it cannot be in it")
+	case key.Has(wire.Op):
+		return errors.New("with {op} in its key, a document's changes would lose their order")
+	case !strings.Contains(string(key), "{"):
+		return fmt.Errorf(`want "_id", "document_key", or a template such as "{doc.%s}"`, key)
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package output
+
+import (
+	"tailrace/internal/event"
+	"tailrace/internal/route"
+	"tailrace/internal/rules"
+	"tailrace/internal/wire"
+	"tailrace/pipeline/encode"
+	"tailrace/pipeline/redact"
+)
+
+// collection is what is worked out once for each namespace on one sink.
+type collection struct {
+	rules rules.Collection
+	// selected says that the sink gets it whenever it is watched.
+	selected bool
+	// redactor hides what the sink's own rules do, or is nil.
+	redactor *redact.Redactor
+	// route is nil if it has no templates.
+	route *route.Route
+	// format is the configured one, and fallback that for the operations which it has no form for.
+	format, fallback format
+	tombstones       bool
+}
+
+// collections is a cache, as finding a namespace's rules is too slow to do for every event.
+type collections struct {
+	config Config
+	byName map[event.Namespace]*collection
+	last   *collection
+}
+
+// maxCached bounds the caches, which short-lived collections would fill without end.
+const maxCached = 20_000
+
+func (cs *collections) of(ns event.Namespace) *collection {
+	if cs.last == nil || cs.last.rules.Namespace != ns {
+		cs.last = cs.byName[ns]
+	}
+	if cs.last != nil {
+		return cs.last
+	}
+	if cs.byName == nil || len(cs.byName) >= maxCached {
+		cs.byName = map[event.Namespace]*collection{}
+	}
+	config := &cs.config
+	name := config.Format.For(ns)
+	c := &collection{
+		rules:      config.View.For(ns),
+		selected:   config.View.Selects(ns),
+		format:     config.newFormat(name),
+		fallback:   config.newFormat(wire.JSON),
+		tombstones: config.Tombstones.For(ns),
+	}
+	c.route = config.Routes.For(c.rules)
+	if own := config.View.OwnRedaction(ns); !own.Empty() {
+		c.redactor = redact.New(own, config.Keys.NewMAC())
+	}
+	cs.byName[ns] = c
+	cs.last = c
+	return c
+}
+
+// takes reports whether the sink gets the collection's messages of an operation.
+func (c *collection) takes(change *event.Change) bool {
+	if !c.selected {
+		return false
+	}
+	if change.Position.Count > 0 {
+		return true // it is a row or a repair
+	}
+	switch operations := c.rules.Operations; change.Op {
+	case event.Insert, event.Update, event.Replace, event.Delete:
+		return operations.Has(change.Op)
+	case event.Leave:
+		// It is made from an update or a replace, and does the work of a delete.
+		return operations.Has(event.Update) || operations.Has(event.Replace) || operations.Has(event.Delete)
+	default:
+		return true
+	}
+}
+
+// formatOf returns the configured format if that can say an operation. If it cannot, the message is JSON, and must
+// stay out of the collection's subject or topic, whose consumers could not read it.
+func (c *collection) formatOf(op event.Op) (f *format, configured bool) {
+	if c.format.documentsOnly && op.WholeCollection() {
+		return &c.fallback, false
+	}
+	return &c.format, true
+}
+
+// format is an encoder, with how this output uses it.
+type format struct {
+	name                 wire.Format
+	encoder              encode.Encoder
+	contentType          string
+	keyed, documentsOnly bool
+}
+
+func (c *Config) newFormat(name wire.Format) format {
+	encoder := encode.New(name, c.Origin)
+	traits := encoder.Traits()
+	return format{
+		name:          name,
+		encoder:       encoder,
+		contentType:   traits.ContentType,
+		keyed:         c.Keyed || traits.AlwaysKeyed,
+		documentsOnly: traits.DocumentsOnly,
+	}
+}

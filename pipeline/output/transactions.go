@@ -1,0 +1,149 @@
+package output
+
+import (
+	"context"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"tailrace/internal/event"
+	"tailrace/internal/rawbson"
+	"tailrace/internal/wire"
+	"tailrace/pipeline/encode"
+	"tailrace/sink"
+)
+
+// transactions counts the changes that one sink gets of each transaction at the present cluster time. There can be
+// several only through mongos.
+//
+// Nothing of it is stored. A cursor starts at the beginning of a cluster time, so after a crash it brings all of a
+// transaction again, and the changes that the sink already has are counted as they pass.
+type transactions struct {
+	open []*transaction
+	// fields is memory for a change with its place in the transaction.
+	fields rawbson.Scratch
+}
+
+type transaction struct {
+	id     string
+	counts []collectionCount
+	total  int64
+}
+
+type collectionCount struct {
+	namespace event.Namespace
+	count     int64
+}
+
+// count returns how many changes of its transaction came before a change, in all and in its collection.
+func (ts *transactions) count(change *event.Change) (index, inCollection int64) {
+	at := slices.IndexFunc(ts.open, func(t *transaction) bool { return t.id == change.Transaction })
+	if at < 0 {
+		at = len(ts.open)
+		ts.open = append(ts.open, &transaction{id: change.Transaction})
+	}
+	t := ts.open[at]
+	at = slices.IndexFunc(t.counts, func(c collectionCount) bool { return c.namespace == change.Namespace })
+	if at < 0 {
+		at = len(t.counts)
+		t.counts = append(t.counts, collectionCount{namespace: change.Namespace})
+	}
+	t.total++
+	t.counts[at].count++
+	return t.total - 1, t.counts[at].count - 1
+}
+
+// Pass takes a change of a transaction that the sink already has.
+func (o *Output) Pass(change *event.Change) {
+	if o.config().Transactions != "" && o.Takes(change) {
+		o.transactions.count(change)
+	}
+}
+
+// inTransaction returns a copy of a change that says where in its transaction it is.
+func (o *Output) inTransaction(ctx context.Context, change *event.Change) (*event.Change, error) {
+	if o.config().Transactions == "" {
+		return change, nil
+	}
+	index, inCollection := o.transactions.count(change)
+	block := bsoncore.NewDocumentBuilder().AppendString("id", change.Transaction).AppendInt64("index", index)
+	if o.router.collections.of(change.Namespace).format.name == wire.Debezium {
+		block.AppendInt64(encode.IndexInCollection, inCollection)
+	}
+	place := block.Build()
+
+	own := *change
+	own.Fields = append(o.transactions.fields.WithRoom(len(change.Fields)), change.Fields...)
+	own.Fields = bsoncore.AppendDocumentElement(own.Fields, encode.TransactionField, place)
+	o.transactions.fields.Keep(own.Fields)
+	if own.Leave != nil {
+		own.Leave = new(*own.Leave)
+		own.Leave.Fields = bsoncore.AppendDocumentElement(slices.Clip(own.Leave.Fields), encode.TransactionField, place)
+	}
+	if index > 0 || o.config().Format.Default != wire.Debezium {
+		return &own, nil
+	}
+	begin := transactionMessage(event.TransactionBegin, change.Transaction, change.Position, change.Namespace)
+	begin.Order = event.OrderOfBegin(change.Order)
+	return &own, o.toTransactions(ctx, begin)
+}
+
+// EndTransactions adds the end of each open transaction, unless the sink has those. They make one unit, at the end of
+// their cluster time.
+func (o *Output) EndTransactions(ctx context.Context, at event.Position, order string) error {
+	open := o.transactions.open
+	o.transactions.open = nil
+	if len(open) == 0 || o.Holds(at) {
+		return nil
+	}
+	o.router.begin()
+	var end *event.Change
+	for _, t := range open {
+		end = t.end(at)
+		end.Order = order
+		if err := o.toTransactions(ctx, end); err != nil {
+			return unlessLeft(err)
+		}
+	}
+	return unlessLeft(o.addUnit(ctx, end))
+}
+
+func (t *transaction) end(at event.Position) *event.Change {
+	end := transactionMessage(event.TransactionEnd, t.id, at, t.counts[0].namespace)
+	counts := bsoncore.NewArrayBuilder()
+	for _, c := range t.counts {
+		name := bsoncore.NewDocumentBuilder().AppendString("db", c.namespace.DB).
+			AppendString("coll", c.namespace.Collection).Build()
+		counts.AppendDocument(bsoncore.NewDocumentBuilder().AppendDocument("ns", name).AppendInt64("count", c.count).Build())
+	}
+	end.Fields = bsoncore.AppendInt64Element(end.Fields, "count", t.total)
+	end.Fields = bsoncore.AppendArrayElement(end.Fields, "collections", counts.Build())
+	return end
+}
+
+// transactionMessage is about the first collection that a transaction has changed, whose consumers hear if it is lost.
+func transactionMessage(op event.Op, id string, at event.Position, first event.Namespace) *event.Change {
+	seconds, increment := at.Time.Split()
+	fields := bsoncore.AppendStringElement(nil, "operationType", string(op))
+	fields = bsoncore.AppendTimestampElement(fields, "clusterTime", seconds, increment)
+	fields = bsoncore.AppendTimeElement(fields, "wallTime", at.Time.Wall())
+	block := bsoncore.NewDocumentBuilder().AppendString("id", id).Build()
+	return &event.Change{
+		Position:    at,
+		ID:          derivedID(at.Time.Hex()+id, string(op)),
+		Op:          op,
+		Namespace:   first,
+		Transaction: id,
+		Fields:      bsoncore.AppendDocumentElement(fields, encode.TransactionField, block),
+	}
+}
+
+func (o *Output) toTransactions(ctx context.Context, change *event.Change) error {
+	config := o.config()
+	return o.router.add(ctx, delivery{
+		change:      change,
+		format:      new(config.newFormat(config.Format.Default)),
+		target:      sink.Target{Namespace: sink.Meta, Topic: config.Transactions},
+		destination: config.Transactions,
+	})
+}
