@@ -28,6 +28,9 @@ type Change struct {
 	SnapshotID string `json:"snapshotId"`
 	Partial    bool   `json:"partial"`
 
+	// FollowsLeave is as in its Message.
+	FollowsLeave bool `json:"-"`
+
 	description *description
 }
 
@@ -48,7 +51,7 @@ func (m Message) Decode() (*Change, error) {
 	if err != nil {
 		return nil, errNoChange
 	}
-	c := &Change{JSON: body}
+	c := &Change{JSON: body, FollowsLeave: m.FollowsLeave}
 	if err := json.Unmarshal(body, c); err != nil || c.Op == "" {
 		return nil, errNoChange
 	}

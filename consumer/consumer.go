@@ -26,6 +26,10 @@ type Message struct {
 	// Unresolved is set if Body is still a stub, because the large message is
 	// gone or damaged.
 	Unresolved error
+	// Destination is its subject or topic.
+	Destination string
+	// FollowsLeave says that the document has just left its old key or subject. Only Stream.Follow sets it.
+	FollowsLeave bool
 	// Sequence is its place in a NATS stream. Key and Partition are those of its Kafka record.
 	Sequence  uint64
 	Key       []byte

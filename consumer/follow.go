@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	natsconn "tailrace/internal/conn/nats"
+	"tailrace/internal/event"
 	"tailrace/internal/wire"
 )
 
@@ -68,7 +70,7 @@ func (s *Stream) consumerFor(stream jetstream.StreamConfig, span Span) jetstream
 		config.DeliverPolicy = jetstream.DeliverByStartTimePolicy
 		config.OptStartTime = &span.Since
 	}
-	if !natsconn.HasUsualSubjects(stream, s.Prefix) {
+	if !natsconn.HasUsualSubjects(stream, s.Prefix) || slices.ContainsFunc(span.Filter.Ops, event.Op.OfTransaction) {
 		return config // only the headers can select
 	}
 	config.FilterSubjects = s.Subjects(span.Filter)
@@ -87,6 +89,8 @@ type follower struct {
 	watch    lossWatch
 	// delivered counts the consumer's messages.
 	delivered uint64
+	// lastOrder is that of the last message.
+	lastOrder string
 }
 
 var errEndOfSpan = errors.New("the span is read")
@@ -161,6 +165,8 @@ func (f *follower) take(ctx context.Context, msg *nats.Msg) error {
 	f.watch.read(sequence)
 	m := f.stream.Message(msg.Subject, msg.Header, msg.Data)
 	m.Sequence = sequence
+	m.FollowsLeave = m.Order != "" && m.Op != event.Leave && f.lastOrder == event.OrderOfLeave(m.Order)
+	f.lastOrder = m.Order
 	if f.span.Filter.Match(m) {
 		if err := f.stream.Resolve(ctx, &m); err != nil {
 			return err

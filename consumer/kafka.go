@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	kafkaconn "tailrace/internal/conn/kafka"
@@ -36,18 +38,41 @@ func (k Kafka) TopicsOf(filter Filter) string {
 	return strings.Join(patterns, "|")
 }
 
-// OwnTopics returns an expression for the topics that pipelines keep for themselves.
-func (k Kafka) OwnTopics() string { return "^" + regexp.QuoteMeta(wire.Meta(k.Prefix, "")) }
-
-// Retention is that of a collection's topic.
-func (k Kafka) Retention(ctx context.Context, ns event.Namespace) (r Retention, err error) {
-	starts, _, err := k.offsets(ctx, k.Topics.For(ns).Topic(k.Prefix, ns))
-	for partition, start := range starts {
-		if start > 0 {
-			r.Trimmed = append(r.Trimmed, partition)
-		}
+// Subscription returns expressions for the topics that a consumer group should read, and for those among them that it
+// should not. A collection whose topic varies has its markers in the pipeline's own.
+func (k Kafka) Subscription(filter Filter) (wanted, unwanted string) {
+	own := "^" + regexp.QuoteMeta(wire.Meta(k.Prefix, ""))
+	if slices.ContainsFunc(filter.Ops, event.Op.WholeCollection) && k.Topics.Any(wire.Template.VariesByMessage) {
+		return k.TopicsOf(filter) + "|" + own + regexp.QuoteMeta(k.Pipeline) + "$", own + `.*\.`
 	}
-	return r, err
+	return k.TopicsOf(filter), own
+}
+
+// Retention is that of a collection's topics.
+func (k Kafka) Retention(ctx context.Context, ns event.Namespace) (r Retention, err error) {
+	client, err := kafkaconn.Dial(ctx, k.Cluster)
+	if err != nil {
+		return r, err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, kafkaconn.Timeout)
+	defer cancel()
+	admin := kadm.NewClient(client.Client)
+	all, err := admin.ListTopics(ctx)
+	wanted := regexp.MustCompile(k.Topics.For(ns).RegexpFor(k.Prefix, ns))
+	topics := slices.DeleteFunc(all.Names(), func(name string) bool {
+		return !wanted.MatchString(name) || strings.HasPrefix(name, wire.Meta(k.Prefix, ""))
+	})
+	if err != nil || len(topics) == 0 {
+		return r, client.Explain("list the topics", err)
+	}
+	starts, err := admin.ListStartOffsets(ctx, topics...)
+	starts.Each(func(start kadm.ListedOffset) {
+		if start.Offset > 0 {
+			r.Trimmed = append(r.Trimmed, start.Partition)
+		}
+	})
+	return r, client.Explain("read the topics of "+ns.String(), cmp.Or(err, starts.Error()))
 }
 
 // offsets returns the bounds of a topic's partitions, of which one that is gone has none.

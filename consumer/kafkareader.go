@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	kafkaconn "tailrace/internal/conn/kafka"
+	"tailrace/internal/event"
 	"tailrace/internal/wire"
 )
 
@@ -22,11 +23,15 @@ import (
 // every partition once, and joins no group.
 func (k Kafka) Read(ctx context.Context, opts Options, handle func(Message) error) error {
 	metaTopic := wire.Meta(k.Prefix, k.Pipeline)
+	topics := "^" + regexp.QuoteMeta(metaTopic) + "$|" + k.TopicsOf(opts.Filter)
+	if slices.ContainsFunc(opts.Filter.Ops, event.Op.OfTransaction) {
+		topics += "|^" + regexp.QuoteMeta(wire.Transactions(k.Prefix, k.Pipeline, wire.Debezium)) + "$"
+	}
 	r := &kafkaReader{
 		kafka:    k,
 		opts:     opts,
 		handle:   handle,
-		topics:   regexp.MustCompile("^" + regexp.QuoteMeta(metaTopic) + "$|" + k.TopicsOf(opts.Filter)),
+		topics:   regexp.MustCompile(topics),
 		next:     map[Partition]int64{},
 		topicIDs: map[string]kadm.TopicID{},
 	}
@@ -83,8 +88,11 @@ func (r *kafkaReader) reached(ends map[Partition]int64) bool {
 	return true
 }
 
-// wants reports whether a topic can have selected messages. Of Tailrace's own, only this pipeline's meta topic can.
+// wants reports whether a topic can have selected messages. Of Tailrace's own, only two of this pipeline's can.
 func (r *kafkaReader) wants(topic string) bool {
+	if topic == wire.Transactions(r.kafka.Prefix, r.kafka.Pipeline, wire.JSON) {
+		return slices.ContainsFunc(r.opts.Filter.Ops, event.Op.OfTransaction)
+	}
 	if strings.HasPrefix(topic, wire.Meta(r.kafka.Prefix, "")) {
 		return topic == wire.Meta(r.kafka.Prefix, r.kafka.Pipeline)
 	}

@@ -28,6 +28,7 @@ func Headers(record *kgo.Record) func(string) string {
 // copy of what is in every partition.
 func FromKafka(record *kgo.Record) (Message, bool) {
 	m := MessageOf(Headers(record), record.Value)
+	m.Destination = record.Topic
 	m.Key = record.Key
 	m.Partition = record.Partition
 	extraCopy := m.Op.WholeCollection() && record.Partition != 0

@@ -124,6 +124,7 @@ func subjectPatterns(patterns []rules.Pattern) []rules.Pattern {
 // Message reads one as it is stored.
 func (s *Stream) Message(subject string, header nats.Header, body []byte) Message {
 	m := MessageOf(header.Get, body)
+	m.Destination = subject
 	// The header cannot spell every name. The subject can, but the stream may have changed it.
 	ns, _, ok := wire.ParseSubject(s.Prefix, subject)
 	if ok && wire.NamespaceHeader(ns) == header.Get(wire.HeaderNamespace) {

@@ -16,13 +16,13 @@ groups:
         annotations:
           summary: No instance holds the lease, so nothing is published.
       - alert: TailraceLagging
-        expr: max by (job) (tailrace_lag_seconds) > 60
+        expr: max by (job, sink) (tailrace_sink_lag_seconds) > 60
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: Changes reach the broker more than a minute late.
       - alert: TailraceOplogRunningOut
-        expr: min by (job) (tailrace_oplog_time_left_seconds) < 3600
+        expr: min by (job, sink) (tailrace_sink_oplog_time_left_seconds) < 3600
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -33,6 +33,11 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: A broker does not take messages.
+      - alert: TailraceSinkStopped
+        expr: max by (job, sink) (tailrace_sink_stopped) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: A sink has a fault that needs a person.
       - alert: TailraceCheckpointStale
         expr: min by (job) (tailrace_checkpoint_age_seconds) > 120
         for: 2m

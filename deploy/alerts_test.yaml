@@ -38,9 +38,11 @@ tests:
   - name: a broker stalls
     interval: 1m
     input_series:
-      - { series: 'tailrace_lag_seconds{job="shop"}', values: 0x4 0+60x30 }
+      - { series: 'tailrace_sink_lag_seconds{job="shop",sink="nats"}', values: 0x4 0+60x30 }
+      - { series: 'tailrace_sink_lag_seconds{job="shop",sink="kafka"}', values: 0x35 }
+      - { series: 'tailrace_sink_stopped{job="shop",sink="nats"}', values: 0x9 1x25 }
       - { series: 'tailrace_sink_up{job="shop",sink="nats"}', values: 1x4 0x30 }
-      - { series: 'tailrace_oplog_time_left_seconds{job="shop"}', values: 4200x4 4200-60x30 }
+      - { series: 'tailrace_sink_oplog_time_left_seconds{job="shop",sink="nats"}', values: 4200x4 4200-60x30 }
       - { series: 'tailrace_reopens_total{job="shop",reason="sink"}', values: 0x4 0+15x30 }
       - { series: 'tailrace_reopens_total{job="shop",reason="reload"}', values: 0+15x35 }
     alert_rule_test:
@@ -50,17 +52,23 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, job: shop, sink: nats }
             exp_annotations: { summary: "A broker does not take messages." }
+      - { eval_time: 8m, alertname: TailraceSinkStopped }
+      - eval_time: 11m
+        alertname: TailraceSinkStopped
+        exp_alerts:
+          - exp_labels: { severity: critical, job: shop, sink: nats }
+            exp_annotations: { summary: "A sink has a fault that needs a person." }
       - { eval_time: 8m, alertname: TailraceLagging }
       - eval_time: 13m
         alertname: TailraceLagging
         exp_alerts:
-          - exp_labels: { severity: warning, job: shop }
+          - exp_labels: { severity: warning, job: shop, sink: nats }
             exp_annotations: { summary: "Changes reach the broker more than a minute late." }
       - { eval_time: 13m, alertname: TailraceOplogRunningOut }
       - eval_time: 22m
         alertname: TailraceOplogRunningOut
         exp_alerts:
-          - exp_labels: { severity: critical, job: shop }
+          - exp_labels: { severity: critical, job: shop, sink: nats }
             exp_annotations: { summary: "The oplog would lose the position within an hour." }
       - { eval_time: 13m, alertname: TailraceReopening }
       - eval_time: 25m

@@ -82,6 +82,9 @@ func (o *Operator) Check(ctx context.Context, opts CheckOptions) ops.Report {
 		Explain:   opts.Explain,
 		Sample:    opts.Sample,
 	}
+	for _, s := range cfg.Sinks() {
+		check.Sinks = append(check.Sinks, ops.SinkRules{Name: s.Name, View: s.View, Routes: s.Routes})
+	}
 	if cfg.CheckpointInSource() {
 		check.CheckpointDB = cfg.Checkpoint.Database
 	}

@@ -60,6 +60,8 @@ func NewVerification(cfg *config.Config, opts VerifyOptions) (Verification, erro
 	return Verification{
 		verifier: verify.Verifier{
 			Collection: s.View.For(ns),
+			View:       s.View,
+			Routes:     s.Routes,
 			Keys:       cfg.Keys,
 			Sink:       s.Name,
 			Broker:     Broker(cfg, s),

@@ -10,6 +10,7 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
 	"tailrace/internal/trigger"
+	"tailrace/internal/wire"
 )
 
 // Triggers is [triggers].
@@ -105,6 +106,10 @@ func (c *checker) checkTriggerSink() {
 	for i, t := range c.config.Trigger {
 		c.checkFormat(s, t.Collection)
 		c.checkGets(s, itemKey("trigger", i)+".collection", t.Collection)
+		if onlyInserts := slices.Equal(t.On, []event.Op{event.Insert}); t.Ordered && !onlyInserts && s.spreads(t.Collection) {
+			c.fail(itemKey("trigger", i)+".ordered", "the templates of the sink %s can put one document's changes in "+
+				"several partitions, between which Kafka keeps no order; name another sink in triggers.sink", s.Name)
+		}
 	}
 }
 
@@ -134,4 +139,11 @@ func (c *checker) checkTrigger(prefix string, t Trigger, earlier []Trigger) {
 	c.checkPositive(prefix+"attempts", int64(t.Attempts))
 	c.checkPositive(prefix+"backoff", int64(t.Backoff))
 	c.checkPositive(prefix+"max_backoff", int64(t.MaxBackoff))
+}
+
+// spreads reports whether one document's records can go to different partitions of Kafka.
+func (s *Sink) spreads(collections rules.Pattern) bool {
+	varies := func(t wire.Template) bool { return t.Has(wire.Doc, wire.Op) }
+	return s.Type == KafkaSink &&
+		(s.Routes.Destination.AnyWithin(collections, varies) || s.Routes.Key.AnyWithin(collections, varies))
 }

@@ -7,6 +7,7 @@ import (
 
 	"tailrace/internal/event"
 	"tailrace/internal/preflight"
+	"tailrace/internal/route"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
 	"tailrace/source"
@@ -20,6 +21,7 @@ type Check struct {
 	Documents *source.Documents
 	Rules     *rules.Set
 	Keys      seal.Keyring
+	Sinks     []SinkRules
 	// Others are the checkpoint and the brokers.
 	Others []preflight.Checker
 	// Name is the pipeline's.
@@ -30,6 +32,13 @@ type Check struct {
 	Explain bool
 	// Sample is how many documents of each collection to show.
 	Sample int
+}
+
+// SinkRules is what one sink gets, and where it puts that.
+type SinkRules struct {
+	Name   string
+	View   *rules.View
+	Routes route.Settings
 }
 
 // Report is what a Check found. Only errors make it fail.
@@ -43,8 +52,10 @@ type Report struct {
 
 // Sample is a collection's documents, each as its insert would be published.
 type Sample struct {
-	Collection string            `json:"collection"`
-	Events     []json.RawMessage `json:"events"`
+	Collection string `json:"collection"`
+	// Sink is set if the sinks hide different things of the collection.
+	Sink   string            `json:"sink,omitempty"`
+	Events []json.RawMessage `json:"events"`
 }
 
 // Run makes every check that can be made.
@@ -52,7 +63,7 @@ func (c Check) Run(ctx context.Context) Report {
 	r := Report{Report: preflight.New()}
 	if c.Explain {
 		var err error
-		r.Explanation, err = explain(c.Rules)
+		r.Explanation, err = explain(c.Rules, c.Sinks)
 		r.Failed(err)
 	}
 	c.Preflight.Preflight(ctx, &r.Report)

@@ -38,13 +38,34 @@ func (e *Explanation) write(out *strings.Builder) {
 	for _, rule := range e.Rules {
 		rows = append(rows, rule.Collection+"\t"+rule.Rule+"\t"+rule.Where)
 	}
+	writeTable(out, rows)
+	rows = []string{"Sink\tCollection\tGoes to\tKey\tHeaders\tOperations\tAlso hidden, by the sidecar"}
+	for _, r := range e.Routes {
+		rows = append(rows, strings.Join([]string{
+			r.Sink, r.Collection, r.Destination, r.Key, strings.Join(r.Headers, ", "), fmt.Sprint(r.Operations),
+			strings.Join(r.Hidden, "; "),
+		}, "\t"))
+	}
+	if len(e.Routes) > 0 {
+		writeTable(out, rows)
+	}
+}
+
+func writeTable(out *strings.Builder, rows []string) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprint(table, strings.Join(rows, "\n"), "\n\n") // a Builder cannot fail
 	_ = table.Flush()
 }
 
+func (s Sample) title() string {
+	if s.Sink == "" {
+		return s.Collection
+	}
+	return s.Collection + " on the sink " + s.Sink
+}
+
 func (s Sample) write(out *strings.Builder) {
-	fmt.Fprintf(out, "%s, as it would be published:\n", s.Collection)
+	fmt.Fprintf(out, "%s, as it would be published:\n", s.title())
 	for _, event := range s.Events {
 		fmt.Fprintf(out, "  %s\n", event)
 	}

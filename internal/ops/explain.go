@@ -1,8 +1,10 @@
 package ops
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -15,8 +17,21 @@ import (
 // Explanation is how the rules are carried out.
 type Explanation struct {
 	// Pipeline is the whole aggregation, as relaxed Extended JSON.
-	Pipeline []json.RawMessage `json:"pipeline"`
-	Rules    []Enforcement     `json:"rules"`
+	Pipeline []json.RawMessage  `json:"pipeline"`
+	Rules    []Enforcement      `json:"rules"`
+	Routes   []RouteExplanation `json:"routes,omitempty"`
+}
+
+// RouteExplanation says what one sink does with one kind of collection. What differs between messages is a placeholder.
+type RouteExplanation struct {
+	Sink        string     `json:"sink"`
+	Collection  string     `json:"collection"`
+	Destination string     `json:"destination"`
+	Key         string     `json:"key"`
+	Headers     []string   `json:"headers,omitempty"`
+	Operations  []event.Op `json:"operations"`
+	// Hidden has the sink's own rules.
+	Hidden []string `json:"hidden,omitempty"`
 }
 
 // Enforcement says where one rule is applied.
@@ -35,7 +50,7 @@ const (
 	inLookups          = "the sidecar's own queries, which MongoDB redacts as it does the stream"
 )
 
-func explain(set *rules.Set) (*Explanation, error) {
+func explain(set *rules.Set, sinks []SinkRules) (*Explanation, error) {
 	options := bson.D{}
 	if set.Scope().DB == "" {
 		options = append(options, bson.E{Key: "allChangesForCluster", Value: true})
@@ -48,6 +63,11 @@ func explain(set *rules.Set) (*Explanation, error) {
 	}
 	options = append(options, bson.E{Key: "showExpandedEvents", Value: true})
 	e := &Explanation{Rules: []Enforcement{}}
+	for _, sink := range sinks {
+		for _, kind := range sink.View.Kinds() {
+			e.Routes = append(e.Routes, explainRoute(sink, kind))
+		}
+	}
 	changeStream := bson.D{{Key: "$changeStream", Value: options}}
 	for _, stage := range slices.Insert(stages.NewPlan(set, stages.Options{}).Stages(stages.Span{}), 0, changeStream) {
 		text, err := bson.MarshalExtJSON(stage, false, false)
@@ -61,6 +81,24 @@ func explain(set *rules.Set) (*Explanation, error) {
 		e.addRedaction(entry.Pattern.String(), entry.Redaction)
 	}
 	return e, nil
+}
+
+func explainRoute(sink SinkRules, kind rules.Collection) RouteExplanation {
+	ns := kind.Namespace
+	r := RouteExplanation{
+		Sink:        sink.Name,
+		Collection:  ns.String(),
+		Destination: sink.Routes.Describe(ns),
+		Key:         cmp.Or(string(sink.Routes.Key.For(ns)), string(kind.Key), string(rules.IDPath)),
+		Operations:  kind.Operations.List(),
+		Hidden:      rules.Redaction{}.Lacks(sink.View.OwnRedaction(ns)),
+	}
+	for _, name := range slices.Sorted(maps.Keys(sink.Routes.Headers)) {
+		if value := sink.Routes.Headers[name].For(ns); value != "" {
+			r.Headers = append(r.Headers, name+": "+string(value))
+		}
+	}
+	return r
 }
 
 func (e *Explanation) add(collection, where, format string, args ...any) {

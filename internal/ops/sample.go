@@ -23,20 +23,35 @@ const minExamined = 200
 // sample shows some documents of each collection, and warns of rules that seem not to fit them.
 func (c Check) sample(ctx context.Context, r *Report, existing []event.Namespace) {
 	for _, ns := range existing {
-		r.Failed(c.sampleCollection(ctx, r, c.Rules.For(ns)))
+		for _, sink := range c.sinksToSample(ns) {
+			r.Failed(c.sampleCollection(ctx, r, ns, sink))
+		}
 	}
-	for _, entry := range c.Rules.Redacting {
+	entries := slices.Clone(c.Rules.Redacting)
+	for _, sink := range c.Sinks {
+		entries = append(entries, sink.View.Redacting...)
+	}
+	for _, entry := range entries {
 		r.Failed(c.checkReach(ctx, r, entry, existing))
 	}
 }
 
-func (c Check) sampleCollection(ctx context.Context, r *Report, collection rules.Collection) error {
-	sample := Sample{Collection: collection.Namespace.String()}
-	redactor := redact.New(collection.Redaction, c.Keys.NewMAC())
-	root := collection.Redaction.Start()
+// sinksToSample returns those that get a collection, or one without a name if they all hide the same.
+func (c Check) sinksToSample(ns event.Namespace) []SinkRules {
+	getting := slices.DeleteFunc(slices.Clone(c.Sinks), func(s SinkRules) bool { return !s.View.Selects(ns) })
+	if slices.ContainsFunc(getting, func(s SinkRules) bool { return !s.View.OwnRedaction(ns).Empty() }) {
+		return getting
+	}
+	return []SinkRules{{View: c.Rules.WholeView()}}
+}
+
+func (c Check) sampleCollection(ctx context.Context, r *Report, ns event.Namespace, sink SinkRules) error {
+	sample := Sample{Collection: ns.String(), Sink: sink.Name}
+	redactor := redact.NewChain(sink.View, ns, c.Keys)
+	root := sink.View.For(ns).Redaction.Start()
 	sensitivePaths := map[string]bool{}
 	visit := func(id bson.RawValue, document bson.Raw) error {
-		fields, err := redactor.Event(nil, insertEvent(collection.Namespace, id, document))
+		fields, err := redactor.Event(insertEvent(ns, id, document))
 		if err != nil {
 			return err
 		}
@@ -49,12 +64,12 @@ func (c Check) sampleCollection(ctx context.Context, r *Report, collection rules
 		sample.Events = append(sample.Events, text)
 		return err
 	}
-	if err := c.Documents.Sample(ctx, collection, max(c.Sample, minExamined), visit); err != nil {
+	if err := c.Documents.Sample(ctx, c.Rules.For(ns), max(c.Sample, minExamined), visit); err != nil {
 		return err
 	}
 	r.Samples = append(r.Samples, sample)
 	for _, path := range slices.Sorted(maps.Keys(sensitivePaths)) {
-		r.Warn("%s: %q looks sensitive, and is published as it is", collection.Namespace, path)
+		r.Warn("%s: %q looks sensitive, and is published as it is", sample.title(), path)
 	}
 	return nil
 }

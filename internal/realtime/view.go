@@ -145,11 +145,11 @@ const (
 	after
 )
 
-// exists reports whether there is a document on this side of a change. One that has left the pipeline's filter counts
-// as gone.
+// exists reports whether there is a document on this side of a change. One that has left the pipeline's filter, or its
+// old subject, counts as gone.
 func (s side) exists(c *consumer.Change) bool {
 	if s == before {
-		return c.Op != event.Insert
+		return c.Op != event.Insert && !c.FollowsLeave
 	}
 	return c.Op != event.Delete && c.Op != event.Leave
 }

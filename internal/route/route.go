@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
@@ -60,6 +61,21 @@ func (s Settings) HasOwnSubjects() bool {
 // SeparatesReaders reports whether a document's values decide who may read its messages.
 func (s Settings) SeparatesReaders() bool {
 	return s.Destination.Any(func(t wire.Template) bool { return t.Has(wire.Doc, wire.ID) })
+}
+
+// Describe returns the subject or topic of a collection, or of a pattern's, with all that is known filled in.
+func (s Settings) Describe(ns event.Namespace) string {
+	name := func(text, placeholder string) string {
+		switch {
+		case strings.Contains(text, "*"):
+			return placeholder
+		case s.Subjects:
+			return wire.SubjectToken(text)
+		}
+		return wire.Template("{db}").Topic("", event.Namespace{DB: text})
+	}
+	return strings.NewReplacer("{prefix}", s.Prefix, "{db}", name(ns.DB, "{db}"),
+		"{collection}", name(ns.Collection, "{collection}")).Replace(string(s.Destination.For(ns)))
 }
 
 // Route is the templates of one collection on one sink. It belongs to one goroutine.
@@ -147,6 +163,11 @@ func (s Settings) NeedInKey(c rules.Collection) []string {
 
 // HasDestination reports whether Destination gives one.
 func (r *Route) HasDestination() bool { return r != nil && r.destination != nil }
+
+// PlacesByFields reports whether more than a document's _id decides where its messages go.
+func (r *Route) PlacesByFields() bool {
+	return r != nil && slices.ContainsFunc(r.paths[:r.placing], func(path string) bool { return !isInID(path) })
+}
 
 // HasKey reports whether Key gives one.
 func (r *Route) HasKey() bool { return r != nil && r.key != nil }

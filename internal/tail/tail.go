@@ -105,15 +105,16 @@ func detailOf(body []byte) string {
 			Updated json.RawMessage `json:"updatedFields"`
 			Removed []string        `json:"removedFields"`
 		} `json:"updateDescription"`
-		CloudEvent json.RawMessage `json:"data"`
-		Debezium   json.RawMessage `json:"op"`
-		Changed    []string        `json:"changedFields"`
-		To         json.RawMessage `json:"to"`
-		Gap        string          `json:"gapId"`
-		Snapshot   string          `json:"snapshotId"`
-		Reason     string          `json:"reason"`
-		Partial    bool            `json:"partial"`
-		Count      *int64          `json:"count"`
+		CloudEvent  json.RawMessage `json:"data"`
+		Debezium    json.RawMessage `json:"op"`
+		Changed     []string        `json:"changedFields"`
+		To          json.RawMessage `json:"to"`
+		Gap         string          `json:"gapId"`
+		Snapshot    string          `json:"snapshotId"`
+		Reason      string          `json:"reason"`
+		Partial     bool            `json:"partial"`
+		Collections json.RawMessage `json:"collections"`
+		Count       *int64          `json:"count"`
 	}
 	err := json.Unmarshal(body, &e)
 	switch {
@@ -121,6 +122,8 @@ func detailOf(body []byte) string {
 		return detailOf(e.CloudEvent)
 	case err != nil, e.Debezium != nil:
 		return string(body)
+	case e.Collections != nil:
+		return string(e.Collections)
 	case e.Count != nil:
 		return fmt.Sprintf("%s (%s) count %d partial %t", e.Snapshot, e.Reason, *e.Count, e.Partial)
 	case e.Reason != "":

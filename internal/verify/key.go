@@ -101,8 +101,8 @@ func (v *Verifier) nameExtra(m consumer.Message, key documentKey) documentName {
 	if bsoncore.Document(raw).Validate() != nil || !v.isRedacted(raw) {
 		return documentName{}
 	}
-	if v.usesWholeKey() {
-		return documentName{key: key.shown()} // a job has only ids, and this delete would need the shard key too
+	if v.usesWholeKey() || v.places.route.PlacesByFields() {
+		return documentName{key: key.shown()} // a job has only ids, and this delete would need other fields too
 	}
 	id := bsoncore.Document(raw).Lookup("_id")
 	// Relaxed JSON loses a number's type, but a Kafka record's own key has it.

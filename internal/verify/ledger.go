@@ -56,6 +56,7 @@ type segment struct {
 	partition int32
 	// snapshotID is set if the segment starts with a snapshot.
 	snapshotID string
+	at         event.Time
 }
 
 // ledger is a consumer's copy of one collection, with a digest in place of each document.
@@ -72,6 +73,13 @@ type ledger struct {
 	byKey bool
 	// oldKeys has the keys that still have a value, although their document has since had a message under another.
 	oldKeys map[oldKey]struct{}
+
+	// markersApart says that the markers are in another topic than the documents, so that only times say what came
+	// before one. An entry from before validFrom then no longer counts.
+	markersApart bool
+	validFrom    event.Time
+	// orders has that of each document's newest message, if isNewest is used.
+	orders map[uint64]string
 
 	// The rest are by partition. current is the segment that new messages join.
 	current map[int32]uint32
@@ -90,6 +98,7 @@ func newLedger(byKey bool) *ledger {
 	return &ledger{
 		byKey:      byKey,
 		oldKeys:    map[oldKey]struct{}{},
+		orders:     map[uint64]string{},
 		entries:    map[uint64]entry{},
 		segments:   []segment{{}},
 		current:    map[int32]uint32{},
@@ -140,28 +149,41 @@ func (l *ledger) applyMarker(m consumer.Message, change *consumer.Change) {
 	partition := m.Partition
 	switch {
 	case m.Op == event.Drop || m.Op == event.Rename:
-		l.startSegment(segment{partition: partition})
-		l.firstValid[partition] = l.current[partition]
+		l.startSegment(segment{partition: partition, at: m.ClusterTime()})
+		l.discardBefore(l.current[partition])
 		if m.Op == event.Drop {
 			l.complete[partition] = true
 		}
 	case m.Op == event.SnapshotBegin && !change.Partial:
-		l.startSegment(segment{partition: partition, snapshotID: change.SnapshotID})
+		l.startSegment(segment{partition: partition, snapshotID: change.SnapshotID, at: m.ClusterTime()})
 	case m.Op == event.SnapshotEnd && !change.Partial:
-		l.sweep(segment{partition: partition, snapshotID: change.SnapshotID})
+		l.sweep(partition, change.SnapshotID)
 	}
 }
 
 // sweep discards what came before a snapshot's latest beginning, if the partition still has that.
-func (l *ledger) sweep(begin segment) {
-	partition := begin.partition
+func (l *ledger) sweep(partition int32, snapshotID string) {
 	for i := l.current[partition]; i > l.firstValid[partition]; i-- {
-		if l.segments[i] == begin {
-			l.firstValid[partition] = i
+		if l.segments[i].partition == partition && l.segments[i].snapshotID == snapshotID {
+			l.discardBefore(i)
 			l.complete[partition] = true
 			return
 		}
 	}
+}
+
+func (l *ledger) discardBefore(first uint32) {
+	if l.markersApart {
+		l.validFrom = max(l.validFrom, l.segments[first].at)
+	} else {
+		l.firstValid[l.segments[first].partition] = first
+	}
+}
+
+// isNewest reports whether a message is later than all that were read of its document so far.
+func (l *ledger) isNewest(hash uint64, order string) bool {
+	l.orders[hash] = max(l.orders[hash], order)
+	return l.orders[hash] == order
 }
 
 // get returns a document's entry, or the zero entry if it has none that counts. It leaves the segment out, so that
@@ -169,7 +191,7 @@ func (l *ledger) sweep(begin segment) {
 func (l *ledger) get(hash uint64) entry {
 	e := l.entries[hash]
 	partition := l.segments[e.segment].partition
-	if e.segment < l.firstValid[partition] {
+	if e.segment < l.firstValid[partition] || e.at < l.validFrom {
 		return entry{}
 	}
 	e.segment = 0
@@ -202,5 +224,8 @@ func (l *ledger) keepSuspects() {
 
 // mayLackMessages reports whether the broker's retention may have removed a document's only message.
 func (l *ledger) mayLackMessages(retention consumer.Retention) bool {
+	if l.markersApart {
+		return len(retention.Trimmed) > 0 // a marker says nothing of what another topic still has
+	}
 	return slices.ContainsFunc(retention.Trimmed, func(partition int32) bool { return !l.complete[partition] })
 }

@@ -36,6 +36,8 @@ type scannedDocument struct {
 	rawKey []byte
 	key    documentKey
 	digest uint32
+	// place is as in places.of.
+	place uint64
 }
 
 // scanner reads a whole collection in pages.
@@ -43,14 +45,15 @@ type scanner struct {
 	namespace event.Namespace
 	oplog     *source.Oplog
 	documents *source.Documents
-	redactor  *redact.Redactor
+	redactor  *redact.Chain
+	places    places
 	mode      extjson.Mode
 
 	request query.PageRequest
 	// refreshedAt is when request.At was last set to MongoDB's latest time.
 	refreshedAt time.Time
 	// These buffers are reused for each document.
-	raw, redacted, text []byte
+	raw, text []byte
 }
 
 // scan visits each document, and returns the latest time as of which any was read.
@@ -115,20 +118,19 @@ func (s *scanner) refreshReadTime(ctx context.Context) error {
 func (s *scanner) render(row query.Row) (scannedDocument, error) {
 	s.raw = bsoncore.AppendDocumentElement(s.raw[:0], "documentKey", row.Key)
 	s.raw = bsoncore.AppendDocumentElement(s.raw, "fullDocument", row.Document)
-	var err error
-	s.redacted, err = s.redactor.Event(s.redacted[:0], s.raw)
+	redacted, err := s.redactor.Event(s.raw)
 	if err != nil {
 		return scannedDocument{}, err
 	}
-	_, redactedKey, _ := rawbson.Cut(s.redacted, "documentKey")
+	_, redactedKey, _ := rawbson.Cut(redacted, "documentKey")
 	key, err := keyOfBSON(redactedKey.Data, s.mode)
 	if err != nil {
 		return scannedDocument{}, err
 	}
 	// Under keys_only there is no document, here or in a message, so both have the digest of nothing.
 	s.text = s.text[:0]
-	if _, body, _ := rawbson.Cut(s.redacted, "fullDocument"); body.Type != 0 {
+	if _, body, _ := rawbson.Cut(redacted, "fullDocument"); body.Type != 0 {
 		s.text, err = extjson.AppendDocument(s.text, body.Data, s.mode)
 	}
-	return scannedDocument{rawKey: row.Key, key: key, digest: digestOf(s.text)}, err
+	return scannedDocument{rawKey: row.Key, key: key, digest: digestOf(s.text), place: s.places.ofRow(redacted)}, err
 }

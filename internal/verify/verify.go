@@ -20,6 +20,7 @@ import (
 	"tailrace/internal/extjson"
 	"tailrace/internal/fault"
 	"tailrace/internal/ops"
+	"tailrace/internal/route"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
 	"tailrace/internal/wire"
@@ -35,7 +36,10 @@ type Broker interface {
 
 // Verifier makes one comparison, and its repair.
 type Verifier struct {
+	// Collection is what applies to it on the sink, whose View and Routes these are.
 	Collection rules.Collection
+	View       *rules.View
+	Routes     route.Settings
 	Keys       seal.Keyring
 	Oplog      *source.Oplog
 	Documents  *source.Documents
@@ -54,6 +58,7 @@ type Verifier struct {
 	// named has the keys of the first suspects, by hash. A ledger has only the hashes.
 	named    map[uint64]documentName
 	redactor *redact.Redactor
+	places   places
 }
 
 // maxNamed bounds the missing and stale documents that are repaired one by one, and the extra ones that can be shown.
@@ -78,6 +83,7 @@ func newDocumentName(key documentKey, id bsoncore.Value) documentName {
 func (v *Verifier) Run(ctx context.Context) (*Report, error) {
 	v.named = map[uint64]documentName{}
 	v.redactor = redact.New(v.Collection.Redaction, v.Keys.NewMAC())
+	v.places = newPlaces(v.Routes, v.Collection)
 	report := &Report{
 		Collection: v.Collection.Namespace.String(),
 		Sink:       v.Sink,
@@ -93,7 +99,8 @@ func (v *Verifier) Run(ctx context.Context) (*Report, error) {
 		namespace: v.Collection.Namespace,
 		oplog:     v.Oplog,
 		documents: v.Documents,
-		redactor:  v.redactor,
+		redactor:  redact.NewChain(v.View, v.Collection.Namespace, v.Keys),
+		places:    v.places,
 		mode:      v.Mode,
 	}
 	scannedUntil, err := scanner.scan(ctx, func(document scannedDocument) { v.compare(ledger, document, report) })
@@ -124,6 +131,7 @@ func keepAll(consumer.Message, documentKey, uint64) bool { return true }
 // readLedger builds a ledger from all of the collection's messages.
 func (v *Verifier) readLedger(ctx context.Context, keep keepFunc) (*ledger, error) {
 	l := newLedger(v.Tombstones)
+	l.markersApart = v.places.manyTopics
 	opts := consumer.Options{
 		Filter:    consumer.Filter{Namespaces: []rules.Pattern{rules.PatternOf(v.Collection.Namespace.String())}},
 		FromStart: true,
@@ -144,6 +152,9 @@ func (v *Verifier) apply(l *ledger, m consumer.Message, keep keepFunc) error {
 	if err != nil {
 		return unverifiable(m, err)
 	}
+	if v.places.interleaved {
+		m.Partition = 0 // the orders decide
+	}
 	l.notePartition(m.Partition)
 	if m.Op.WholeCollection() {
 		l.applyMarker(m, change)
@@ -157,7 +168,8 @@ func (v *Verifier) apply(l *ledger, m consumer.Message, keep keepFunc) error {
 		return unverifiable(m, errors.New("its key is malformed")) // the parser's own error could quote it
 	}
 	key, hash := v.identify(key)
-	if !keep(m, key, hash) {
+	hash += v.places.of(m.Destination)
+	if !keep(m, key, hash) || v.places.interleaved && !l.isNewest(hash, m.Order) {
 		return nil
 	}
 	e := entry{at: m.ClusterTime()}
@@ -185,6 +197,7 @@ func unverifiable(m consumer.Message, err error) error {
 func (v *Verifier) compare(l *ledger, document scannedDocument, report *Report) {
 	report.Documents++
 	key, hash := v.identify(document.key)
+	hash += document.place
 	e := l.get(hash)
 	switch metBefore := l.entries[hash].finding != none; {
 	case metBefore:

@@ -347,6 +347,7 @@ func TestARepairKeepsAHashedIDThatHasComeBack(t *testing.T) {
 	from := source.New(mongo, source.Options{Rules: cfg.Rules})
 	verifier := verify.Verifier{
 		Collection: cfg.Rules.For(event.ParseNamespace(w.ns("orders"))),
+		View:       cfg.Rules.WholeView(),
 		Keys:       cfg.Keys,
 		Oplog:      from.Oplog,
 		Documents:  from.Documents,

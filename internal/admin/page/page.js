@@ -12,6 +12,19 @@
  */
 
 /**
+ * @typedef {object} Sink
+ * @property {string} name
+ * @property {string} address
+ * @property {string} state
+ * @property {boolean} [stopped]
+ * @property {boolean} [ownCursor]
+ * @property {number} lagSeconds
+ * @property {number | null} timeLeftSeconds
+ * @property {string} [lastError]
+ * @property {string} [lastErrorAt]
+ */
+
+/**
  * @typedef {object} Status
  * @property {string} name
  * @property {boolean} healthy
@@ -25,7 +38,7 @@
  * @property {number} lagSeconds
  * @property {{windowSeconds: number, timeLeftSeconds: number} | null} oplog
  * @property {{namespace: string, perSecond: number}[]} collections
- * @property {{name: string, address: string, state: string, lastError?: string, lastErrorAt?: string}[]} sinks
+ * @property {Sink[]} sinks
  * @property {Snapshot[]} snapshots
  * @property {{id: string, reason: string, from: string, to: string, repair: string}[]} gaps
  */
@@ -120,8 +133,15 @@ function show(s) {
   );
   table(
     "sinks",
-    ["Sink", "Address", "State", "Last error"],
-    s.sinks.map((k) => [k.name, k.address, k.state, k.lastError ? `${k.lastErrorAt}: ${k.lastError}` : "none"]),
+    ["Sink", "Address", "State", "Lag", "Time left", "Last error"],
+    s.sinks.map((k) => [
+      k.name,
+      k.address,
+      `${k.stopped ? "stopped" : k.state}${k.ownCursor ? ", on its own cursor" : ""}`,
+      span(k.lagSeconds),
+      k.timeLeftSeconds === null ? "unknown" : span(k.timeLeftSeconds),
+      k.lastError ? `${k.lastErrorAt}: ${k.lastError}` : "none",
+    ]),
   );
   table(
     "snapshots",

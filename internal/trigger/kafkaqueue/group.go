@@ -71,11 +71,12 @@ func partitionID(topic string, number int32) consumer.Partition {
 // join makes this instance a member until leave, even after ctx has ended: calls under way can still be committed.
 func (g *group) join(ctx context.Context) (err error) {
 	g.life, g.end = context.WithCancelCause(context.WithoutCancel(ctx))
+	wanted, unwanted := g.kafka.Subscription(g.filter)
 	g.member, err = kafkaconn.Dial(ctx, g.kafka.Cluster, consumer.Committed(
 		kgo.ConsumerGroup(g.name),
 		kgo.ConsumeRegex(),
-		kgo.ConsumeTopics(g.kafka.TopicsOf(g.filter)),
-		kgo.ConsumeExcludeTopics(g.kafka.OwnTopics()),
+		kgo.ConsumeTopics(wanted),
+		kgo.ConsumeExcludeTopics(unwanted),
 		kgo.ConsumeStartOffset(kgo.NewOffset().AtStart()),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // an offset that has expired must be recorded as a gap
 		kgo.DisableAutoCommit(),

@@ -104,8 +104,8 @@ func (q *queue) Close() {
 // topics returns the existing ones that the trigger reads.
 func (q *queue) topics(ctx context.Context) ([]string, error) {
 	all, err := q.admin.ListTopics(ctx)
-	wanted := regexp.MustCompile(q.broker.TopicsOf(q.filter))
-	own := regexp.MustCompile(q.broker.OwnTopics())
+	included, excluded := q.broker.Subscription(q.filter)
+	wanted, own := regexp.MustCompile(included), regexp.MustCompile(excluded)
 	unwanted := func(name string) bool { return !wanted.MatchString(name) || own.MatchString(name) }
 	return slices.DeleteFunc(all.Names(), unwanted), err
 }
