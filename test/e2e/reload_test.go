@@ -81,9 +81,9 @@ func TestWhatAReloadTakesAndRefuses(t *testing.T) {
 
 	reload(`collection = [{name = "DB.orders", drop = ["ssn"]}, {name = "DB.stock", snapshot = true}]
 pipeline.buffer = "2MiB"
-sink.nats.prefix = "other"
+embedded.data_dir = "other"
 log.level = "debug"`, "applied")
-	running.awaitLog("pipeline.buffer, sink.nats.prefix")
+	running.awaitLog("embedded.data_dir, pipeline.buffer")
 	w.wantStory("stock", firstCopy)
 	w.put("orders", bson.M{"_id": 2, "ssn": 1})
 	w.awaitSequence(6)

@@ -33,6 +33,8 @@ func TestKeysAndCollectionsThatMove(t *testing.T) {
 		"a match that tests both":                matchOfBothAfterAMove,
 		"a late delete under a hidden shard key": lateDeleteUnderAHiddenKey,
 		"a rename onto a sharded collection":     renameOntoAShardedCollection,
+		"a route by the shard key":               routeByTheShardKey,
+		"a transaction across shards":            transactionAcrossShards,
 	} {
 		t.Run(name, func(t *testing.T) { test(worldOn(t, cluster)) })
 	}

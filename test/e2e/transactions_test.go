@@ -1,0 +1,165 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"tailrace/internal/config"
+	"tailrace/test/testenv"
+)
+
+// inTransaction is what a message says of its transaction.
+type inTransaction struct {
+	Transaction struct {
+		ID    string
+		Index int
+	}
+	Count       int
+	Collections []struct {
+		NS    struct{ Coll string }
+		Count int
+	}
+}
+
+// transactionsOf describes each message by its place in a transaction. The transactions are numbered as they appear.
+func (w *world) transactionsOf() func(message) string {
+	numbers := map[string]int{}
+	return func(m message) string {
+		var body inTransaction
+		w.must(json.Unmarshal(m.body, &body))
+		id := body.Transaction.ID
+		if numbers[id] == 0 && id != "" {
+			numbers[id] = len(numbers) + 1
+		}
+		if byOp(m) == "transaction_end" {
+			return fmt.Sprintf("%s %d: %d %v", m.subject, numbers[id], body.Count, body.Collections)
+		}
+		return fmt.Sprintf("%s %d.%d", byOp(m), numbers[id], body.Transaction.Index)
+	}
+}
+
+// putTogether inserts documents in one transaction, some into orders and then one into stock.
+func (w *world) putTogether(orders ...any) {
+	w.Helper()
+	w.must(w.transaction(w.Context(), func(ctx context.Context) error {
+		_, errOrders := w.db.Collection("orders").InsertMany(ctx, orders)
+		_, errStock := w.db.Collection("stock").InsertOne(ctx, bson.M{})
+		return errors.Join(errOrders, errStock)
+	}))
+}
+
+const endSubject = "_tailrace.DB.transactions"
+
+// Nothing is written after the last transaction, and this MongoDB makes no writes of its own.
+func TestATransactionEndsOnAQuietReplicaSet(t *testing.T) {
+	w := newWorldWith(t, testenv.MongoOptions{Args: []string{"--setParameter", "writePeriodicNoops=false"}})
+	w.useStore(config.StoreFile)
+	all := w.sinkOnNATS("all", "transactions = true")
+	orders := w.sinkOnKafka("orders", "transactions = true\n[[sink.orders.collection]]\nname = 'DB.orders'")
+	debezium := w.sinkOnNATS("debezium", "transactions = true\nformat = 'debezium'")
+	w.start()
+	w.put("orders", bson.M{})
+	w.putTogether(bson.M{}, bson.M{})
+
+	all.want(w.transactionsOf(), "insert 0.0", "insert 1.0", "insert 1.1", "insert 1.2",
+		endSubject+" 1: 3 [{{orders} 2} {{stock} 1}]")
+	want := []string{"insert 0.0", "insert 1.0", "insert 1.1", endSubject + " 1: 2 [{{orders} 2}]"}
+	if w.db.Name() > "_" { // the topics are in the order of their names
+		want = slices.Concat(want[3:], want[:3])
+	}
+	orders.want(w.transactionsOf(), want...)
+	debezium.want(func(m message) string {
+		var body struct {
+			Status      string
+			Events      int `json:"event_count"`
+			Transaction struct {
+				Total        int `json:"total_order"`
+				InCollection int `json:"data_collection_order"`
+			}
+		}
+		w.must(json.Unmarshal(m.body, &body))
+		return fmt.Sprint(m.subject, body)
+	}, "DB.orders.insert{ 0 {0 0}}", "transaction{BEGIN 0 {0 0}}", "DB.orders.insert{ 0 {1 1}}",
+		"DB.orders.insert{ 0 {2 2}}", "DB.stock.insert{ 0 {3 1}}", "transaction{END 3 {0 0}}")
+	w.wantEvents("transaction", "insert", "insert", "insert", "insert")
+	for _, sink := range []namedSink{all, orders} {
+		testenv.Contains(t, w.output("tail", "--sink", sink.name, "--op", "transaction_end", "--no-follow"), `"collections"`)
+	}
+}
+
+func TestATransactionHasOneEndThroughKills(t *testing.T) {
+	const size = 3000
+	w := newWorld(t)
+	testenv.NeedsExactlyOnce(t)
+	w.useStore(config.StoreFile)
+	proxy := testenv.NewProxy(t, w.nats.Address)
+	sink := w.sinkOnNATS("s", "transactions = true")
+	w.keys["sink.s.url"] = "nats://" + proxy.Address
+	running := w.start()
+	held := proxy.HoldAfter(300_000)
+	w.putTogether(slices.Repeat([]any{bson.M{"n": 1}}, size)...)
+	for range 2 {
+		<-held
+		running.Kill()
+		proxy.Cut()
+		if got := w.nats.LastSequence(t.Context(), "S"); got >= size {
+			t.Fatalf("the kill came after %d messages", got)
+		}
+		held = proxy.HoldAfter(500_000)
+		running = w.launch()
+	}
+	<-held
+	running.Kill()
+	proxy.Cut()
+	w.keys["sink.s.url"] = w.nats.URL
+	running = w.start()
+
+	var want []string
+	for index := range size + 1 {
+		want = append(want, fmt.Sprint("insert 1.", index))
+	}
+	want = append(want, fmt.Sprintf("%s 1: %d [{{orders} %d} {{stock} 1}]", endSubject, size+1, size))
+	sink.want(w.transactionsOf(), want...)
+	running.Kill()
+	w.start()
+	w.put("orders", bson.M{})
+	messages := sink.want(w.transactionsOf(), append(want, "insert 0.0")...)
+	for i := 1; i < len(messages); i++ {
+		if messages[i-1].header.Get("Tailrace-Order") >= messages[i].header.Get("Tailrace-Order") {
+			t.Fatalf("the order of message %d is not above that of the one before", i)
+		}
+	}
+}
+
+func transactionAcrossShards(w *world) {
+	w.shardByRegion()
+	w.create("stock", options.CreateCollection())
+	sink := w.sinkOnNATS("s", "transactions = true")
+	w.start()
+	w.putTogether(inRegion("eu"), inRegion("x1"), inRegion("x2"))
+	testenv.Eventually(w, func() error {
+		messages, err := sink.stored()
+		// The ends of a transaction's parts add up to its changes.
+		events, counted, ids := 0, 0, map[string]bool{}
+		for _, m := range messages {
+			var body inTransaction
+			w.must(json.Unmarshal(m.body, &body))
+			ids[body.Transaction.ID] = true
+			counted += body.Count
+			if byOp(m) == "insert" {
+				events++
+			}
+		}
+		if events != 4 || counted != 4 || len(ids) != 1 {
+			return errors.Join(err, fmt.Errorf("%d events, ends that count %d, and the ids %v", events, counted, ids))
+		}
+		return nil
+	})
+}
