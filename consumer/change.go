@@ -28,8 +28,9 @@ type Change struct {
 	SnapshotID string `json:"snapshotId"`
 	Partial    bool   `json:"partial"`
 
-	// FollowsLeave is as in its Message.
-	FollowsLeave bool `json:"-"`
+	// Left and FollowsLeave are as in its Message.
+	Left         map[string]string `json:"-"`
+	FollowsLeave bool              `json:"-"`
 
 	description *description
 }
@@ -51,7 +52,7 @@ func (m Message) Decode() (*Change, error) {
 	if err != nil {
 		return nil, errNoChange
 	}
-	c := &Change{JSON: body, FollowsLeave: m.FollowsLeave}
+	c := &Change{JSON: body, Left: m.Left, FollowsLeave: m.FollowsLeave}
 	if err := json.Unmarshal(body, c); err != nil || c.Op == "" {
 		return nil, errNoChange
 	}

@@ -28,6 +28,8 @@ type Message struct {
 	Unresolved error
 	// Destination is its subject or topic.
 	Destination string
+	// Left has, for a leave on NATS, the fields that its subject shows the document to have had, by their paths.
+	Left map[string]string
 	// FollowsLeave says that the document has just left its old key or subject. Only Stream.Follow sets it.
 	FollowsLeave bool
 	// Sequence is its place in a NATS stream. Key and Partition are those of its Kafka record.

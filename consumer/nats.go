@@ -6,12 +6,16 @@ import (
 
 	natsconn "tailrace/internal/conn/nats"
 	"tailrace/internal/event"
+	"tailrace/internal/rules"
+	"tailrace/internal/wire"
 )
 
 // NATS is a JetStream stream that Tailrace publishes to.
 type NATS struct {
 	Server         natsconn.Options
 	Stream, Prefix string
+	// Templates has those of the subjects. It may be zero.
+	Templates rules.Setting[wire.Template]
 }
 
 // ErrNoStream says that nothing has been published yet.

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -21,12 +23,13 @@ import (
 type Stream struct {
 	Conn         *natsconn.Conn
 	Name, Prefix string
+	templates    rules.Setting[wire.Template]
 }
 
 // Dial connects. The stream need not exist yet.
 func (n NATS) Dial(ctx context.Context) (*Stream, error) {
 	nc, err := natsconn.Dial(ctx, n.Server)
-	return &Stream{Conn: nc, Name: n.Stream, Prefix: n.Prefix}, err
+	return &Stream{Conn: nc, Name: n.Stream, Prefix: n.Prefix, templates: n.Templates}, err
 }
 
 // Close ends the connection.
@@ -130,7 +133,21 @@ func (s *Stream) Message(subject string, header nats.Header, body []byte) Messag
 	if ok && wire.NamespaceHeader(ns) == header.Get(wire.HeaderNamespace) {
 		m.Namespace = ns
 	}
+	if m.Op == event.Leave {
+		m.Left = s.fieldsIn(s.templates.For(m.Namespace), subject)
+	}
 	return m
+}
+
+// fieldsIn returns the text of each of a document's fields that a subject spells out, by its path.
+func (s *Stream) fieldsIn(template wire.Template, subject string) map[string]string {
+	fields, paths := map[string]string{}, template.Paths()
+	for i, token := range wire.DocTokens(template.Parts(), s.Prefix, subject) {
+		if text, err := url.PathUnescape(token); err == nil && !strings.HasPrefix(token, "_") {
+			fields[paths[i]] = text
+		}
+	}
+	return fields
 }
 
 // Resolve puts the large body in a stub's place. It fails only if trying again may help.

@@ -26,7 +26,7 @@ func SinkFlag(cfg *config.Config, name string) (*config.Sink, error) {
 }
 
 func natsReader(s *config.Sink) consumer.NATS {
-	return consumer.NATS{Server: s.Server(), Stream: s.Stream, Prefix: s.Prefix}
+	return consumer.NATS{Server: s.Server(), Stream: s.Stream, Prefix: s.Prefix, Templates: s.Routes.Destination}
 }
 
 func kafkaReader(cfg *config.Config, s *config.Sink) consumer.Kafka {

@@ -169,8 +169,19 @@ func valuesOn(c *consumer.Change, s side, path string) (keys []string, known boo
 		return keysAt(c.Key.Document(), path), true
 	case other.Present() && c.EffectOn(path) == consumer.Untouched:
 		return keysAt(other.Document(), path), true
+	case c.Left[path] != "":
+		return keysSpelt(c.Left[path]), true
 	}
 	return nil, false
+}
+
+// keysSpelt returns the keys of the values that a subject writes as this text: a string, and perhaps a number or a boolean.
+func keysSpelt(text string) []string {
+	keys := []string{strconv.Quote(text)}
+	if _, err := strconv.ParseInt(text, 10, 64); err == nil || text == "true" || text == "false" {
+		keys = append(keys, text)
+	}
+	return keys
 }
 
 // contains says whether the document is in the view on one side of a change.

@@ -14,8 +14,9 @@ import (
 // document must be in the copy of its present value, and in no other. The zero value has one copy.
 type places struct {
 	route *route.Route
-	// tokens has the indexes of a subject's tokens that come from a document's fields.
-	tokens []int
+	// subject is set if it has a document's fields.
+	subject []wire.Part
+	prefix  string
 	// manyTopics says that the markers are in a topic of their own, and byTopic that each topic is a copy.
 	manyTopics, byTopic bool
 	// interleaved says that one copy's messages are in several topics.
@@ -31,21 +32,13 @@ func newPlaces(routes route.Settings, c rules.Collection) places {
 		p.byTopic = template.Has(wire.Doc) && !p.interleaved
 		return p
 	}
-	token := 0
-	for _, part := range template.Parts() {
-		switch part.Placeholder {
-		case wire.Doc:
-			p.tokens = append(p.tokens, token)
-		case wire.Prefix:
-			token += strings.Count(routes.Prefix, ".")
-		case "":
-			token += strings.Count(part.Text, ".")
-		}
+	if template.Has(wire.Doc) {
+		p.subject, p.prefix = template.Parts(), routes.Prefix
 	}
 	return p
 }
 
-func (p places) areMany() bool { return p.byTopic || p.tokens != nil }
+func (p places) areMany() bool { return p.byTopic || p.subject != nil }
 
 // of returns a hash of the copy that a subject or topic belongs to.
 func (p places) of(destination string) uint64 {
@@ -55,14 +48,7 @@ func (p places) of(destination string) uint64 {
 	case p.byTopic:
 		return maphash.String(seed, destination)
 	}
-	tokens := strings.Split(destination, ".")
-	var values []string
-	for _, i := range p.tokens {
-		if i < len(tokens) { // it may be from an earlier template
-			values = append(values, tokens[i])
-		}
-	}
-	return maphash.String(seed, strings.Join(values, "."))
+	return maphash.String(seed, strings.Join(wire.DocTokens(p.subject, p.prefix, destination), "."))
 }
 
 // ofRow is of for the fields of a redacted row.

@@ -189,3 +189,28 @@ func CheckHeaderName(name string) error {
 }
 
 var headerName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,128}$`)
+
+// DocTokens returns what a subject has in place of each {doc.…} of its template's parts, as Value.Token wrote it. It
+// returns nil if the subject does not fit them.
+func DocTokens(parts []Part, prefix, subject string) (tokens []string) {
+	for i, part := range parts {
+		text := part.Text
+		if part.Placeholder == Prefix {
+			text = prefix
+		} else if part.Placeholder != "" {
+			text, _, _ = strings.Cut(subject, ".")
+			if i+1 < len(parts) {
+				restOfToken, _, _ := strings.Cut(parts[i+1].Text, ".")
+				text = strings.TrimSuffix(text, restOfToken)
+			}
+		}
+		var fits bool
+		if subject, fits = strings.CutPrefix(subject, text); !fits {
+			return nil
+		}
+		if part.Placeholder == Doc {
+			tokens = append(tokens, text)
+		}
+	}
+	return tokens
+}

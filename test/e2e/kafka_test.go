@@ -54,11 +54,14 @@ func TestKafkaIsKilledUnderLoad(t *testing.T) {
 	w.awaitSequence(300)
 	w.kafka.Kill()
 	killed := w.now()
-	running.awaitState(false, "Kafka")
+	running.awaitState(true, "not working: kafka")
 	stop()
-	// NATS went on for a while, and the checkpoint waits for the slower sink.
-	if record := w.record(); record.Position.Time > killed {
-		t.Errorf("the checkpoint is past Kafka's death: %+v", record)
+	w.insert("orders", 1)
+	onlyNATS := *w
+	onlyNATS.kafka = nil
+	onlyNATS.wantExactly(w.oracle())
+	if record := w.record(); record.Sinks["kafka"].Position.Time > killed {
+		t.Errorf("its position is past Kafka's death: %+v", record)
 	}
 	w.must(w.kafka.Restart(t.Context()))
 	all := w.oracle()
@@ -74,7 +77,7 @@ func TestASinkIsAddedLeftOutAndPutBack(t *testing.T) {
 	w.insert("orders", 7)
 	w.addKafka(testenv.SharedKafka(t))
 	running = w.start()
-	running.awaitLog(`"the sink is new, and starts at the checkpoint","sink":"kafka"`)
+	running.awaitLog(`"the sink is new, and starts where the others are","sink":"kafka"`)
 	w.wantExactly(w.oracle()[5:])
 	running.stop()
 

@@ -182,8 +182,11 @@ func allowedOnTheWire(r redacttest.Rules, event bson.D, sent map[string]bool) {
 	r.Mask, r.Hash = nil, nil
 	// A path with a number in it is the sidecar's, and a keep list with one too.
 	r.Drop = slices.DeleteFunc(slices.Clone(r.Drop), numeric.MatchString)
+	for i, path := range r.Drop {
+		r.Drop[i] = strings.ReplaceAll(path, "**.", "")
+	}
 	r.Keeps = slices.DeleteFunc(slices.Clone(r.Keeps), func(keep []string) bool {
-		return slices.ContainsFunc(keep, numeric.MatchString)
+		return slices.ContainsFunc(keep, numeric.MatchString) || strings.Contains(fmt.Sprint(keep), "**")
 	})
 	// beyond says that the value lies where MongoDB's stages cannot follow a path, so it may be sent whole.
 	var visit func(field []string, value any, beyond bool)

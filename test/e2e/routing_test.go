@@ -78,7 +78,7 @@ func TestTheToolsFollowADocumentThatMoves(t *testing.T) {
 			w.update("orders", 1, bson.M{"$set": bson.M{"tenant": "c"}})
 			w.output("reset", "--to", "now", "--yes")
 			w.start()
-			hooks.want("all", "orders.insert 1", "orders.leave 1", "orders.update 1", "orders.gap ")
+			hooks.want("all", "insert 1", "leave 1", "update 1", "gap ")
 			if got := w.verify(0, "--repair"); got.Missing != 1 || got.Extra != 1 {
 				t.Errorf("got %+v", got)
 			}
@@ -109,10 +109,9 @@ func TestPartitionsKeepADocumentOnOneSubject(t *testing.T) {
 	sink := w.sinkOnNATS("s", "subject = '{prefix}.{partition}'\npartitions = 4\nkey = '{id}'")
 	w.start()
 	w.seed("orders", 20)
-	_, err := w.db.Collection("orders").DeleteMany(t.Context(), bson.M{})
-	w.must(err)
 	var want []string
 	for id := range 20 {
+		w.remove("orders", id)
 		want = append(want, fmt.Sprint(crc32.ChecksumIEEE([]byte(strconv.Itoa(id)))%4))
 	}
 	sink.want(bySubject, slices.Concat(want, want)...)

@@ -89,7 +89,7 @@ func TestNoSinkHasWhatItHides(t *testing.T) {
 		if found := canariesIn(everything); len(found) != 2 || !found[shown] {
 			t.Errorf("%s has %v", sink.name, found)
 		}
-		testenv.Contains(t, w.output("verify", w.ns("orders"), "--sink", sink.name), "agrees")
+		w.spawn(w.command("verify", w.ns("orders"), "--sink", sink.name)).exits(0, "agrees")
 	}
 }
 

@@ -5,8 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -88,7 +92,10 @@ func TestATransactionEndsOnAQuietReplicaSet(t *testing.T) {
 		return fmt.Sprint(m.subject, body)
 	}, "DB.orders.insert{ 0 {0 0}}", "transaction{BEGIN 0 {0 0}}", "DB.orders.insert{ 0 {1 1}}",
 		"DB.orders.insert{ 0 {2 2}}", "DB.stock.insert{ 0 {3 1}}", "transaction{END 3 {0 0}}")
-	w.wantEvents("transaction", "insert", "insert", "insert", "insert")
+	w.awaitSequence(4)
+	if slices.ContainsFunc(w.published(), func(c change) bool { return c.has("transaction") }) {
+		t.Error("a sink that has not asked is told of the transaction")
+	}
 	for _, sink := range []namedSink{all, orders} {
 		testenv.Contains(t, w.output("tail", "--sink", sink.name, "--op", "transaction_end", "--no-follow"), `"collections"`)
 	}
@@ -99,27 +106,25 @@ func TestATransactionHasOneEndThroughKills(t *testing.T) {
 	w := newWorld(t)
 	testenv.NeedsExactlyOnce(t)
 	w.useStore(config.StoreFile)
-	proxy := testenv.NewProxy(t, w.nats.Address)
-	sink := w.sinkOnNATS("s", "transactions = true")
-	w.keys["sink.s.url"] = "nats://" + proxy.Address
+	maps.DeleteFunc(w.keys, func(key, _ string) bool { return strings.HasPrefix(key, "sink.") })
+	sink := w.sinkOnNATS(strings.ToLower(stream), "transactions = true")
+	roomFor := func(messages int64) {
+		w.createStream(func(c *jetstream.StreamConfig) {
+			c.Subjects = []string{sink.name + ".>"}
+			c.MaxMsgs = messages
+		})
+	}
+	roomFor(1)
 	running := w.start()
-	held := proxy.HoldAfter(300_000)
 	w.putTogether(slices.Repeat([]any{bson.M{"n": 1}}, size)...)
-	for range 2 {
-		<-held
+	// The last kill falls between the transaction's last change and its end.
+	for _, messages := range []int64{1, size / 2, size + 1} {
+		roomFor(messages)
+		w.awaitSequence(uint64(messages))
 		running.Kill()
-		proxy.Cut()
-		if got := w.nats.LastSequence(t.Context(), "S"); got >= size {
-			t.Fatalf("the kill came after %d messages", got)
-		}
-		held = proxy.HoldAfter(500_000)
 		running = w.launch()
 	}
-	<-held
-	running.Kill()
-	proxy.Cut()
-	w.keys["sink.s.url"] = w.nats.URL
-	running = w.start()
+	roomFor(-1)
 
 	var want []string
 	for index := range size + 1 {

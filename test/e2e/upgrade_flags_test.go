@@ -26,7 +26,8 @@ type helpedFlag struct {
 
 func flagsIn(help string) (flags []helpedFlag) {
 	for _, match := range helpFlag.FindAllStringSubmatch(help, -1) {
-		flags = append(flags, helpedFlag{short: match[1], long: match[2], value: match[3], note: match[4]})
+		value := regexp.MustCompile(`[A-Z]+`).ReplaceAllString(match[3], "TEXT") // any word will do for it
+		flags = append(flags, helpedFlag{short: match[1], long: match[2], value: value, note: match[4]})
 	}
 	return flags
 }
