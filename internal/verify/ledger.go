@@ -56,7 +56,8 @@ type segment struct {
 	partition int32
 	// snapshotID is set if the segment starts with a snapshot.
 	snapshotID string
-	at         event.Time
+	// order is that of the marker which starts it.
+	order string
 }
 
 // ledger is a consumer's copy of one collection, with a digest in place of each document.
@@ -74,11 +75,11 @@ type ledger struct {
 	// oldKeys has the keys that still have a value, although their document has since had a message under another.
 	oldKeys map[oldKey]struct{}
 
-	// markersApart says that the markers are in another topic than the documents, so that only times say what came
-	// before one. An entry from before validFrom then no longer counts.
+	// markersApart says that the markers are in another topic than the documents, so that only their orders say what
+	// came before one. A document whose newest message is from before validFrom then no longer counts.
 	markersApart bool
-	validFrom    event.Time
-	// orders has that of each document's newest message, if isNewest is used.
+	validFrom    string
+	// orders has that of each document's newest message, if markersApart.
 	orders map[uint64]string
 
 	// The rest are by partition. current is the segment that new messages join.
@@ -149,13 +150,13 @@ func (l *ledger) applyMarker(m consumer.Message, change *consumer.Change) {
 	partition := m.Partition
 	switch {
 	case m.Op == event.Drop || m.Op == event.Rename:
-		l.startSegment(segment{partition: partition, at: m.ClusterTime()})
+		l.startSegment(segment{partition: partition, order: m.Order})
 		l.discardBefore(l.current[partition])
 		if m.Op == event.Drop {
 			l.complete[partition] = true
 		}
 	case m.Op == event.SnapshotBegin && !change.Partial:
-		l.startSegment(segment{partition: partition, snapshotID: change.SnapshotID, at: m.ClusterTime()})
+		l.startSegment(segment{partition: partition, snapshotID: change.SnapshotID, order: m.Order})
 	case m.Op == event.SnapshotEnd && !change.Partial:
 		l.sweep(partition, change.SnapshotID)
 	}
@@ -174,14 +175,17 @@ func (l *ledger) sweep(partition int32, snapshotID string) {
 
 func (l *ledger) discardBefore(first uint32) {
 	if l.markersApart {
-		l.validFrom = max(l.validFrom, l.segments[first].at)
+		l.validFrom = max(l.validFrom, l.segments[first].order)
 	} else {
 		l.firstValid[l.segments[first].partition] = first
 	}
 }
 
-// isNewest reports whether a message is later than all that were read of its document so far.
-func (l *ledger) isNewest(hash uint64, order string) bool {
+// noteOrder reports whether a message is later than all that were read of its document so far.
+func (l *ledger) noteOrder(hash uint64, order string) (isNewest bool) {
+	if !l.markersApart {
+		return true
+	}
 	l.orders[hash] = max(l.orders[hash], order)
 	return l.orders[hash] == order
 }
@@ -191,7 +195,7 @@ func (l *ledger) isNewest(hash uint64, order string) bool {
 func (l *ledger) get(hash uint64) entry {
 	e := l.entries[hash]
 	partition := l.segments[e.segment].partition
-	if e.segment < l.firstValid[partition] || e.at < l.validFrom {
+	if e.segment < l.firstValid[partition] || l.orders[hash] < l.validFrom {
 		return entry{}
 	}
 	e.segment = 0

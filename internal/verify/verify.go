@@ -169,7 +169,10 @@ func (v *Verifier) apply(l *ledger, m consumer.Message, keep keepFunc) error {
 	}
 	key, hash := v.identify(key)
 	hash += v.places.of(m.Destination)
-	if !keep(m, key, hash) || v.places.interleaved && !l.isNewest(hash, m.Order) {
+	if !keep(m, key, hash) {
+		return nil
+	}
+	if isNewest := l.noteOrder(hash, m.Order); !isNewest && v.places.interleaved {
 		return nil
 	}
 	e := entry{at: m.ClusterTime()}
