@@ -79,6 +79,30 @@ var breakages = []breakage{
 		right: "if m.Sink != s.Name || delivered {",
 		wrong: "if m.Sink != s.Name || delivered && false {",
 	},
+	{
+		name:  "a sink's own rules are not applied",
+		file:  "output/add.go",
+		right: "if c.redactor == nil ||",
+		wrong: "if true ||",
+	},
+	{
+		name:  "a document that moves takes its pre-image along",
+		file:  "output/router.go",
+		right: "change = new(route.Arrival(*change))",
+		wrong: "",
+	},
+	{
+		name:  "what a sink has of a transaction is not counted after a crash",
+		file:  "output/transactions.go",
+		right: "&& o.Takes(change) {",
+		wrong: "&& false {",
+	},
+	{
+		name:  "the end of a transaction is published again whatever the tail says",
+		file:  "output/transactions.go",
+		right: " || o.Holds(at)",
+		wrong: "",
+	},
 }
 
 var replayCommand = regexp.MustCompile(`-simulate\.seed (\d+)`)

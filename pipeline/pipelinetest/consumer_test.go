@@ -19,6 +19,7 @@ type consumer struct {
 	sink      string
 	namespace event.Namespace
 	entry     entry
+	shape     shape
 	messages  []*message
 	// at is the message being read.
 	at int
@@ -40,11 +41,13 @@ type consumer struct {
 }
 
 func newConsumer(m *model, sink string, ns event.Namespace, all []*message) *consumer {
+	isForOthers := func(m *message) bool { return m.namespace != ns && !m.toAll || m.Op == event.TransactionEnd }
 	c := &consumer{
 		model:     m,
 		sink:      sink,
 		namespace: ns,
-		messages:  slices.DeleteFunc(slices.Clone(all), func(m *message) bool { return m.namespace != ns && !m.toAll }),
+		messages:  slices.DeleteFunc(slices.Clone(all), isForOthers),
+		shape:     m.w.shapes[sink],
 		documents: map[key]int64{},
 		seen:      map[key]bool{},
 		newest:    map[key]int64{},
@@ -58,12 +61,16 @@ func newConsumer(m *model, sink string, ns event.Namespace, all []*message) *con
 	return c
 }
 
-// keyOf returns what the copy has a document under.
-func (c *consumer) keyOf(id int32, zone string) key {
-	if !c.entry.wholeKey {
-		return key{ID: id}
+// keyOf returns what the copy has a document under. Where the sink routes by region, each region has its own copy.
+func (c *consumer) keyOf(id int32, zone, region string) key {
+	k := key{ID: id}
+	if c.entry.wholeKey {
+		k.Zone = zone
 	}
-	return key{ID: id, Zone: zone}
+	if c.shape.routes(c.entry) {
+		k.place = region
+	}
+	return k
 }
 
 func (c *consumer) fail(promise, format string, args ...any) {
@@ -82,8 +89,14 @@ func (c *consumer) fail(promise, format string, args ...any) {
 func (c *consumer) readAll() {
 	for i, m := range c.messages {
 		c.at = i
-		if m.hasSecret && c.entry.hideSecret {
+		if m.hasSecret && (c.entry.hideSecret || c.shape.hideSecret) {
 			c.fail(secretStaysIn, "a message has it")
+		}
+		if !m.toAll && !c.shape.selects(c.namespace) {
+			c.fail(secretStaysIn, "the sink does not select the collection")
+		}
+		if !m.toAll && c.shape.routes(c.entry) && m.showsAnotherPlace() {
+			c.fail(secretStaysIn, "a message has another region's document")
 		}
 		if m.Document != nil && c.entry.onlyEU && !c.model.refiltered[c.namespace] && m.Document.Region != "eu" {
 			c.fail(secretStaysIn, "a message has a document that where does not select")
@@ -148,7 +161,7 @@ func (c *consumer) checkWhole(end *message) {
 	for _, d := range mongo.DataAt(end.time())[c.namespace].Documents {
 		unchanged := atBegin.Find(d.ID) == d && beforeEnd.Find(d.ID) == d
 		alwaysSelected := d.Region == "eu" || !c.entry.onlyEU && !c.model.refiltered[c.namespace]
-		if unchanged && alwaysSelected && !c.seen[c.keyOf(d.ID, d.Zone)] {
+		if unchanged && alwaysSelected && !c.seen[c.keyOf(d.ID, d.Zone, d.Region)] {
 			c.fail(endsUpRight, "a whole copy lacks the document %d", d.ID)
 		}
 	}
@@ -156,7 +169,7 @@ func (c *consumer) checkWhole(end *message) {
 
 // readRow sees to it that a row undoes no change before it. readChange finds a row that is ahead of its place.
 func (c *consumer) readRow(m *message) {
-	id := c.keyOf(m.Key.ID, m.Key.Zone)
+	id := c.keyOf(m.Key.ID, m.Key.Zone, m.place)
 	replacedSince := c.model.replaced[c.namespace] > c.newest[id]
 	if m.Document.Version < c.newest[id] && !replacedSince {
 		c.fail(endsUpRight, "the row is older than the change %d before it", c.newest[id])
@@ -167,9 +180,9 @@ func (c *consumer) readRow(m *message) {
 }
 
 func (c *consumer) readChange(m *message) {
-	id := c.keyOf(m.Key.ID, m.Key.Zone)
-	ofOldKey := m.Op == event.Leave && c.at+1 < len(c.messages) && c.messages[c.at+1].Serial == m.Serial
-	if isSynthesized := m.Serial == 0; isSynthesized || ofOldKey && c.entry.wholeKey {
+	id := c.keyOf(m.Key.ID, m.Key.Zone, m.place)
+	ofOldKey := precedesItsChange(c.messages, c.at)
+	if isSynthesized := m.Serial == 0; isSynthesized || ofOldKey && (c.entry.wholeKey || c.shape.routes(c.entry)) {
 		delete(c.documents, id)
 		return
 	}
@@ -232,7 +245,7 @@ func (c *consumer) startsAt() event.Time {
 // checkCopy compares the copy with the collection, if that has snapshot = true. Only a gap that waits for a person
 // excuses a difference.
 func (c *consumer) checkCopy(open []checkpoint.Gap) {
-	if !c.entry.snapshot || !c.model.w.config.watches(c.namespace) {
+	if !c.entry.snapshot || !c.model.w.config.watches(c.namespace) || !c.shape.selects(c.namespace) {
 		return
 	}
 	needPerson := []checkpoint.Reason{
@@ -246,11 +259,12 @@ func (c *consumer) checkCopy(open []checkpoint.Gap) {
 	want := map[key]int64{}
 	for _, d := range c.model.w.mongo.Data()[c.namespace].Documents {
 		if c.entry.selects(d) {
-			want[c.keyOf(d.ID, d.Zone)] = d.Version
+			want[c.keyOf(d.ID, d.Zone, d.Region)] = d.Version
 		}
 	}
 	if !maps.Equal(want, c.documents) {
-		c.fail(endsUpRight, "the versions in the copy differ (-MongoDB +copy):\n%s", cmp.Diff(want, c.documents))
+		c.fail(endsUpRight, "the versions in the copy differ (-MongoDB +copy):\n%s",
+			cmp.Diff(want, c.documents, cmp.AllowUnexported(key{})))
 	}
 }
 

@@ -22,6 +22,7 @@ type body struct {
 	Serial      int64    `bson:"serial"`
 	Key         key      `bson:"documentKey"`
 	Document    *version `bson:"fullDocument"`
+	Before      *version `bson:"fullDocumentBeforeChange"`
 	Description struct {
 		Updated *version `bson:"updatedFields"`
 	} `bson:"updateDescription"`
@@ -29,6 +30,12 @@ type body struct {
 		DB         string `bson:"db"`
 		Collection string `bson:"coll"`
 	} `bson:"ns"`
+
+	Transaction struct {
+		ID    string `bson:"id"`
+		Index int64  `bson:"index"`
+	} `bson:"transaction"`
+	Count int64 `bson:"count"`
 
 	SnapshotID string            `bson:"snapshotId"`
 	GapID      string            `bson:"gapId"`
@@ -43,6 +50,8 @@ type body struct {
 type key struct {
 	ID   int32  `bson:"_id"`
 	Zone string `bson:"zone"`
+	// place is the message's, and no part of its body.
+	place string
 }
 
 type version struct {
@@ -54,6 +63,8 @@ type version struct {
 type message struct {
 	body
 	namespace event.Namespace
+	// place is as in placeOf.
+	place     string
 	hasSecret bool
 	// toAll says that it is on the pipeline's own subject, which every consumer reads.
 	toAll bool
@@ -62,6 +73,10 @@ type message struct {
 func timeOf(ts bson.Timestamp) event.Time { return event.NewTime(ts.T, ts.I) }
 
 func (m *message) time() event.Time { return timeOf(m.ClusterTime) }
+
+func (m *message) showsAnotherPlace() bool {
+	return m.Document != nil && m.Document.Region != m.place || m.Before != nil && m.Before.Region != m.place
+}
 
 // covers reports whether a gap's range has a time.
 func (m *message) covers(at event.Time) bool {
@@ -77,7 +92,7 @@ func (m *message) String() string {
 	case event.SnapshotBegin, event.SnapshotEnd:
 		return fmt.Sprintf("%s (%s, %s, partial %t)", text, m.SnapshotID, m.Reason, m.Partial)
 	default:
-		return fmt.Sprintf("%s (serial %d, document %v %+v)", text, m.Serial, m.Key, m.Document)
+		return fmt.Sprintf("%s (serial %d, document %v %+v) %s", text, m.Serial, m.Key, m.Document, m.place)
 	}
 }
 
@@ -98,11 +113,11 @@ func (m *model) read(broker *pipelinetest.Broker) []*message {
 
 func (m *model) decode(stored sink.Message) *message {
 	data := stored.Body
-	decoded := &message{namespace: stored.Namespace, toAll: stored.Meta}
+	decoded := &message{namespace: stored.Namespace, place: placeOf(stored), toAll: stored.Meta}
 	if stored.Large != nil {
 		data = stored.Large.Body
 	}
-	for _, part := range [][]byte{data, stored.Body, stored.Key} {
+	for _, part := range [][]byte{data, stored.Body, stored.Key, fmt.Append(nil, stored.Destination, stored.Headers)} {
 		decoded.hasSecret = decoded.hasSecret || bytes.Contains(part, []byte(pipelinetest.Secret))
 	}
 	if stored.ContentType == wire.ContentBSON {

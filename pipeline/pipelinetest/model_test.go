@@ -57,6 +57,10 @@ type model struct {
 	latest   int64
 	// cursors counts those that were ever opened.
 	cursors int
+	// countedUntil is when the transactions were last checked. countsMayDiffer says that the rules have changed since,
+	// so that a transaction may have been published in part under each.
+	countedUntil    event.Time
+	countsMayDiffer bool
 
 	decoded map[*byte]*message
 }
@@ -112,6 +116,7 @@ func (m *model) configured(c config) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.wanted = c.version
+	m.countsMayDiffer = m.countsMayDiffer || !maps.Equal(c.entries, m.effective.entries)
 	removed := func(name string) bool { return !slices.Contains(c.sinks, name) && name != m.absent }
 	m.effective.sinks = slices.DeleteFunc(m.effective.sinks, removed)
 	maps.DeleteFunc(m.effective.entries, func(pattern string, e entry) bool {
@@ -158,7 +163,9 @@ func (m *model) wrote(changes []pipelinetest.Change) {
 		for _, ns := range []event.Namespace{change.Namespace, change.To} {
 			if e, watched := m.effective.entryOf(ns); watched && e.mustPublish(change, m.w.mongo.Sharded()) {
 				for _, name := range sinks {
-					m.owed = append(m.owed, debt{sink: name, namespace: ns, change: change})
+					if m.w.shapes[name].selects(ns) {
+						m.owed = append(m.owed, debt{sink: name, namespace: ns, change: change})
+					}
 				}
 			}
 		}
@@ -221,7 +228,10 @@ func (m *model) check() {
 			c.checkDebts()
 			c.checkCopy(openGaps)
 		}
+		m.checkTransactions(name, messages)
 	}
+	_, m.countedUntil = m.w.mongo.Bounds()
+	m.countsMayDiffer = m.w.config.judgesByLookup()
 	if m.w.Failed() {
 		m.w.FailNow()
 	}

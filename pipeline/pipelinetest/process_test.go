@@ -9,10 +9,7 @@ import (
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
 	"tailrace/internal/retry"
-	"tailrace/internal/rules"
-	"tailrace/internal/wire"
 	"tailrace/pipeline"
-	"tailrace/pipeline/output"
 	"tailrace/pipeline/pipelinetest"
 	"tailrace/sink"
 )
@@ -76,23 +73,11 @@ func (w *world) settings(link *pipelinetest.Link) pipeline.Settings {
 
 		CatchUpCursors: w.config.catchUpCursors,
 	}
-	settings.Source.Stream = announcedStream{stream: settings.Source.Stream, model: w.model, config: w.config, open: new(atomic.Int32)}
+	settings.Source.Stream = announcedStream{
+		stream: settings.Source.Stream, model: w.model, config: w.config, open: new(atomic.Int32),
+	}
 	for _, name := range w.config.sinks {
-		broker := w.brokers[name]
-		out := output.Config{
-			Name:       name,
-			Sink:       broker.Connect(link, sink.ExactlyOnce),
-			View:       set.WholeView(),
-			Format:     rules.Setting[wire.Format]{Default: wire.JSON},
-			Keys:       w.keys,
-			OnTooLarge: output.Reference,
-		}
-		if broker.Fencing == pipelinetest.ByEpoch {
-			out.Format.Default = wire.BSON
-			out.Keyed = true
-			out.Tombstones.Default = true
-		}
-		settings.Outputs = append(settings.Outputs, out)
+		settings.Outputs = append(settings.Outputs, w.output(name, set, link))
 	}
 	return settings
 }

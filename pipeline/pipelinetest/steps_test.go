@@ -108,14 +108,14 @@ func (w *world) randomSetUp() {
 	}
 	w.entries = map[string]entry{}
 	w.config.entries = map[string]entry{}
-	exactImages := w.oneIn(2)
+	exactImages := !w.oneIn(3)
 	for i, pattern := range patterns {
 		e := entry{snapshot: !w.oneIn(4), hideSecret: pattern != "logs.*", onlyEU: w.oneIn(3)}
 		e.wholeKey = w.oneIn(3)
 		switch {
 		case exactImages && w.oneIn(2):
 			e.after = event.ImageRequired
-			e.before = pick(w, event.ImageOff, event.ImageRequired)
+			e.before = pick(w, event.ImageOff, event.ImageRequired, event.ImageRequired)
 		case !e.onlyEU && w.oneIn(3):
 			e.after = event.ImageOff
 		case w.oneIn(4):
@@ -126,8 +126,8 @@ func (w *world) randomSetUp() {
 			w.config.entries[pattern] = e
 		}
 	}
-	for range pick(w, 0, 1, 2, 2, 3) {
-		w.config.sinks = append(w.config.sinks, w.newBroker())
+	for range pick(w, 0, 1, 2, 2, 2, 3) {
+		w.config.sinks = append(w.config.sinks, w.addRandomSink())
 	}
 	w.config.catchUpCursors = pick(w, 1, 3)
 	// At this rate a page has a few rows, so that much can happen during a snapshot.
@@ -135,8 +135,8 @@ func (w *world) randomSetUp() {
 	for _, ns := range collections {
 		w.fill(ns, pick(w, 0, 10, 30, 30, 140))
 	}
-	w.note(fmt.Sprintf("the configuration is %+v, checkpoint in source %t, sharded %t",
-		w.config, w.checkpointInSource, w.mongo.Sharded()))
+	w.note(fmt.Sprintf("the configuration is %+v, with %+v, checkpoint in source %t, sharded %t",
+		w.config, w.shapes, w.checkpointInSource, w.mongo.Sharded()))
 }
 
 func (w *world) fill(ns event.Namespace, documents int) {
@@ -434,7 +434,7 @@ func (w *world) toggleWhere() {
 func (w *world) addSink() {
 	const mostSinks = 4
 	if len(w.config.sinks) < mostSinks {
-		w.reconfigure(func(c *config) { c.sinks = append(c.sinks, w.newBroker()) })
+		w.reconfigure(func(c *config) { c.sinks = append(c.sinks, w.addRandomSink()) })
 	}
 }
 
@@ -510,13 +510,16 @@ func (w *world) repair() {
 		Select: rules.Selection{Include: []string{orders.String()}},
 		Sinks:  checkpoint.SinkSet{w.anyBroker().Name},
 	}
+	idsSuffice := !w.shapes[rows.Sinks[0]].routes(w.config.entries[orders.String()])
 	deletes := rows
 	deletes.Kind = checkpoint.DeleteAbsent
 	deletes.RulesFingerprint = w.rules(w.config).For(orders).Redaction.Fingerprint(w.keys.NewMAC())
 	w.request(func(r *checkpoint.Record) {
 		for range 5 {
 			id := bsoncore.Value{Type: bsoncore.TypeInt32, Data: bsoncore.AppendInt32(nil, w.random.Int32N(50))}
-			r.QueueDocuments(deletes, id)
+			if idsSuffice {
+				r.QueueDocuments(deletes, id)
+			}
 			r.QueueDocuments(rows, id)
 		}
 	})

@@ -31,6 +31,7 @@ type world struct {
 	mongo   *pipelinetest.Mongo
 	store   *pipelinetest.Store
 	brokers map[string]*pipelinetest.Broker
+	shapes  map[string]shape
 
 	config             config
 	keys               seal.Keyring
@@ -64,6 +65,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 		mongo:   pipelinetest.NewMongo(pipelinetest.MongoOptions{SplitAbove: splitAbove}),
 		store:   &pipelinetest.Store{},
 		brokers: map[string]*pipelinetest.Broker{},
+		shapes:  map[string]shape{},
 		config:  config{entries: map[string]entry{"shop.orders": {}}, catchUpCursors: 3},
 	}
 	w.model = newModel(w)
