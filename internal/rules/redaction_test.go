@@ -68,6 +68,9 @@ func redaction(spec string) rules.Redaction {
 func TestWhatANewNameLacks(t *testing.T) {
 	for _, c := range []struct{ from, to, lacks string }{
 		{"", "drop:a", ""},
+		{"drop:a.b.c", "drop:**.c", ""},
+		{"drop:**.c", "drop:**.c", ""},
+		{"drop:**.c", "drop:c drop:*.c", `drop = ["**.c"]`},
 		{"drop:a drop:b mask:c", "drop:b", `drop = ["a"]; mask = ["c"]`},
 		{"drop:a", "mask:a", `drop = ["a"]`},
 		{"hash:a.b mask:a.c", "mask:a", ""},

@@ -96,3 +96,26 @@ func TestTwoDocumentsWithOneKeyAreWrong(t *testing.T) {
 		testenv.Contains(t, report.Text(), `shared  {"_id":1}`, `key = "document_key"`)
 	}
 }
+
+func TestASweepInAnotherTopicGoesByOrder(t *testing.T) {
+	message := func(order string, partition int32, op event.Op, field bson.E) consumer.Message {
+		m := messageOf(wire.JSON, 1, op, field)
+		m.Order = order
+		m.Partition = partition
+		return m
+	}
+	id := bson.E{Key: "snapshotId", Value: "a"}
+	v := Verifier{places: places{manyTopics: true}}
+	l := newLedger(false)
+	l.markersApart = true
+	for _, m := range []consumer.Message{
+		message("1", 0, event.Insert, keyField(1)), message("2", 0, event.Insert, keyField(2)),
+		message("4", 0, event.Snapshot, keyField(2)),
+		message("3", 1, event.SnapshotBegin, id), message("5", 1, event.SnapshotEnd, id),
+	} {
+		testenv.Must(t, v.apply(l, m, keepAll))
+	}
+	if l.keepSuspects(); len(l.entries) != 1 {
+		t.Errorf("%d documents are left, want the one with a row", len(l.entries))
+	}
+}

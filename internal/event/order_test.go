@@ -1,0 +1,42 @@
+package event_test
+
+import (
+	"testing"
+
+	"tailrace/internal/event"
+)
+
+func TestOrdersSortAsTheStreamDoes(t *testing.T) {
+	// index is as a token writes it: a tag, and twice the number.
+	at := func(second uint32, index, key string) event.Position {
+		return event.Position{Time: event.NewTime(second, 1), Token: event.Token("\x82the time\x2b\x04\x2c\x01\x00" + index + key)}
+	}
+	var orders event.Orders
+	var got []string
+	pass := func(p event.Position) {
+		orders.Pass(p)
+		order := orders.OfEvent()
+		got = append(got, event.OrderOfBegin(order), event.OrderOfLeave(order), order, orders.At(p.Next()))
+	}
+	got = append(got, orders.At(event.Position{Time: event.NewTime(1, 1), Count: 1}))
+	pass(at(1, "\x29", "z"))
+	pass(at(1, "\x2b\x02", "a"))
+	pass(at(1, "\x2b\x02", "another shard's"))
+	pass(at(1, "\x2c\x01\x00", "a"))
+	got = append(got, orders.At(event.Position{Time: event.NewTime(1, 1), Token: event.LastToken}))
+	pass(at(2, "\x29", "a"))
+	for i := 1; i < len(got); i++ {
+		if got[i-1] >= got[i] {
+			t.Errorf("%s comes before %s", got[i-1], got[i])
+		}
+	}
+
+	// A replay that is filtered otherwise, in a later generation, gives the same order.
+	var replay event.Orders
+	again := at(1, "\x2c\x01\x00", "a")
+	again.Generation++
+	replay.Pass(again)
+	if want := got[15]; replay.OfEvent() != want {
+		t.Errorf("got %s on a replay, want %s", replay.OfEvent(), want)
+	}
+}
