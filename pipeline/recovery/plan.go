@@ -175,7 +175,10 @@ func (s *sinkState) missingMarkers(stored []checkpoint.Marker, term uint64) []ch
 			m.Term = term
 		}
 		// A whole snapshot_end tells consumers to delete what they have not seen, and this broker may have lost rows.
-		m.Partial = m.Partial || s.mayLackMessages()
+		lostItsTopic := slices.ContainsFunc(s.Tail.Lost, func(ns event.Namespace) bool {
+			return slices.Contains(m.Namespaces, ns.String())
+		})
+		m.Partial = m.Partial || s.mayLackMessages() || lostItsTopic
 		missing = append(missing, m)
 	}
 	return missing

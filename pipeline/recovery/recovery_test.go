@@ -140,7 +140,9 @@ func (s *situation) copying() {
 
 // storeEnd leaves a snapshot_end for a, just after the checkpoint.
 func (s *situation) storeEnd() {
-	s.Record.AddMarker(checkpoint.Marker{Sink: "a", Op: event.SnapshotEnd, Position: at(500).Next(), Term: 2})
+	s.Record.AddMarker(checkpoint.Marker{
+		Sink: "a", Op: event.SnapshotEnd, Namespaces: []string{orders.String()}, Position: at(500).Next(), Term: 2,
+	})
 }
 
 func (s *situation) decide() (plan *recovery.Plan, asked []recovery.Topic, err error) {
@@ -535,6 +537,16 @@ func TestStoredMarkers(t *testing.T) {
 			[]string{
 				"a 1/300, b 1/500", "gap sink_lost 300-500 a", "copy sink_lost a",
 				"snapshot_end a at 300, term 3, partial true",
+			},
+		},
+		{
+			"its collection's topic is lost",
+			func(s *situation) {
+				s.storeEnd()
+				s.Sinks[0].Tail.Lost = []event.Namespace{orders}
+			},
+			[]string{
+				unmoved, "gap sink_lost 100-500 a", "copy sink_lost a", "snapshot_end a at 500, term 2, partial true",
 			},
 		},
 	})
