@@ -80,7 +80,9 @@ func (c *brokerCheck) look(ctx context.Context, record *checkpoint.Record) (mayL
 
 // sharesADestination reports whether any sink has the identity that the record has for it. If none has, the error
 // is that of one that did not answer. They are asked at once, so that one which is down delays no takeover.
-func sharesADestination(ctx context.Context, outputs []output.Config, record *checkpoint.Record) (shared bool, err error) {
+func sharesADestination(
+	ctx context.Context, outputs []output.Config, record *checkpoint.Record,
+) (shared bool, err error) {
 	asking, answered := context.WithCancel(ctx)
 	defer answered()
 	var wait sync.WaitGroup

@@ -170,7 +170,8 @@ func (s *sequencer) announceGaps(ctx context.Context) ([]checkpoint.Announcement
 			}
 			// Only the collections that exist are named, and a sink's own may have been dropped during a longer gap.
 			concerned := slices.DeleteFunc(slices.Clone(due.Sinks), func(sink string) bool {
-				return marker.Reason.OfOneEvent() && !slices.ContainsFunc(rules.PatternsOf(marker.Namespaces), r.Views[sink].Touches)
+				touched := slices.ContainsFunc(rules.PatternsOf(marker.Namespaces), r.Views[sink].Touches)
+				return marker.Reason.OfOneEvent() && !touched
 			})
 			markers = append(markers, marker.AddressedTo(concerned)...)
 		}

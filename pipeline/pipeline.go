@@ -7,7 +7,7 @@
 //	supervisor  opens and closes sinks, and decides which of them share a session
 //	committer   stores what the outputs of all sessions have had acknowledged
 //	dispatcher  reads a session's cursor, has transform turn batches into changes, and gives the snapshotter its turns
-//	sequencer   puts changes, rows and markers on a session's outputs in one order, behind the gaps that they depend on
+//	sequencer   puts changes, rows and markers on a session's outputs in one order, behind the gaps they depend on
 //	outputs     encode, queue and publish, one for each sink
 package pipeline
 

@@ -79,7 +79,8 @@ func (s *supervisor) freeCursors() int {
 	return max(1+s.pipeline.opts.Settings.CatchUpCursors-len(s.sessions), 0)
 }
 
-// startGroups gives the free cursors first to the sinks that are most ahead, and then to those that have waited longest.
+// startGroups gives the free cursors first to the sinks that are most ahead, and then to those that have waited
+// longest.
 func (s *supervisor) startGroups(ctx, active context.Context, plan *recovery.Plan, sinks []*supervised) {
 	groups := groupsOf(sinks, plan.Starts)
 	rest := groups

@@ -105,7 +105,9 @@ func recordSurvives(t *testing.T, store checkpoint.Store, reopen func() checkpoi
 		"slow": {Position: position, Sequence: 9},
 		"fast": {Position: event.Position{Generation: 1, Time: 99}},
 	}
-	testenv.Must(t, before.Commit(t.Context(), func(r *checkpoint.Record) { r.SetSinks(sinks, []string{"fast", "slow"}) }))
+	testenv.Must(t, before.Commit(t.Context(), func(r *checkpoint.Record) {
+		r.SetSinks(sinks, []string{"fast", "slow"})
+	}))
 
 	after := newLeader(reopen())
 	exists, err := after.Load(t.Context())

@@ -14,7 +14,8 @@ func skipCommand() *cobra.Command {
 		Use:   "skip",
 		Short: "Pass the one change that the pipeline has stopped at, with a gap",
 		Long: "Pass the one change that the pipeline has stopped at, with a gap.\n\n" +
-			"The leader does it, or else the next instance to start. Consumers are told by a gap with the reason skipped.",
+			"The leader does it, or else the next instance to start. " +
+			"Consumers are told by a gap with the reason skipped.",
 		Example: "  tailrace skip\n  tailrace skip --sink kafka --yes",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -39,5 +40,6 @@ func runSkip(cmd *cobra.Command, client ops.Client, sink string) error {
 	if err := client.Skip(cmd.Context(), poison); err != nil {
 		return err
 	}
-	return printLine(cmd, "The leader, or else the next instance to start, skips %s.", logging.Printable(poison.String()))
+	return printLine(cmd, "The leader, or else the next instance to start, skips %s.",
+		logging.Printable(poison.String()))
 }

@@ -180,7 +180,8 @@ func TestAReloadKeepsWhatNeedsARestart(t *testing.T) {
 	cfg, err := Load(Inputs{File: write(t, changed+minimal), Running: running})
 	testenv.Must(t, err)
 	nats, restart := cfg.Sink[NATSSink], []string{"name", "checkpoint.interval"}
-	if cfg.Log.Level != "warn" || nats.Prefix != "new" || nats.Stream != "TAILRACE" || !cmp.Equal(restart, cfg.NeedRestart) {
+	if cfg.Log.Level != "warn" || nats.Prefix != "new" || nats.Stream != "TAILRACE" ||
+		!cmp.Equal(restart, cfg.NeedRestart) {
 		t.Errorf("got %+v", cfg)
 	}
 }

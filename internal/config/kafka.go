@@ -27,7 +27,9 @@ type Kafka struct {
 
 // Cluster returns how to connect to a Kafka sink.
 func (s *Sink) Cluster() kafkaconn.Options {
-	return kafkaconn.Options{Brokers: s.Brokers, ClientID: s.ClientID, TLS: s.TLS, SASL: s.SASL.Login, Section: s.Section()}
+	return kafkaconn.Options{
+		Brokers: s.Brokers, ClientID: s.ClientID, TLS: s.TLS, SASL: s.SASL.Login, Section: s.Section(),
+	}
 }
 
 // TopicSpec returns how to create a collection's topic.

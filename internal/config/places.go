@@ -77,7 +77,8 @@ func topicTakenBy(s, other *Sink, kinds []rules.Collection) string {
 	for _, kind := range kinds {
 		ns := kind.Namespace
 		topic := wire.TopicOf(s.Routes.Destination.For(ns).Parts(), s.Prefix, ns, anyValue)
-		if s.View.Selects(ns) && slices.ContainsFunc(taken, func(r *regexp.Regexp) bool { return r.MatchString(topic) }) {
+		isTaken := slices.ContainsFunc(taken, func(r *regexp.Regexp) bool { return r.MatchString(topic) })
+		if isTaken && s.View.Selects(ns) {
 			return topic
 		}
 	}

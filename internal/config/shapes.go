@@ -15,7 +15,8 @@ import (
 // buildShapes checks a sink's templates, and works out which of them, and which format, each collection has.
 func (c *checker) buildShapes(s *Sink) {
 	c.checkShape(s, s.Section(), s.Shape)
-	s.Routes = route.Settings{Prefix: s.Prefix, Subjects: s.Type == NATSSink, Headers: map[string]rules.Setting[wire.Template]{}}
+	s.Routes = route.Settings{Prefix: s.Prefix, Subjects: s.Type == NATSSink}
+	s.Routes.Headers = map[string]rules.Setting[wire.Template]{}
 	s.Routes.Destination.Default = s.destinationOf(s.Shape)
 	s.Routes.Key.Default = keyTemplate(s.Key)
 	s.Formats.Default = s.Format

@@ -94,7 +94,8 @@ func (c *checker) requireBrokers() {
 		switch {
 		case s.inUse():
 		case s.Name == NATSSink:
-			c.fail("sink.nats.url", "is required; set it, --nats-url or %s, or run with --embedded or sink.kafka.brokers",
+			c.fail("sink.nats.url",
+				"is required; set it, --nats-url or %s, or run with --embedded or sink.kafka.brokers",
 				envName("sink.nats.url"))
 		case s.Type == NATSSink:
 			c.fail(s.key("url"), "is required; set it or %s, or run with --embedded", envName(s.key("url")))

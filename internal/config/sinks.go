@@ -118,7 +118,8 @@ func chooseSink(sinks []*Sink, name string) (*Sink, error) {
 	return nil, fmt.Errorf("%q is not configured; name one of %s", name, strings.Join(names, ", "))
 }
 
-// deriveSinks fills in each sink's defaults. The decoder makes a map's values from nothing, so it has none to start with.
+// deriveSinks fills in each sink's defaults. The decoder makes a map's values from nothing, so they start
+// without any.
 func (c *checker) deriveSinks() {
 	config := c.config
 	sinks := map[string]*Sink{NATSSink: {}, KafkaSink: {}}

@@ -92,7 +92,8 @@ func TestWhichTopicWins(t *testing.T) {
 
 func TestSinksThatCannotWorkAreRefused(t *testing.T) {
 	const second = "\n[sink.b]\n"
-	const nats, kafka = second + "type = 'nats'\nurl = 'nats://localhost:4222'\n", second + "type = 'kafka'\nbrokers = ['localhost:9092']\n"
+	const nats = second + "type = 'nats'\nurl = 'nats://localhost:4222'\n"
+	const kafka = second + "type = 'kafka'\nbrokers = ['localhost:9092']\n"
 	for _, c := range []struct{ text, want string }{
 		{"[sink.a]\nurl = 'nats://localhost'", `sink.a.type: is required`},
 		{"[sink.Big-Data]\ntype = 'nats'", "sink.Big-Data: want a name of"},

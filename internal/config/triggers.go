@@ -106,7 +106,8 @@ func (c *checker) checkTriggerSink() {
 	for i, t := range c.config.Trigger {
 		c.checkFormat(s, t.Collection)
 		c.checkGets(s, itemKey("trigger", i)+".collection", t.Collection)
-		if onlyInserts := slices.Equal(t.On, []event.Op{event.Insert}); t.Ordered && !onlyInserts && s.spreads(t.Collection) {
+		onlyInserts := slices.Equal(t.On, []event.Op{event.Insert})
+		if t.Ordered && !onlyInserts && s.spreads(t.Collection) {
 			c.fail(itemKey("trigger", i)+".ordered", "the templates of the sink %s can put one document's changes in "+
 				"several partitions, between which Kafka keeps no order; name another sink in triggers.sink", s.Name)
 		}

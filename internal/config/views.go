@@ -99,7 +99,8 @@ func (s *Sink) keyOf(ns event.Namespace) wire.Template {
 // checkGets refuses to read from a sink what its entries keep from it.
 func (c *checker) checkGets(s *Sink, key string, read rules.Pattern) {
 	gets := func(e SinkCollection) bool { return e.watches() && e.Name.Overlaps(read) }
-	if read != (rules.Pattern{}) && slices.ContainsFunc(s.Collections, SinkCollection.watches) && !slices.ContainsFunc(s.Collections, gets) {
+	selectsSome := slices.ContainsFunc(s.Collections, SinkCollection.watches)
+	if read != (rules.Pattern{}) && selectsSome && !slices.ContainsFunc(s.Collections, gets) {
 		c.fail(key, "the sink %s gets nothing of %q; add a [[%s]] for it", s.Name, read, s.key("collection"))
 	}
 }

@@ -45,12 +45,12 @@ func (o *Orders) OfEvent() string {
 // At returns the order of a row, a marker or the end of a transaction.
 func (o *Orders) At(position Position) string {
 	index, tie := position.Token.index(), uint16(math.MaxUint16)
-	switch {
-	case position.Token == "":
+	switch position.Token {
+	case "":
 		tie = 0
-	case position.Token == LastToken:
+	case LastToken:
 		index = math.MaxUint32
-	case position.Token == o.last.Token:
+	case o.last.Token:
 		tie = o.tie
 	}
 	var text [64]byte

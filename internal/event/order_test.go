@@ -9,7 +9,8 @@ import (
 func TestOrdersSortAsTheStreamDoes(t *testing.T) {
 	// index is as a token writes it: a tag, and twice the number.
 	at := func(second uint32, index, key string) event.Position {
-		return event.Position{Time: event.NewTime(second, 1), Token: event.Token("\x82the time\x2b\x04\x2c\x01\x00" + index + key)}
+		token := event.Token("\x82the time\x2b\x04\x2c\x01\x00" + index + key)
+		return event.Position{Time: event.NewTime(second, 1), Token: token}
 	}
 	var orders event.Orders
 	var got []string

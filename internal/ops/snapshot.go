@@ -247,7 +247,8 @@ func (c Client) Cancel(ctx context.Context, which []string) (result Cancellation
 		for _, job := range r.Snapshots {
 			id := job.SnapshotID()
 			named := func(text string) bool { return text == id || job.Select.Touches(rules.PatternOf(text)) }
-			if !job.Ended() && !slices.Contains(result.Cancelled, id) && (len(which) == 0 || slices.ContainsFunc(which, named)) {
+			wanted := len(which) == 0 || slices.ContainsFunc(which, named)
+			if wanted && !job.Ended() && !slices.Contains(result.Cancelled, id) {
 				r.CancelSnapshot(id)
 				result.Cancelled = append(result.Cancelled, id)
 			}

@@ -175,7 +175,8 @@ func valuesOn(c *consumer.Change, s side, path string) (keys []string, known boo
 	return nil, false
 }
 
-// keysSpelt returns the keys of the values that a subject writes as this text: a string, and perhaps a number or a boolean.
+// keysSpelt returns the keys of the values that a subject writes as this text: a string, and perhaps a number or a
+// boolean.
 func keysSpelt(text string) []string {
 	keys := []string{strconv.Quote(text)}
 	if _, err := strconv.ParseInt(text, 10, 64); err == nil || text == "true" || text == "false" {

@@ -107,6 +107,7 @@ func (m *images) valuesAt(path string, exactAfter bool) (before, after finding) 
 			after = before
 		}
 		return before, after
+	default:
 	}
 	written, effect, described := m.effectAt(path)
 	after = unknown

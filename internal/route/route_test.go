@@ -110,8 +110,8 @@ func TestWhereAChangeFindsAndLeavesItsDocument(t *testing.T) {
 }
 
 func TestAnArrivalShowsNothingOfWhereItWas(t *testing.T) {
-	update := change(t, event.Update, "'documentKey': {'t': 'old', '_id': 1}, 'fullDocumentBeforeChange': {'t': 'old'},"+
-		"'updateDescription': {'updatedFields': {'t': 'new'}}")
+	update := change(t, event.Update, "'documentKey': {'t': 'old', '_id': 1},"+
+		"'fullDocumentBeforeChange': {'t': 'old'}, 'updateDescription': {'updatedFields': {'t': 'new'}}")
 	got := fmt.Sprint(bson.Raw(bsoncore.BuildDocument(nil, route.Arrival(*update).Fields)))
 	testenv.Contains(t, got, `"documentKey": {"t": "new","_id"`)
 	if strings.Contains(got, "old") {

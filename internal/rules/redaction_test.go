@@ -35,7 +35,8 @@ func TestPathsThatWouldMatchNothingAreRefused(t *testing.T) {
 func FuzzParsePath(f *testing.F) {
 	for _, seed := range [][2]string{
 		{"a.b", "a.0.b.c"}, {"*.b", "x.b"}, {"a.0", "a.1.0"}, {"a+", "aa"}, {"a", "ab"}, {"a.*", "a."},
-		{"**.a", "a"}, {"**.a", "x.0.y.a.z"}, {"**.a", "xa"}, {"a.**.b", "0.a.b"}, {"a.**.b", "x.a.b"}, {"**.a.**.b", "x.a.y.b"},
+		{"**.a", "a"}, {"**.a", "x.0.y.a.z"}, {"**.a", "xa"},
+		{"a.**.b", "0.a.b"}, {"a.**.b", "x.a.b"}, {"**.a.**.b", "x.a.y.b"},
 	} {
 		f.Add(seed[0], seed[1])
 	}

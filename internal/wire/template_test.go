@@ -61,8 +61,10 @@ func TestEachValueHasPlacesOfItsOwn(t *testing.T) {
 		legal string
 		place func(wire.Value) string
 	}{
-		"token":  {`^[A-Za-z0-9_%-]{1,256}$`, wire.Value.Token},
-		"bucket": {`^B_[A-Za-z0-9_-]{1,100}$`, func(v wire.Value) string { return wire.TenantBucket("B", []wire.Value{v}) }},
+		"token": {`^[A-Za-z0-9_%-]{1,256}$`, wire.Value.Token},
+		"bucket": {`^B_[A-Za-z0-9_-]{1,100}$`, func(v wire.Value) string {
+			return wire.TenantBucket("B", []wire.Value{v})
+		}},
 		"topic": {`^p\.[A-Za-z0-9_-]{1,247}$`, func(v wire.Value) string {
 			return wire.TopicOf(parts, "p", event.Namespace{}, func(wire.Part) wire.Value { return v })
 		}},
@@ -86,7 +88,9 @@ func TestEachValueHasPlacesOfItsOwn(t *testing.T) {
 
 func TestTenantsOfTwoFieldsShareNoBucket(t *testing.T) {
 	owners := map[string][]wire.Value{}
-	some := []wire.Value{wire.None, {Text: "a"}, {Text: "a_"}, {Text: "_a"}, {Text: "a__a"}, {Text: "a."}, {Text: "none"}}
+	some := []wire.Value{
+		wire.None, {Text: "a"}, {Text: "a_"}, {Text: "_a"}, {Text: "a__a"}, {Text: "a."}, {Text: "none"},
+	}
 	for _, first := range some {
 		for _, second := range some {
 			tenant := []wire.Value{first, second}

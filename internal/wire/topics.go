@@ -91,22 +91,22 @@ func (t Template) RegexpFor(prefix string, ns event.Namespace) string {
 		}
 		return "(?:" + topicPart(name, MaxTopic) + "|[A-Za-z0-9_-]*" + hashedPart("", name, hashedSuffix) + ")"
 	}
-	expression := "^"
+	var expression strings.Builder
 	for _, part := range t.Parts() {
 		switch part.Placeholder {
 		case "":
-			expression += regexp.QuoteMeta(part.Text)
+			expression.WriteString(regexp.QuoteMeta(part.Text))
 		case Prefix:
-			expression += regexp.QuoteMeta(prefix)
+			expression.WriteString(regexp.QuoteMeta(prefix))
 		case DB:
-			expression += name(ns.DB)
+			expression.WriteString(name(ns.DB))
 		case Collection:
-			expression += name(ns.Collection)
+			expression.WriteString(name(ns.Collection))
 		default:
-			expression += anyName
+			expression.WriteString(anyName)
 		}
 	}
-	return expression + "$"
+	return "^" + expression.String() + "$"
 }
 
 const hashedSuffix = len("-01234567")

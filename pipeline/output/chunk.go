@@ -110,7 +110,8 @@ func (c *chunk) endUnit(unit sink.Unit, start mark) {
 	c.outside += unitOverhead + len(unit.Position.Token)
 	for i := range messages {
 		m := &messages[i]
-		c.outside += len(m.ID) + len(m.Order) + len(m.Destination) + sink.HeaderBytes(m.Headers) + len(m.Headers)*headerSize
+		c.outside += len(m.ID) + len(m.Order) + len(m.Destination)
+		c.outside += sink.HeaderBytes(m.Headers) + len(m.Headers)*headerSize
 	}
 }
 

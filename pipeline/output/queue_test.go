@@ -71,7 +71,8 @@ func TestProgressIsOnlyThatOfAcknowledgedPages(t *testing.T) {
 	q := newQueue(1<<20, checkpoint.Sink{Position: at(1)}, nil)
 	q.push(chunkOf(t, 1, 10, 20, 25, 30), time.Now())
 	for _, lastRow := range []event.Time{20, 30} {
-		q.notePage(queuedPage{at(lastRow), checkpoint.CollectionProgress{Counts: checkpoint.Counts{Rows: int64(lastRow)}}})
+		counts := checkpoint.Counts{Rows: int64(lastRow)}
+		q.notePage(queuedPage{at(lastRow), checkpoint.CollectionProgress{Counts: counts}})
 	}
 	for _, want := range []int64{0, 20, 20, 30} {
 		q.acknowledge(sink.Ack{Units: 1})

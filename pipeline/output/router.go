@@ -26,8 +26,8 @@ type delivery struct {
 	destination string
 }
 
-// router decides whose subscribers get a change, and in which form. It asks the sink to prepare a target only when there
-// is something to send there, as that may create a topic.
+// router decides whose subscribers get a change, and in which form. It asks the sink to prepare a target only when
+// there is something to send there, as that may create a topic.
 type router struct {
 	collections collections
 	prepare     func(context.Context, sink.Target) (sink.Limit, error)
@@ -95,7 +95,8 @@ func (r *router) routeToAll(ctx context.Context, change *event.Change, c *collec
 	needsMeta := len(concerned) == 0
 	for _, c := range concerned {
 		_, hasForm := c.formatOf(change.Op)
-		if hasManyTopics := c.route.HasDestination() && !r.collections.config.Routes.Subjects; !hasForm || hasManyTopics {
+		hasManyTopics := c.route.HasDestination() && !r.collections.config.Routes.Subjects
+		if !hasForm || hasManyTopics {
 			needsMeta = true
 		} else if err := r.toCollection(ctx, change, c, nil); err != nil {
 			return err

@@ -114,7 +114,8 @@ func (t *transaction) end(at event.Position) *event.Change {
 	for _, c := range t.counts {
 		name := bsoncore.NewDocumentBuilder().AppendString("db", c.namespace.DB).
 			AppendString("coll", c.namespace.Collection).Build()
-		counts.AppendDocument(bsoncore.NewDocumentBuilder().AppendDocument("ns", name).AppendInt64("count", c.count).Build())
+		entry := bsoncore.NewDocumentBuilder().AppendDocument("ns", name).AppendInt64("count", c.count)
+		counts.AppendDocument(entry.Build())
 	}
 	end.Fields = bsoncore.AppendInt64Element(end.Fields, "count", t.total)
 	end.Fields = bsoncore.AppendArrayElement(end.Fields, "collections", counts.Build())

@@ -63,11 +63,13 @@ func TestASinkInTroubleDelaysNoOtherByASecond(t *testing.T) {
 					if !ready || name != "slow" && state != "streaming; not working: sink2" {
 						w.Errorf("ready is %t: %s", ready, state)
 					}
-					if sinks := w.leader().pipeline.Activity().Sinks; sinks["sink1"].Lag > 0 || sinks["sink2"].Lag < 5*time.Second {
+					sinks := w.leader().pipeline.Activity().Sinks
+					if sinks["sink1"].Lag > 0 || sinks["sink2"].Lag < 5*time.Second {
 						w.Errorf("the sinks are %+v", sinks)
 					}
 					w.settle() // which waits for all to share one cursor again
-					if first, second := w.model.read(w.brokers["sink1"]), w.model.read(w.brokers["sink2"]); len(first) != len(second) {
+					first, second := w.model.read(w.brokers["sink1"]), w.model.read(w.brokers["sink2"])
+					if len(first) != len(second) {
 						w.Errorf("one sink has %d messages, and the other %d", len(first), len(second))
 					}
 				})

@@ -467,7 +467,8 @@ func (w *world) leaveSinkOut() {
 }
 
 func (w *world) snapshot() {
-	job := checkpoint.SnapshotJob{Reason: checkpoint.Requested, Select: rules.Selection{Include: []string{w.anyPattern()}}}
+	job := checkpoint.SnapshotJob{Reason: checkpoint.Requested}
+	job.Select.Include = []string{w.anyPattern()}
 	if w.oneIn(3) {
 		job.Sinks = checkpoint.SinkSet{w.anyBroker().Name}
 	}

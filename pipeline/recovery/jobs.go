@@ -59,7 +59,8 @@ func (d *decision) repairsFor(s *sinkState) (jobs []checkpoint.SnapshotJob, copi
 	for _, gap := range d.gaps {
 		// Whoever asked for a reset decides about its repair too.
 		if gap.Sinks.Has(s.Name) && gap.Reason != checkpoint.Reset {
-			jobs = append(jobs, checkpoint.SnapshotJob{Reason: gap.Reason, Select: s.toCopy(), NotBefore: gap.RepairableFrom})
+			job := checkpoint.SnapshotJob{Reason: gap.Reason, Select: s.toCopy(), NotBefore: gap.RepairableFrom}
+			jobs = append(jobs, job)
 			copiesAll = true
 		}
 	}

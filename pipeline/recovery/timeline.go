@@ -91,7 +91,8 @@ func (d *decision) changeSource(evidence string) error {
 	generation := d.furthestPosition().Generation + 1
 	for _, s := range all {
 		own := s.start.Position
-		s.jump(event.Later(carriedOver(own, now, generation), event.Position{Generation: generation, Time: min(oldest, now)}))
+		earliest := event.Position{Generation: generation, Time: min(oldest, now)}
+		s.jump(event.Later(carriedOver(own, now, generation), earliest))
 		s.limitTail(own.Generation, now)
 	}
 	d.newTimeline = true

@@ -119,7 +119,8 @@ func (s *Snapshotter) endCollection(
 		if !r.ClaimSnapshot(job.ID, members) {
 			return nil
 		}
-		sinks := r.SetOf(slices.DeleteFunc(slices.Clone(members), func(sink string) bool { return !job.IsCopyingTo(sink) }))
+		isLeftOut := func(sink string) bool { return !job.IsCopyingTo(sink) }
+		sinks := r.SetOf(slices.DeleteFunc(slices.Clone(members), isLeftOut))
 		r.EndCollection(job.ID, counts, failure)
 		if !marker.Partial {
 			r.RepairGaps(checkpoint.WholeCopy{

@@ -145,7 +145,8 @@ func (r *Rereader) publish(
 	}
 	own := transform.Copy{Namespace: request.Namespace, SnapshotID: checkpoint.NewID(), Serial: checkpoint.NewID()}
 	var copies map[string]transform.Copy
-	err := r.opts.Publisher.Announce(ctx, func(record *checkpoint.Record, members []string) (begins []checkpoint.Marker) {
+	err := r.opts.Publisher.Announce(ctx, func(record *checkpoint.Record, members []string) []checkpoint.Marker {
+		var begins []checkpoint.Marker
 		copies = map[string]transform.Copy{}
 		for _, name := range members {
 			of := own

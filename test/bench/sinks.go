@@ -90,7 +90,9 @@ func (r *rig) compareSinks(ctx context.Context) error {
 			results[i].drains = append(results[i].drains, d)
 		}
 	}
-	lines := [][]string{{"", "events/s", "× one", "CPU µs/event", "each further sink", "broker µs", "MongoDB µs", "peak MiB"}}
+	lines := [][]string{
+		{"", "events/s", "× one", "CPU µs/event", "each further sink", "broker µs", "MongoDB µs", "peak MiB"},
+	}
 	cpu := func(d drained) float64 { return d.cpuMicros }
 	for i, row := range rows {
 		drains := results[i].drains

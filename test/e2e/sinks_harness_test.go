@@ -43,7 +43,8 @@ func (w *world) sinkOnKafka(name, rest string) namedSink {
 func (w *world) sinkOnItsOwnNATS(name string) *world {
 	other := *w
 	other.nats = testenv.NewNATS(w, testenv.NATSOptions{})
-	for key, value := range (keys{"type": "nats", "url": other.nats.URL, "stream": stream, "delivery": deliveryOfNATS()}) {
+	own := keys{"type": "nats", "url": other.nats.URL, "stream": stream, "delivery": deliveryOfNATS()}
+	for key, value := range own {
 		w.keys["sink."+name+"."+key] = value
 	}
 	return &other

@@ -55,7 +55,8 @@ format = "bson"`)
 		"search."+w.ns("orders.{op}"), `mask = ["email"]`, "orders on the sink search, as it would be published")
 }
 
-// Each sink hides one canary and routes by the hash of another. The one that it does not hide shows that it is searched.
+// Each sink hides one canary and routes by the hash of another. The one that it does not hide shows that it is
+// searched.
 func TestNoSinkHasWhatItHides(t *testing.T) {
 	const routed, id, shown = "CANARY00000003", "CANARY00000004", "CANARY00000005"
 	w := newWorld(t)
@@ -96,7 +97,8 @@ func TestNoSinkHasWhatItHides(t *testing.T) {
 func (i *instance) awaitCursors(count int) {
 	i.w.Helper()
 	i.awaitStatus("the cursors", func(s ops.Status) bool {
-		return s.Cursors == count && !slices.ContainsFunc(s.Sinks, func(k ops.SinkStatus) bool { return k.State == ops.SinkFailing })
+		failing := func(k ops.SinkStatus) bool { return k.State == ops.SinkFailing }
+		return s.Cursors == count && !slices.ContainsFunc(s.Sinks, failing)
 	})
 }
 

@@ -132,7 +132,8 @@ func TestATenantGetsAllOfItsOwnAndNothingElse(t *testing.T) {
 		want       []string
 	}{
 		{
-			acme.read("insert", "insert", "leave", "delete", "insert", "snapshot_begin", "snapshot", "snapshot_end", "gap"),
+			acme.read("insert", "insert", "leave", "delete", "insert",
+				"snapshot_begin", "snapshot", "snapshot_end", "gap"),
 			[]string{ofAcme, idOfAcme, beforeTheMove},
 		},
 		{

@@ -97,7 +97,8 @@ func TestATransactionEndsOnAQuietReplicaSet(t *testing.T) {
 		t.Error("a sink that has not asked is told of the transaction")
 	}
 	for _, sink := range []namedSink{all, orders} {
-		testenv.Contains(t, w.output("tail", "--sink", sink.name, "--op", "transaction_end", "--no-follow"), `"collections"`)
+		ends := w.output("tail", "--sink", sink.name, "--op", "transaction_end", "--no-follow")
+		testenv.Contains(t, ends, `"collections"`)
 	}
 }
 

@@ -61,7 +61,9 @@ func accountOf(info *jetstream.AccountInfo, replicas int, section string) (*Acco
 	}
 	// Some servers report a reservation without a limit as -1, which the client reads as a huge number.
 	reserved := max(int64(tier.ReservedStore), 0)
-	return &Account{section: section, limits: tier.Limits, streams: tier.Streams, reserved: reserved, copies: copies}, nil
+	return &Account{
+		section: section, limits: tier.Limits, streams: tier.Streams, reserved: reserved, copies: copies,
+	}, nil
 }
 
 // PeekAccount is Account for a preflight. If NATS does not show the limits to this user, it returns an account without
