@@ -7,7 +7,8 @@ import (
 	"tailrace/internal/wire"
 )
 
-// Encoder is one format. It keeps no reference to what it is given.
+// Encoder is one format. It keeps no reference to what it is given. Encoders can be compared with ==, and equal ones
+// write the same bodies.
 type Encoder interface {
 	Traits() Traits
 	// WriteBody writes a message's body. If the change cannot be encoded, w's Finish says why.

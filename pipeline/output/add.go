@@ -40,6 +40,7 @@ func (o *Output) NeedsFlush(change *event.Change) bool {
 // the Output takes the next change as if it had never been given this one.
 func (o *Output) Add(ctx context.Context, shared *event.Change) error {
 	o.router.begin()
+	o.builder.shared.begin(shared)
 	change, err := o.inView(shared)
 	if err == nil && change.Transaction != "" {
 		change, err = o.inTransaction(ctx, change)

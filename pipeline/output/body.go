@@ -24,10 +24,15 @@ type body struct {
 }
 
 // smallBody encodes a change into the chunk's slab, or beside it if it turns out too long.
-func (b *messageBuilder) smallBody(c *chunk, encoder encode.Encoder, change *event.Change) (body, error) {
-	b.writer = extjson.Appending(c.space())
-	encoder.WriteBody(&b.writer, change)
-	encoded, err := b.writer.Finish()
+func (b *messageBuilder) smallBody(c *chunk, encoder encode.Encoder, change *event.Change) (_ body, err error) {
+	encoded := append(c.space(), b.shared.get(change, encoder)...)
+	if len(encoded) == 0 {
+		b.writer = extjson.Appending(encoded)
+		encoder.WriteBody(&b.writer, change)
+		if encoded, err = b.writer.Finish(); err == nil {
+			b.shared.put(change, encoder, encoded)
+		}
+	}
 	c.keep(encoded)
 	return body{Object: sink.Object{Body: encoded}}, err
 }

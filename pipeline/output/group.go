@@ -6,12 +6,14 @@ import (
 	"sync/atomic"
 
 	"tailrace/internal/event"
+	"tailrace/pipeline/encode"
 )
 
 // Group is the outputs that share one cursor. An output leaves it when its sink fails or holds the others up, and
 // never comes back. The Group belongs to the dispatcher's goroutine.
 type Group struct {
 	members []*Output
+	bodies  *sharedBodies
 	// changed is signalled when a member has had an acknowledgement, has prepared a route, or has ended.
 	changed chan struct{}
 	// hurried says that the cursor is needed for other sinks.
@@ -21,6 +23,9 @@ type Group struct {
 // NewGroup makes an Output for each of the options.
 func NewGroup(options ...Options) *Group {
 	g := &Group{changed: make(chan struct{}, 1)}
+	if len(options) > 1 {
+		g.bodies = &sharedBodies{bodies: map[encode.Encoder][]byte{}}
+	}
 	for _, opts := range options {
 		g.members = append(g.members, newOutput(opts, g))
 	}

@@ -16,6 +16,7 @@ type messageBuilder struct {
 	onTooLarge TooLarge
 	// keyInHeader says that the broker's messages have no keys of their own.
 	keyInHeader bool
+	shared      *sharedBodies
 
 	// writer is here so that no event needs one of its own.
 	writer extjson.Writer

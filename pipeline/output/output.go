@@ -122,10 +122,12 @@ func newOutput(opts Options, group *Group) *Output {
 		writer:     opts.Writer,
 		leaseValid: opts.LeaseValid,
 		monitor:    opts.Monitor,
-		builder:    messageBuilder{onTooLarge: opts.Config.OnTooLarge, keyInHeader: opts.Config.Routes.Subjects},
-		queue:      newQueue(opts.Buffer, opts.Start, group.changed),
-		group:      group,
-		preparing:  make(chan struct{}, 1),
+		builder: messageBuilder{
+			onTooLarge: opts.Config.OnTooLarge, keyInHeader: opts.Config.Routes.Subjects, shared: group.bodies,
+		},
+		queue:     newQueue(opts.Buffer, opts.Start, group.changed),
+		group:     group,
+		preparing: make(chan struct{}, 1),
 	}
 	o.router = router{collections: collections{config: opts.Config}, prepare: o.prepare}
 	o.separatesReaders = opts.Config.Routes.SeparatesReaders()

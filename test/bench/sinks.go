@@ -26,8 +26,9 @@ func furtherSink(n int) string { return fmt.Sprint("further", n) }
 func (s sinkRow) contender() contender {
 	command := func(r *rig, j job) (*exec.Cmd, error) {
 		var text strings.Builder
+		text.WriteString("operations = ['insert']\n") // so that a template needs no images
 		if s.subject != "" {
-			fmt.Fprintf(&text, "operations = ['insert']\n[sink.nats]\nsubject = %q\n", s.subject)
+			fmt.Fprintf(&text, "[sink.nats]\nsubject = %q\n", s.subject)
 		}
 		for n := range s.further {
 			fmt.Fprintf(&text, "[sink.%s]\ntype = 'nats'\nurl = %q\nstream = %[1]q\n", furtherSink(n), j.NATSURL)

@@ -1,0 +1,43 @@
+package output
+
+import (
+	"tailrace/internal/event"
+	"tailrace/pipeline/encode"
+)
+
+// sharedBodies keeps the bodies of the change that a group's members are given in turn, so that it is encoded once in
+// each format. A member that alters the change works on a copy, which is never taken for it. A nil one keeps nothing.
+type sharedBodies struct {
+	// The transformer uses one change's memory for the next, so the pointer alone does not say which it is.
+	change   *event.Change
+	id       string
+	position event.Position
+
+	bodies map[encode.Encoder][]byte
+}
+
+// begin forgets the bodies, unless they are this change's.
+func (s *sharedBodies) begin(change *event.Change) {
+	if s == nil || s.change == change && s.id == change.ID && s.position == change.Position {
+		return
+	}
+	s.change, s.id, s.position = change, change.ID, change.Position
+	for e, body := range s.bodies {
+		s.bodies[e] = body[:0]
+	}
+}
+
+// get returns nothing if no member has made that body.
+func (s *sharedBodies) get(change *event.Change, e encode.Encoder) []byte {
+	if s == nil || s.change != change {
+		return nil
+	}
+	return s.bodies[e]
+}
+
+// put makes a copy, as the member's own may be acknowledged and written over before the next one's turn.
+func (s *sharedBodies) put(change *event.Change, e encode.Encoder, body []byte) {
+	if s != nil && s.change == change && len(body) <= slabSize {
+		s.bodies[e] = append(s.bodies[e][:0], body...)
+	}
+}
