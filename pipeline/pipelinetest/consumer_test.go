@@ -235,11 +235,17 @@ func (c *consumer) checkDebts() {
 
 // startsAt returns the time before which a destination that was made anew has nothing, and says so with a gap.
 func (c *consumer) startsAt() event.Time {
-	notToAll := func(gap *message) bool { return !gap.toAll }
-	if at := slices.IndexFunc(c.gaps, notToAll); at >= 0 && c.model.remade[c.sink] {
-		return timeOf(c.gaps[at].From)
+	var from event.Time
+	for _, gap := range c.gaps {
+		if gap.toAll || !c.model.remade[c.sink] {
+			continue
+		}
+		// A reset's gap may have been on its way when the destination was lost.
+		if from = timeOf(gap.From); gap.Reason != checkpoint.Reset {
+			break
+		}
 	}
-	return 0
+	return from
 }
 
 // checkCopy compares the copy with the collection, if that has snapshot = true. Only a gap that waits for a person
