@@ -131,12 +131,13 @@ func (t *Transformer) decideOnShards(ctx context.Context, e *pendingEvent, decid
 	}
 	hasState := e.hasAfter || e.takesLookup() && e.found != nil && e.found.Document != nil
 	result.Settles = decided == leave || decided == publish && hasState
-	if decided == discard && e.changesKey() {
+	oldKeyMayRemain := e.changesKey() && (decided != discard || e.verdictBefore() != outside)
+	if decided == discard && oldKeyMayRemain {
 		// Nothing else tells consumers that the old key is gone.
 		doubt.Key = e.documentKey
 		missed = true
 	}
-	if missed || e.changesKey() && !result.Settles {
+	if missed || oldKeyMayRemain && !result.Settles {
 		result.Doubt = new(doubt) // a copy, so that an event without a doubt allocates nothing
 	}
 	return decided, nil

@@ -63,12 +63,15 @@ func (e *pendingEvent) judge() (_ outcome, judged bool) {
 		return publish, true
 	}
 	touched, judged := e.judgement.Lookup(event.JudgedTouched).BooleanOK()
-	before := verdictOf(e.judgement.Lookup(event.JudgedBefore).BooleanOK())
 	after := verdictOf(e.judgement.Lookup(event.JudgedAfter).BooleanOK())
 	if e.found != nil && e.lacksDocument() {
 		after = verdictOf(e.found.Selected, true)
 	}
-	return outcomeOf(e.op, after, before, touched), judged
+	return outcomeOf(e.op, after, e.verdictBefore(), touched), judged
+}
+
+func (e *pendingEvent) verdictBefore() verdict {
+	return verdictOf(e.judgement.Lookup(event.JudgedBefore).BooleanOK())
 }
 
 // applyWhere changes an event that is to be published as its outcome demands.
