@@ -31,6 +31,8 @@ type Change struct {
 	// Left and FollowsLeave are as in its Message.
 	Left         map[string]string `json:"-"`
 	FollowsLeave bool              `json:"-"`
+	// PrecedesChange says that this leave is of a document that has moved, and whose change comes next.
+	PrecedesChange bool `json:"-"`
 
 	description *description
 }
@@ -53,6 +55,7 @@ func (m Message) Decode() (*Change, error) {
 		return nil, errNoChange
 	}
 	c := &Change{JSON: body, Left: m.Left, FollowsLeave: m.FollowsLeave}
+	c.PrecedesChange = m.Op == event.Leave && m.Order == event.OrderOfLeave(m.Order)
 	if err := json.Unmarshal(body, c); err != nil || c.Op == "" {
 		return nil, errNoChange
 	}

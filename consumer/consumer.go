@@ -28,7 +28,8 @@ type Message struct {
 	Unresolved error
 	// Destination is its subject or topic.
 	Destination string
-	// Left has, for a leave on NATS, the fields that its subject shows the document to have had, by their paths.
+	// Left has, for a leave on NATS, the fields that its subject shows the document to have had, by their paths. It is
+	// nil if the subject has none. A change that FollowsLeave has those of the leave.
 	Left map[string]string
 	// FollowsLeave says that the document has just left its old key or subject. Only Stream.Follow sets it.
 	FollowsLeave bool

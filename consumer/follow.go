@@ -91,6 +91,7 @@ type follower struct {
 	delivered uint64
 	// lastOrder is that of the last message.
 	lastOrder string
+	lastLeft  map[string]string
 }
 
 var errEndOfSpan = errors.New("the span is read")
@@ -166,7 +167,10 @@ func (f *follower) take(ctx context.Context, msg *nats.Msg) error {
 	m := f.stream.Message(msg.Subject, msg.Header, msg.Data)
 	m.Sequence = sequence
 	m.FollowsLeave = m.Order != "" && m.Op != event.Leave && f.lastOrder == event.OrderOfLeave(m.Order)
-	f.lastOrder = m.Order
+	if m.FollowsLeave {
+		m.Left = f.lastLeft
+	}
+	f.lastOrder, f.lastLeft = m.Order, m.Left
 	if f.span.Filter.Match(m) {
 		if err := f.stream.Resolve(ctx, &m); err != nil {
 			return err

@@ -141,7 +141,11 @@ func (s *Stream) Message(subject string, header nats.Header, body []byte) Messag
 
 // fieldsIn returns the text of each of a document's fields that a subject spells out, by its path.
 func (s *Stream) fieldsIn(template wire.Template, subject string) map[string]string {
-	fields, paths := map[string]string{}, template.Paths()
+	paths := template.Paths()
+	if paths == nil {
+		return nil
+	}
+	fields := map[string]string{}
 	for i, token := range wire.DocTokens(template.Parts(), s.Prefix, subject) {
 		if text, err := url.PathUnescape(token); err == nil && !strings.HasPrefix(token, "_") {
 			fields[paths[i]] = text

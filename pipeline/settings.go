@@ -31,6 +31,13 @@ func (s Settings) sinkNames() (names []string) {
 	return names
 }
 
+func (s Settings) views() (views []*rules.View) {
+	for _, config := range s.Outputs {
+		views = append(views, config.View)
+	}
+	return views
+}
+
 // Validate finds what would stop the pipeline if it took other settings over. A sink that is away is no reason to
 // refuse them: it would hold back every other sink's change, and its own faults stop only itself.
 func (p *Pipeline) Validate(ctx context.Context, s Settings) error {

@@ -29,7 +29,7 @@ func (p *Pipeline) newSession(
 		p.meter.watch(out)
 	}
 	watermark := snapshot.NewWatermark(event.Position{Generation: from.Generation, Time: readFrom}, furthest)
-	synthesizer := transform.NewSynthesizer(settings.Rules, p.opts.Keys, salt)
+	synthesizer := transform.NewSynthesizer(settings.Rules, settings.views(), p.opts.Keys, salt)
 	cursor := &cursorStatus{status: &p.status}
 	doubts := snapshot.NewDoubts(p.opts.Buffer / 2)
 	pending := &pendingWrites{}

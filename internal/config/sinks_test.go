@@ -119,6 +119,9 @@ func TestSinksThatCannotWorkAreRefused(t *testing.T) {
 		{onKafka + entryOf + "hash = ['a']\nkey = '{doc.a.b}'", "hashed as a whole"},
 		{onKafka + entryOf + "keep = ['a']\ntopic = 'x.{doc.b}'", "not among those to keep"},
 		{onKafka + entryOf + "keys_only = true\nkey = '{doc.b}'", "keys_only leaves it out"},
+		{"operations = ['insert', 'delete']" + onKafka + "topic = 'x.{doc.a}'", "add update and replace"},
+		{"ignore_updates_to = ['a']" + onKafka + "key = '{doc.a.b}'", "would miss documents that move"},
+		{onKafka + "format = 'debezium'\nkey = '{doc.a}'", "put {id} in it"},
 		{"where = { a = 1 }" + onNATS + "transactions = true", "a transaction's counts could be wrong"},
 
 		{onNATS + nats + "stream = 'TAILRACE_A'", "the sinks a and b would both use the stream TAILRACE_A"},

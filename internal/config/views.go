@@ -20,6 +20,7 @@ func (c *checker) buildViews() {
 			for _, kind := range s.View.Kinds() {
 				c.checkFields(s, kind)
 				c.checkKind(s, kind)
+				c.checkMoves(s, kind)
 			}
 		}
 	}
@@ -56,6 +57,27 @@ func (c *checker) checkFields(s *Sink, kind rules.Collection) {
 			c.fail(s.Section(), "{doc.%s} has no value in %q, because %s; hash the field, or use another",
 				path, kind.Namespace, why)
 		}
+	}
+}
+
+// checkMoves refuses what would leave a document with consumers who could never be told to remove it.
+func (c *checker) checkMoves(s *Sink, kind rules.Collection) {
+	ns, takes := kind.Namespace, kind.Operations.Has
+	for _, path := range s.Routes.For(kind).PlacingFields() {
+		if takes(event.Delete) && (!takes(event.Update) || !takes(event.Replace)) {
+			c.fail(s.Section(), "a delete in %q would not reach those who had the document before {doc.%s} changed; "+
+				"add update and replace to its operations", ns, path)
+		}
+		if kind.Ignored.Meets(rules.Path(path)) {
+			c.fail(s.Section(), "%q ignores updates to %q, so {doc.%[2]s} would miss documents that move", ns, path)
+		}
+	}
+	key := s.Routes.Key.For(ns)
+	lacksID := key != "" && !key.Has(wire.ID) && !slices.Contains(key.Paths(), string(rules.IDPath))
+	removes := takes(event.Update) || takes(event.Replace) || takes(event.Delete)
+	if lacksID && removes && s.Formats.For(ns) == wire.Debezium {
+		c.fail(s.key("key"), `in the format debezium only the key says which document of %q is gone; `+
+			`put {id} in it, or set operations = ["insert"]`, ns)
 	}
 }
 

@@ -146,10 +146,10 @@ const (
 )
 
 // exists reports whether there is a document on this side of a change. One that has left the pipeline's filter, or its
-// old subject, counts as gone.
+// old key, counts as gone.
 func (s side) exists(c *consumer.Change) bool {
 	if s == before {
-		return c.Op != event.Insert && !c.FollowsLeave
+		return c.Op != event.Insert && (!c.FollowsLeave || c.Left != nil)
 	}
 	return c.Op != event.Delete && c.Op != event.Leave
 }
@@ -169,7 +169,7 @@ func valuesOn(c *consumer.Change, s side, path string) (keys []string, known boo
 		return keysAt(c.Key.Document(), path), true
 	case other.Present() && c.EffectOn(path) == consumer.Untouched:
 		return keysAt(other.Document(), path), true
-	case c.Left[path] != "":
+	case s == before && c.Left[path] != "":
 		return keysSpelt(c.Left[path]), true
 	}
 	return nil, false
@@ -214,6 +214,9 @@ const (
 
 // judge says what a change to a document is to the view, or "" if it is nothing.
 func (v *view) judge(c *consumer.Change) string {
+	if c.PrecedesChange && c.Left != nil {
+		return "" // the change shows more of the document, and has the old subject's fields too
+	}
 	was, is := v.contains(c, before), v.contains(c, after)
 	switch {
 	case is == yes && c.Op == event.Insert:

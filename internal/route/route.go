@@ -90,6 +90,8 @@ type Route struct {
 	// destination is nil where the broker's own layout applies.
 	destination, key []wire.Part
 	headers          []header
+	// reserved is a subject of Tailrace's own that a value could spell, and that it gets with a letter escaped.
+	reserved string
 	// paths are those of all {doc.…}. The first placing of them say where a document's messages go.
 	paths                 []string
 	placing               int
@@ -116,6 +118,9 @@ func (s Settings) For(c rules.Collection) *Route {
 	}
 	if t := s.Destination.For(ns); s.Subjects && t != wire.DefaultSubject || !s.Subjects && t.VariesByMessage() {
 		r.destination = r.use(t)
+		if t.Has(wire.Doc, wire.ID, wire.DB, wire.Collection) {
+			r.reserved = wire.Transactions(s.Prefix, "", wire.Debezium)
+		}
 	}
 	r.key = r.use(s.Key.For(ns))
 	r.placing = len(r.paths)
@@ -166,7 +171,15 @@ func (r *Route) HasDestination() bool { return r != nil && r.destination != nil 
 
 // PlacesByFields reports whether more than a document's _id decides where its messages go.
 func (r *Route) PlacesByFields() bool {
-	return r != nil && slices.ContainsFunc(r.paths[:r.placing], func(path string) bool { return !isInID(path) })
+	return len(r.PlacingFields()) > 0
+}
+
+// PlacingFields returns the fields outside _id whose change moves a document to another subject, topic or key.
+func (r *Route) PlacingFields() []string {
+	if r == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(r.paths[:r.placing]), isInID)
 }
 
 // HasKey reports whether Key gives one.
@@ -195,6 +208,10 @@ func (r *Route) Destination(op event.Op, values *Values) string {
 		}
 		r.text = append(r.text, text...)
 	}
+	if string(r.text) == r.reserved {
+		last := len(r.text) - 1
+		r.text = fmt.Appendf(r.text[:last], "%%%02X", r.text[last])
+	}
 	return string(r.text)
 }
 
@@ -222,21 +239,29 @@ func (r *Route) Headers(op event.Op, values *Values) []sink.Header {
 	return headers
 }
 
-// Bucket returns where a message's large body goes, given the sink's shared bucket.
-func (r *Route) Bucket(shared string, values *Values) string {
+// Bucket returns where the large body of a message with a subject goes, given the sink's shared bucket. A tenant is the
+// subject's tokens up to its last {doc.…}, but for those that differ between one tenant's messages.
+func (r *Route) Bucket(shared, subject string) string {
 	if !r.HasDestination() || !r.subjects {
 		return shared
 	}
-	var tenant []wire.Value
+	tokens := strings.Split(strings.TrimPrefix(subject, r.prefix+"."), ".")
+	at, tenantEnd := -1, 0
 	for _, part := range r.destination {
-		if part.Placeholder == wire.Doc {
-			tenant = append(tenant, r.value(part, "", values))
+		switch part.Placeholder {
+		case "":
+			at += strings.Count(part.Text, ".")
+		case wire.Doc:
+			tenantEnd = at + 1
+		case wire.ID, wire.Partition, wire.Op:
+			tokens[at] = "_any"
+		default:
 		}
 	}
-	if tenant == nil {
+	if tenantEnd == 0 {
 		return shared
 	}
-	return wire.TenantBucket(shared, tenant)
+	return wire.TenantBucket(shared, tokens[:tenantEnd])
 }
 
 // value returns a part's. values is nil for a message about the whole collection.

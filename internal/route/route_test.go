@@ -118,3 +118,20 @@ func TestAnArrivalShowsNothingOfWhereItWas(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestABucketIsForTheSubjectsUpToTheTenant(t *testing.T) {
+	insert := change(t, event.Insert, "'documentKey': {'_id': 1}, 'fullDocument': {'t': 'acme', 'u': 'transaction'}")
+	for template, want := range map[wire.Template]string{
+		"{prefix}.{id}":               "p.1 B",
+		"{prefix}.{doc.t}.{op}":       "p.acme.insert B_acme",
+		"{prefix}.internal.{doc.t}":   "p.internal.acme B_internal__acme",
+		"{prefix}.{id}.t-{doc.t}.end": "p.1.t-acme.end B__any__t-acme",
+		"{prefix}.{doc.u}":            "p.transactio%6E B_transactio_6E",
+	} {
+		r := subjects(template, event.ImageRequired)
+		subject := r.Destination(event.Insert, r.Read(insert).After)
+		if got := subject + " " + r.Bucket("B", subject); got != want {
+			t.Errorf("%s: got %q, want %q", template, got, want)
+		}
+	}
+}

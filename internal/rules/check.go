@@ -48,7 +48,7 @@ func (s *Set) conflicts() []error {
 				c.Namespace))
 		}
 		for _, condition := range c.Where.Conditions() {
-			if slices.ContainsFunc(c.Ignored.Paths(), condition.Path.meets) {
+			if c.Ignored.Meets(condition.Path) {
 				errs = append(errs, fmt.Errorf(
 					"%q ignores updates to %q, so its where would miss documents that enter or leave",
 					c.Namespace, condition.Path))

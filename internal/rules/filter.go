@@ -95,6 +95,9 @@ func NewIgnored(paths []Path) Ignored {
 	return Ignored(text.String())
 }
 
+// Meets reports whether an update of a path may be ignored.
+func (i Ignored) Meets(path Path) bool { return slices.ContainsFunc(i.Paths(), path.meets) }
+
 // Paths returns what NewIgnored was given.
 func (i Ignored) Paths() []Path {
 	var paths []Path

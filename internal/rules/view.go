@@ -88,6 +88,14 @@ func (v *View) OwnRedaction(ns event.Namespace) Redaction {
 	return own
 }
 
+// HiddenByAny returns all that some sinks hide beyond the shared rules.
+func HiddenByAny(views []*View, ns event.Namespace) (hidden Redaction) {
+	for _, v := range views {
+		hidden = hidden.with(v.OwnRedaction(ns))
+	}
+	return hidden
+}
+
 // Narrows reports whether some events are kept from the sink.
 func (v *View) Narrows() bool { return v.Select != nil || v.Operations.Choices != nil }
 

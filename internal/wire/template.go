@@ -162,6 +162,9 @@ func (t Template) CheckSubject() error {
 	if !strings.HasPrefix(string(t), "{prefix}.") {
 		return errors.New(`a subject starts with "{prefix}."`)
 	}
+	if strings.Count(string(t), "{prefix}") > 1 {
+		return errors.New("a subject has {prefix} only at its start")
+	}
 	if !subjectText.MatchString(text) {
 		return errors.New("a subject has only placeholders, letters, digits, _ and -, with one dot between its tokens")
 	}

@@ -35,6 +35,10 @@ func TestMistakesInTemplatesAreNamed(t *testing.T) {
 		{topic, "events-{doc.kind}", ""},
 		{topic, "{doc.kind}", "any topic of the cluster"},
 		{topic, "a.{partition}", "is for NATS"},
+		{topic, "a.{doc.a}-{doc.b}", "put a dot between"},
+		{topic, "a.{collection}_{id}", "put a dot between"},
+		{topic, "{prefix}_{id}.{db}-{collection}", ""},
+		{subject, "{prefix}.{prefix}", "only at its start"},
 		{topic, "a b", "only letters"},
 		{wire.Template.Check, "a\nb", "control character"},
 	} {
@@ -63,7 +67,7 @@ func TestEachValueHasPlacesOfItsOwn(t *testing.T) {
 	}{
 		"token": {`^[A-Za-z0-9_%-]{1,256}$`, wire.Value.Token},
 		"bucket": {`^B_[A-Za-z0-9_-]{1,100}$`, func(v wire.Value) string {
-			return wire.TenantBucket("B", []wire.Value{v})
+			return wire.TenantBucket("B", []string{v.Token()})
 		}},
 		"topic": {`^p\.[A-Za-z0-9_-]{1,247}$`, func(v wire.Value) string {
 			return wire.TopicOf(parts, "p", event.Namespace{}, func(wire.Part) wire.Value { return v })
@@ -87,19 +91,41 @@ func TestEachValueHasPlacesOfItsOwn(t *testing.T) {
 }
 
 func TestTenantsOfTwoFieldsShareNoBucket(t *testing.T) {
-	owners := map[string][]wire.Value{}
+	owners := map[string][]string{}
 	some := []wire.Value{
 		wire.None, {Text: "a"}, {Text: "a_"}, {Text: "_a"}, {Text: "a__a"}, {Text: "a."}, {Text: "none"},
 	}
 	for _, first := range some {
 		for _, second := range some {
-			tenant := []wire.Value{first, second}
+			tenant := []string{first.Token(), second.Token()}
 			bucket := wire.TenantBucket("B", tenant)
 			if owners[bucket] != nil {
 				t.Errorf("%q and %q have the bucket %s", owners[bucket], tenant, bucket)
 			}
 			owners[bucket] = tenant
 		}
+	}
+}
+
+func TestNoValueTakesAnothersTopicOrTailracesOwn(t *testing.T) {
+	topicOf := func(template wire.Template, a, b string) string {
+		values := map[string]wire.Value{"a": {Text: a}, "b": {Text: b}}
+		value := func(p wire.Part) wire.Value { return values[p.Text] }
+		return wire.AsKafkaCompares(wire.TopicOf(template.Parts(), "p", event.Namespace{}, value))
+	}
+	const one, two = "{prefix}.{doc.a}", "{prefix}.{doc.a}.{doc.b}"
+	hashed := topicOf(one, "acme.com", "")
+	for _, pair := range [][2]string{
+		{hashed, topicOf(one, strings.TrimPrefix(hashed, "p_"), "")},
+		{topicOf(two, "acme_eu", "x"), topicOf(two, "acme", "eu_x")},
+		{topicOf(one, "transaction", ""), "p_transaction"},
+	} {
+		if pair[0] == pair[1] {
+			t.Errorf("%s has two owners", pair[0])
+		}
+	}
+	if got := topicOf(one, "order_item", ""); got != "p_order_item" {
+		t.Errorf("an ordinary value gives %s", got)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"tailrace/internal/event"
@@ -26,11 +27,34 @@ func (t Template) CheckTopic() error {
 		return errors.New("a topic has only letters, digits, . _ - and placeholders")
 	case t.Has(Partition):
 		return errors.New("{partition} is for NATS; Kafka spreads a topic over its partitions by the key")
+	case t.joinsValues():
+		return errors.New("put a dot between a document's value and any other placeholder, or two could give one topic")
 	case t.VariesByMessage() && !strings.HasPrefix(string(t), "{prefix}") && t[0] == '{':
 		return errors.New("start it with {prefix} or with text, or a document could name any topic of the cluster")
 	}
 	return nil
 }
+
+func (t Template) joinsValues() bool {
+	var placeholders, fromDocument int
+	for _, part := range t.Parts() {
+		switch {
+		case part.Placeholder == "" && strings.Contains(part.Text, "."):
+			placeholders, fromDocument = 0, 0
+		case part.FromDocument():
+			fromDocument++
+			placeholders++
+		case part.varies():
+			placeholders++
+		}
+		if fromDocument > 0 && placeholders > 1 {
+			return true
+		}
+	}
+	return false
+}
+
+func (p Part) varies() bool { return p.Placeholder != "" && p.Placeholder != Prefix }
 
 // VariesByMessage reports whether a collection's messages can have different topics.
 func (t Template) VariesByMessage() bool { return t.Has(Doc, ID, Op) }
@@ -43,6 +67,8 @@ func (t Template) Topic(prefix string, ns event.Namespace) string {
 
 // TopicOf fills in a template's parts. value gives those of {op}, {id} and {doc.…}.
 func TopicOf(parts []Part, prefix string, ns event.Namespace, value func(Part) Value) string {
+	// Kafka takes _ for a dot, so beside another placeholder it would hide where a value ends.
+	crowded := len(slices.DeleteFunc(slices.Clone(parts), func(p Part) bool { return !p.varies() })) > 1
 	fill := func(withHash bool) (topic string) {
 		// room is the most bytes that each name may take. It shrinks until the topic fits.
 		for room := MaxTopic; room >= hashedSuffix && (topic == "" || len(topic) > MaxTopic); room-- {
@@ -58,7 +84,8 @@ func TopicOf(parts []Part, prefix string, ns event.Namespace, value func(Part) V
 				case Collection:
 					text.WriteString(topicPart(ns.Collection, room))
 				default:
-					text.WriteString(value(part).inTopic(room, withHash))
+					v := value(part)
+					text.WriteString(v.inTopic(room, withHash || crowded && strings.Contains(v.Text, "_")))
 				}
 			}
 			topic = text.String()
@@ -66,7 +93,9 @@ func TopicOf(parts []Part, prefix string, ns event.Namespace, value func(Part) V
 		return topic
 	}
 	topic := fill(false)
-	if value != nil && strings.HasPrefix(AsKafkaCompares(topic), AsKafkaCompares(Meta(prefix, ""))) {
+	isOwn := strings.HasPrefix(AsKafkaCompares(topic), AsKafkaCompares(Meta(prefix, ""))) ||
+		AsKafkaCompares(topic) == AsKafkaCompares(Transactions(prefix, "", Debezium))
+	if value != nil && isOwn {
 		return fill(true) // no value may take the name of a topic that Tailrace has yet to create
 	}
 	return topic
@@ -89,7 +118,7 @@ func (t Template) RegexpFor(prefix string, ns event.Namespace) string {
 		if name == "" {
 			return anyName
 		}
-		return "(?:" + topicPart(name, MaxTopic) + "|[A-Za-z0-9_-]*" + hashedPart("", name, hashedSuffix) + ")"
+		return "(?:" + topicPart(name, MaxTopic) + "|[A-Za-z0-9_-]*" + hashedPart("", name, hashedSuffix, nameHashBytes) + ")"
 	}
 	var expression strings.Builder
 	for _, part := range t.Parts() {
@@ -109,7 +138,10 @@ func (t Template) RegexpFor(prefix string, ns event.Namespace) string {
 	return "^" + expression.String() + "$"
 }
 
-const hashedSuffix = len("-01234567")
+const (
+	nameHashBytes = 4
+	hashedSuffix  = len("-") + 2*nameHashBytes
+)
 
 // topicPart leaves a name alone if it is legal, has no dot and fits. Otherwise
 // the hash keeps it apart from others that come out the same.
@@ -117,18 +149,18 @@ func topicPart(name string, room int) string {
 	if len(name) <= room && SubjectToken(name) == name {
 		return name
 	}
-	return hashedPart(name, name, room)
+	return hashedPart(name, name, room, nameHashBytes)
 }
 
 // hashedPart returns what is legal of shown, and a hash of name.
-func hashedPart(shown, name string, room int) string {
-	part := []byte(shown[:min(len(shown), room-hashedSuffix)])
+func hashedPart(shown, name string, room, hashBytes int) string {
+	part := []byte(shown[:min(len(shown), max(room-len("-")-2*hashBytes, 0))])
 	for i, c := range part {
 		if !plainByte(c) {
 			part[i] = '-'
 		}
 	}
-	return fmt.Sprintf("%s-%.4x", part, sha256.Sum256([]byte(name)))
+	return fmt.Sprintf("%s-%.*x", part, hashBytes, sha256.Sum256([]byte(name)))
 }
 
 // Meta is the subject and topic for what has no collection to go to.

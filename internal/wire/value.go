@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"regexp"
 	"strings"
 )
 
@@ -82,28 +83,31 @@ func HeaderValue(text string) string {
 	return text
 }
 
-// inTopic is topicPart for a value.
+// hashedValue is how a value ends in a topic once it has been given a hash. That is longer than a name's, as whoever
+// writes a document could search for a value that gives another's.
+var hashedValue = regexp.MustCompile(`-[0-9a-f]{16}$`)
+
+// inTopic leaves a value alone if it is legal, fits, and could not be taken for a mark or for another value's hash.
 func (v Value) inTopic(room int, withHash bool) string {
-	switch {
-	case v.Mark != "":
-		return topicPart(v.Mark+v.Text, room)
-	case v.Text == "":
-		return None.Mark
-	case v.Text[0] == '_':
-		return hashedPart("-"+v.Text[1:], v.Text, room)
-	case withHash:
-		return hashedPart(v.Text, v.Text, room)
+	const hashBytes = 8
+	text := cmp.Or(v.Mark+v.Text, None.Mark)
+	shown := text
+	if v.Mark == "" && strings.HasPrefix(v.Text, "_") {
+		shown = "-" + text[1:]
 	}
-	return topicPart(v.Text, room)
+	isPlain := len(text) <= room && SubjectToken(text) == shown && !hashedValue.MatchString(text)
+	if isPlain && (!withHash || v.Text == "") {
+		return text
+	}
+	return hashedPart(shown, text, room, hashBytes)
 }
 
-// TenantBucket names the object store for the large messages whose subjects have these values from their documents.
+// TenantBucket names the object store for the large messages whose subjects have these tokens after the prefix.
 // Whoever may read only those subjects can then be allowed just that bucket.
-func TenantBucket(bucket string, values []Value) string {
+func TenantBucket(bucket string, tokens []string) string {
 	const longest = 100
-	escaped := make([]string, len(values))
-	for i, v := range values {
-		token := v.Token()
+	escaped := make([]string, len(tokens))
+	for i, token := range tokens {
 		// A mark keeps its _, which no escape can be taken for.
 		escaped[i] = token[:1] + strings.ReplaceAll(token[1:], "_", "%5F")
 	}

@@ -65,7 +65,7 @@ func (b *messageBuilder) addMessage(c *chunk, d *delivery) (err error) {
 	if !fits {
 		ref := d.limit.Large
 		if d.collection != nil {
-			ref.Bucket = d.collection.route.Bucket(ref.Bucket, d.values)
+			ref.Bucket = d.collection.route.Bucket(ref.Bucket, m.Destination)
 		}
 		m.Large = encoded.object()
 		m.Large.Bucket = ref.Bucket

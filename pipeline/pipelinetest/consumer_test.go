@@ -186,7 +186,9 @@ func (c *consumer) readChange(m *message) {
 		delete(c.documents, id)
 		return
 	}
-	if m.Serial <= c.serial {
+	if m.Serial <= c.serial && c.model.readded[c.namespace] {
+		clear(c.newest)
+	} else if m.Serial <= c.serial {
 		c.fail(nothingTwice, "the change comes after the change %d", c.serial)
 	}
 	if err := c.model.checkID(m); err != nil {

@@ -43,6 +43,8 @@ type model struct {
 	allowed map[checkpoint.Reason]bool
 	// rewound says that a person has asked for changes to be published again.
 	rewound bool
+	// readded has the collections that were added after that. They may get part of the replay without its gap.
+	readded map[event.Namespace]bool
 	// refiltered has the collections whose where has changed.
 	refiltered map[event.Namespace]bool
 	// remade has the sinks that have lost a whole destination or topic.
@@ -78,6 +80,7 @@ func newModel(w *world) *model {
 		effective:  config{version: -1},
 		allowed:    map[checkpoint.Reason]bool{},
 		refiltered: map[event.Namespace]bool{},
+		readded:    map[event.Namespace]bool{},
 		remade:     map[string]bool{},
 		replaced:   map[event.Namespace]int64{},
 		late:       map[int64]bool{},
@@ -116,6 +119,9 @@ func (m *model) configured(c config) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.wanted = c.version
+	for _, ns := range collections {
+		m.readded[ns] = m.readded[ns] || m.rewound && c.watches(ns) && !m.effective.watches(ns)
+	}
 	m.countsMayDiffer = m.countsMayDiffer || !maps.Equal(c.entries, m.effective.entries)
 	removed := func(name string) bool { return !slices.Contains(c.sinks, name) && name != m.absent }
 	m.effective.sinks = slices.DeleteFunc(m.effective.sinks, removed)

@@ -10,6 +10,7 @@ import (
 	"tailrace/internal/rawbson"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
+	"tailrace/pipeline/redact"
 )
 
 // Synthesizer makes the changes that do not come from the oplog: rows, removals and markers. They look like
@@ -17,12 +18,13 @@ import (
 type Synthesizer struct {
 	ids         *idMaker
 	collections *collections
+	views       []*rules.View
 	redacted    rawbson.Scratch
 }
 
-// NewSynthesizer takes the same rules, keys and salt as the session's Transformer.
-func NewSynthesizer(set *rules.Set, keys seal.Keyring, salt []byte) *Synthesizer {
-	return &Synthesizer{ids: newIDMaker(salt), collections: newCollections(set, keys)}
+// NewSynthesizer takes the same rules, keys and salt as the session's Transformer, and the views of all sinks.
+func NewSynthesizer(set *rules.Set, views []*rules.View, keys seal.Keyring, salt []byte) *Synthesizer {
+	return &Synthesizer{ids: newIDMaker(salt), collections: newCollections(set, keys), views: views}
 }
 
 // Rules returns what applies to a collection.
@@ -43,12 +45,23 @@ func (s *Synthesizer) RulesFingerprint(view *rules.View, ns event.Namespace) str
 
 // ExposesID reports whether storing an _id as it is would reveal something that the rules hide.
 func (s *Synthesizer) ExposesID(ns event.Namespace, id bsoncore.Value) bool {
-	return !s.collections.keys.Seals() && s.collections.named(ns).redactKey(KeyOf(id)) == nil
+	return !s.collections.keys.Seals() && s.redactKey(ns, KeyOf(id)) == nil
+}
+
+// redactKey is for the log and the record, which may have nothing that any sink hides.
+func (s *Synthesizer) redactKey(ns event.Namespace, key bsoncore.Document) bsoncore.Document {
+	key = s.collections.named(ns).redactKey(key)
+	own := rules.HiddenByAny(s.views, ns)
+	if key == nil || own.Empty() {
+		return key
+	}
+	further := collection{redactor: redact.New(own, s.collections.keys.NewMAC())}
+	return further.redactKey(key)
 }
 
 // KeyText returns a documentKey in JSON, redacted, or "" if it cannot be shown.
 func (s *Synthesizer) KeyText(ns event.Namespace, key bsoncore.Document) string {
-	redacted := s.collections.named(ns).redactKey(key)
+	redacted := s.redactKey(ns, key)
 	if redacted == nil {
 		return ""
 	}

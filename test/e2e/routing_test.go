@@ -40,7 +40,7 @@ func TestAValueStaysTextOnBothBrokers(t *testing.T) {
 	onNATS.want(func(m message) string { return m.subject + " " + m.header.Get("tenant") },
 		"a%2Eb.0 a.b", "%3E%20%2A.1 > *", "x%0D%0ANats-Rollup%3A%20all.2 x%0D%0ANats-Rollup: all",
 		"%5Ftailrace.3 _tailrace", "%5Fall.4 _all", "7.5 7", "_none.6 _none", "_all._all _all")
-	hash := regexp.MustCompile(`-[0-9a-f]{8}$`)
+	hash := regexp.MustCompile(`-[0-9a-f]{16}$`)
 	onKafka.want(func(m message) string {
 		if byOp(m) == "drop" {
 			return bySubjectAndOp(m)
@@ -102,6 +102,20 @@ func TestRealtimeReadsASinkThatRoutesByContent(t *testing.T) {
 	a.want("insert 1", "leave 1", "insert 3")
 	b.want("enter 1")
 	c.want("insert 2")
+}
+
+func TestAMoveIsNothingToRealtimesOtherTenants(t *testing.T) {
+	w := realtimeWorld(t)
+	w.keys["realtime.sink"] = "s"
+	w.sinkOnNATS("s", "subject = '{prefix}.{doc.status}'")
+	w.start()
+	g := w.startRealtime()
+	a, b := g.open(w.token(`{"tenant": "a"}`, ""), ""), g.open(w.token(`{"tenant": "b"}`, ""), "")
+	w.put("orders", bson.M{"_id": 1, "tenant": "a", "status": "new"})
+	w.update("orders", 1, bson.M{"$set": bson.M{"status": "paid"}})
+	w.put("orders", bson.M{"_id": 2, "tenant": "b"})
+	a.want("insert 1", "update 1")
+	b.want("insert 2")
 }
 
 func TestPartitionsKeepADocumentOnOneSubject(t *testing.T) {

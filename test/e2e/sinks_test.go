@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -53,6 +54,19 @@ format = "bson"`)
 	w.spawn(w.command("verify", w.ns("stock"), "--sink", "search")).exits(2, "the sink search does not get")
 	testenv.Contains(t, w.output("check", "--explain", "--sample", "1"),
 		"search."+w.ns("orders.{op}"), `mask = ["email"]`, "orders on the sink search, as it would be published")
+}
+
+func TestAKeyThatASinkHidesIsInNoLogOrRecord(t *testing.T) {
+	w := newWorld(t)
+	w.keys["redaction.key"] = strings.Repeat("k", 32)
+	w.sinkOnNATS("s", "on_too_large = 'stop'\n[[sink.s.collection]]\nname = 'DB.orders'\nhash = ['_id']")
+	running := w.start()
+	w.put("orders", bson.M{"_id": "alice@example.com", "text": megabytes(2, " ")})
+	running.exits(1)
+	shown := running.Log() + w.output("skip", "--yes") + fmt.Sprint(w.record().Poisons)
+	if testenv.Contains(t, shown, `with the key {"_id":`); strings.Contains(shown, "alice") {
+		t.Errorf("the id is in %s", shown)
+	}
 }
 
 // Each sink hides one canary and routes by the hash of another. The one that it does not hide shows that it is
