@@ -58,6 +58,7 @@ func (s Settings) checkShardKeys(ctx context.Context, sink output.Config) error 
 func lacksImages(sink output.Config, c rules.Collection, path string) error {
 	return fault.Fatalf("sink.%s: {doc.%s} needs exact images of %s, as that field is not in its documentKey, "+
 		"and a delete or an update would not show it", sink.Name, path, c.Namespace).
-		Fixf(`set full_document and full_document_before_change to "required" in its [[collection]] and run ` +
-			`tailrace provision, or set operations = ["insert"]`)
+		Fixf(`set full_document and full_document_before_change to "required" in its [[collection]] and run `+
+			`tailrace provision, or set operations = ["insert"]; if the sink is not meant to get that collection, `+
+			`list those that it is in [[sink.%s.collection]] entries`, sink.Name)
 }

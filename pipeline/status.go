@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"regexp"
 	"slices"
@@ -163,7 +162,7 @@ func (s *status) sinkHealthy(sink string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	fault := &s.sinks[sink].fault
-	if fault.Lasts && len(s.sinks) > 1 && s.dueForLog(errors.New(sink+" works again")) {
+	if fault.Lasts && len(s.sinks) > 1 && s.dueForLog(sink, "works again") {
 		s.log.Info("the sink works again", "sink", sink)
 	}
 	fault.Lasts = false
@@ -200,7 +199,7 @@ func (s *status) logSinkFault(name string, err error, stopped bool) {
 	if stopped {
 		level, message = slog.LevelError, "the sink has stopped"
 	}
-	if !s.dueForLog(fmt.Errorf("%s: %w", name, err)) {
+	if !s.dueForLog(name, err.Error()) {
 		level = slog.LevelDebug
 	}
 	s.log.Log(context.Background(), level, message, "sink", name, "cause", err)
@@ -280,7 +279,7 @@ func (s *status) waiting(err error) {
 	s.attempts++
 	s.noSinkStreams()
 	level := slog.LevelDebug
-	if s.dueForLog(err) {
+	if s.dueForLog("", err.Error()) {
 		level = slog.LevelWarn
 		s.openIsLogged = false
 	}
@@ -298,7 +297,7 @@ func (c *cursorStatus) stalls(of reader) func(error) {
 			return
 		}
 		c.stalled[of] = stall{since: cmp.Or(c.stalled[of].since, time.Now()), cause: err.Error()}
-		if s.dueForLog(err) {
+		if s.dueForLog("", err.Error()) {
 			s.log.Warn("the snapshot is waiting", "cause", err)
 		}
 	}
@@ -308,9 +307,9 @@ func (c *cursorStatus) stalls(of reader) func(error) {
 var numbers = regexp.MustCompile(`\d+`)
 
 // dueForLog reports whether no fault of this kind was logged lately, and if so counts it as logged.
-func (s *status) dueForLog(err error) bool {
+func (s *status) dueForLog(sink, text string) bool {
 	const maxKinds = 100
-	kind := numbers.ReplaceAllString(err.Error(), "")
+	kind := sink + " " + numbers.ReplaceAllString(text, "")
 	if time.Since(s.loggedFaults[kind]) < repeatInterval {
 		return false
 	}

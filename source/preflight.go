@@ -95,7 +95,7 @@ func reportOplogWindow(report *preflight.Report, cluster query.Cluster) {
 func (p *Preflight) Warnings(ctx context.Context) ([]string, error) {
 	var literals []rules.Pattern
 	seen := map[rules.Pattern]bool{}
-	for _, pattern := range p.rules.Named {
+	for _, pattern := range slices.Concat(p.rules.Named, p.rules.NamedBySinks) {
 		if pattern.Literal() && !seen[pattern] {
 			seen[pattern] = true
 			literals = append(literals, pattern)

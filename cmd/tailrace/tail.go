@@ -82,6 +82,11 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 	}
 
 	log := newLogger(cfg).Logger
+	for _, pattern := range filter.Namespaces {
+		if !sink.MayGet(pattern) {
+			log.Warn("the sink's entries select none of this", "sink", sink.Name, "namespace", pattern.String())
+		}
+	}
 	width, _, _ := term.GetSize(int(os.Stdout.Fd())) // zero in a pipe
 	printer := tail.Printer{
 		Out:    os.Stdout,

@@ -121,7 +121,9 @@ func (b *binder) loadVariables(k *koanf.Koanf, environ []string) error {
 			if envName(key) == name && hasKey(keys, key) {
 				return key, value
 			}
-			if name != envWatch && name != envConfig {
+			if strings.HasPrefix(key, "sink.") && slices.Contains(strings.Split(key, ".")[2:], "collection") {
+				b.warn("ignoring the variable %s; a sink's entries can be set only in the file", name)
+			} else if name != envWatch && name != envConfig {
 				b.warn("ignoring the unknown variable %s; the nearest valid one is %s", name, nearest(name, known))
 			}
 			return "", nil

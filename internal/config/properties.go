@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -23,11 +24,13 @@ func parseProperties(s setting, env environment) (Properties, error) {
 	return properties, properties.add("", s.Value, env)
 }
 
+var pairAfterComma = regexp.MustCompile(`,\s*[\w.-]+=`)
+
 func splitProperties(text string) (Properties, error) {
 	properties := Properties{}
 	for pair := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ';' }) {
 		key, value, ok := strings.Cut(pair, "=")
-		if !ok {
+		if !ok || pairAfterComma.MatchString(value) {
 			return nil, errors.New("want key=value, with ; between several")
 		}
 		properties[strings.TrimSpace(key)] = strings.TrimSpace(value)

@@ -114,10 +114,17 @@ func suggest(root, schema reflect.Type, prefix, name string) string {
 	best := nearest(name, siblings)
 	if distance(name, best) > max(1, len(name)/3) {
 		// Not a slip of the finger. Perhaps the key is right and the table wrong.
-		for _, key := range keysOf(root, "") {
-			if strings.HasSuffix("."+key, "."+name) {
-				return withSinkName(strings.ReplaceAll(key, "[]", ""))
+		isOther := func(key string) bool { return !strings.HasSuffix("."+key, "."+name) }
+		keys := slices.DeleteFunc(keysOf(root, ""), isOther)
+		if names := strings.Split(prefix, "."); names[0] == "sink" && len(names) > 2 {
+			for _, key := range keys {
+				if rest, ofSink := strings.CutPrefix(key, "sink."+anyName); ofSink {
+					return "sink." + names[1] + strings.ReplaceAll(rest, "[]", "")
+				}
 			}
+		}
+		if len(keys) > 0 {
+			return withSinkName(strings.ReplaceAll(keys[0], "[]", ""))
 		}
 	}
 	return prefix + best

@@ -12,7 +12,7 @@ import (
 var sinkName = regexp.MustCompile(`^[a-z0-9_]{1,64}$`)
 
 func (c *checker) checkSinks() {
-	if c.need == NeedPipeline {
+	if c.need == NeedPipeline || c.need == NeedSource {
 		c.requireBrokers()
 	}
 	for _, s := range c.config.allSinks() {
@@ -79,7 +79,8 @@ func (c *checker) refuseOtherType(s *Sink) {
 	}
 }
 
-// requireBrokers asks for the address of each sink that has other keys, and for at least one sink.
+// requireBrokers asks for the address of each sink that has other keys, and for at least one sink. Under NeedSource it
+// asks only for those of the named sinks, which would otherwise be passed over in silence.
 func (c *checker) requireBrokers() {
 	var mentioned, emptied []*Sink
 	for _, s := range c.config.allSinks() {
@@ -92,7 +93,7 @@ func (c *checker) requireBrokers() {
 	}
 	for _, s := range mentioned {
 		switch {
-		case s.inUse():
+		case s.inUse(), c.need == NeedSource && s.isPlain():
 		case s.Name == NATSSink:
 			c.fail("sink.nats.url",
 				"is required; set it, --nats-url or %s, or run with --embedded or sink.kafka.brokers",

@@ -105,6 +105,9 @@ func TestSinksThatCannotWorkAreRefused(t *testing.T) {
 		{onNATS + "[[sink.a.collection]]\nname = 'crm.users'", `"crm.users" is not watched`},
 		{onNATS + entryOf + "where = { a = 1 }", "sink.a.collection[1].where: unknown key"},
 
+		{onNATS + "drop = ['a']", "the nearest valid one is sink.a.collection.drop"},
+		{onNATS + entryOf + "transactions = true", "the nearest valid one is sink.a.transactions"},
+
 		{onNATS + "subject = 'orders.{id}'", `a subject starts with "{prefix}."`},
 		{onNATS + "subject = '{prefix}.{tenant}'", "{tenant} is unknown"},
 		{onNATS + "subject = '{prefix}.>'", "a subject has only"},

@@ -37,6 +37,7 @@ func (c *checker) buildView(s *Sink) {
 	var entries []rules.Entry
 	for i, from := range s.Collections {
 		if from.Name != (rules.Pattern{}) {
+			c.config.Rules.NamedBySinks = append(c.config.Rules.NamedBySinks, from.Name)
 			entries = append(entries, rules.Entry{
 				Pattern: from.Name, Operations: from.Operations, Snapshot: from.Snapshot,
 				RulesOnly: !from.watches(),
@@ -48,6 +49,10 @@ func (c *checker) buildView(s *Sink) {
 	c.failEntries(s.key("collection"), errs)
 	view.Placement = s.Routes.Placement()
 	s.View = view
+	if s.Transactions && s.Routes.Destination.Any(func(t wire.Template) bool { return t.Has(wire.Doc) }) {
+		c.warn("%s has transactions beside {doc.…}: an end counts every value's changes, "+
+			"so a consumer of only one value cannot wait for that count", s.Section())
+	}
 }
 
 // checkFields refuses a template that would route by what the sink hides.
@@ -118,11 +123,15 @@ func (s *Sink) keyOf(ns event.Namespace) wire.Template {
 	return keys.For(ns)
 }
 
+// MayGet reports whether the sink's entries leave it any of a pattern.
+func (s *Sink) MayGet(read rules.Pattern) bool {
+	gets := func(e SinkCollection) bool { return e.watches() && e.Name.Overlaps(read) }
+	return !slices.ContainsFunc(s.Collections, SinkCollection.watches) || slices.ContainsFunc(s.Collections, gets)
+}
+
 // checkGets refuses to read from a sink what its entries keep from it.
 func (c *checker) checkGets(s *Sink, key string, read rules.Pattern) {
-	gets := func(e SinkCollection) bool { return e.watches() && e.Name.Overlaps(read) }
-	selectsSome := slices.ContainsFunc(s.Collections, SinkCollection.watches)
-	if read != (rules.Pattern{}) && selectsSome && !slices.ContainsFunc(s.Collections, gets) {
+	if read != (rules.Pattern{}) && !s.MayGet(read) {
 		c.fail(key, "the sink %s gets nothing of %q; add a [[%s]] for it", s.Name, read, s.key("collection"))
 	}
 }

@@ -34,6 +34,34 @@ func (c Check) sample(ctx context.Context, r *Report, existing []event.Namespace
 	for _, entry := range entries {
 		r.Failed(c.checkReach(ctx, r, entry, existing))
 	}
+	for _, sink := range c.Sinks {
+		for _, ns := range existing {
+			r.Failed(c.checkPlaceholders(ctx, r, sink, ns))
+		}
+	}
+}
+
+// checkPlaceholders warns of a {doc.…} that none of a collection's documents has.
+func (c Check) checkPlaceholders(ctx context.Context, r *Report, sink SinkRules, ns event.Namespace) error {
+	collection := sink.View.For(ns)
+	var paths []rules.Path
+	for _, path := range sink.Routes.For(collection).Paths() {
+		paths = append(paths, rules.Path(path))
+	}
+	if !collection.Watched || paths == nil {
+		return nil
+	}
+	reached, examined, err := c.Documents.Reached(ctx, c.Rules.For(ns), paths, max(c.Sample, minExamined))
+	if err != nil || examined == 0 {
+		return err
+	}
+	for i, path := range paths {
+		if !reached[i] {
+			r.Warn("%s on %s: {doc.%s} matched nothing in %d documents, and is _none for those; check its spelling",
+				ns, sink.Name, path, examined)
+		}
+	}
+	return nil
 }
 
 // sinksToSample returns those that get a collection, or one without a name if they all hide the same.

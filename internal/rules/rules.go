@@ -46,6 +46,8 @@ type Set struct {
 	Watch []Pattern
 	// Named is every pattern that is watched or has an entry.
 	Named []Pattern
+	// NamedBySinks is the patterns of the sinks' own entries. They have no effect here.
+	NamedBySinks []Pattern
 	// Exclude includes the namespaces that are never watched.
 	Exclude []Pattern
 	// Redacting holds the entries that have redaction rules. All that match a

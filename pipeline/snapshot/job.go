@@ -2,7 +2,9 @@ package snapshot
 
 import (
 	"context"
+	"log/slog"
 	"slices"
+	"strings"
 	"time"
 
 	"tailrace/checkpoint"
@@ -35,7 +37,7 @@ func (s *Snapshotter) beginCollection(ctx, reading context.Context, job checkpoi
 		}
 		s.opts.Log.Info("the snapshot has begun",
 			"snapshot", job.SnapshotID(), "reason", job.Reason,
-			"collections", len(s.collections), "documents", job.Total)
+			"collections", len(s.collections), "documents", job.Total, sinksAttr(job))
 	}
 	marker := s.newMarker(event.SnapshotBegin, job, ns)
 	progress := checkpoint.CollectionProgress{
@@ -169,7 +171,7 @@ func (s *Snapshotter) finish(ctx context.Context, job checkpoint.SnapshotJob, st
 	}
 	if job.LastFinished != "" || job.Reason == checkpoint.Requested {
 		s.opts.Log.Info("the snapshot has ended",
-			"snapshot", job.SnapshotID(), "state", job.State, "documents", job.Rows())
+			"snapshot", job.SnapshotID(), "state", job.State, "documents", job.Rows(), sinksAttr(job))
 	}
 	return nil
 }
@@ -180,4 +182,12 @@ func (s *Snapshotter) copiedEverything(job checkpoint.SnapshotJob) bool {
 		return false
 	}
 	return !slices.ContainsFunc(s.collections, func(ns event.Namespace) bool { return s.isPartial(job, ns) })
+}
+
+// sinksAttr is empty, and so left out of the log, if a job is for all sinks.
+func sinksAttr(job checkpoint.SnapshotJob) slog.Attr {
+	if len(job.Sinks) == 0 {
+		return slog.Attr{}
+	}
+	return slog.String("sink", strings.Join(job.Sinks, ","))
 }

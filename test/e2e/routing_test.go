@@ -118,6 +118,15 @@ func TestAMoveIsNothingToRealtimesOtherTenants(t *testing.T) {
 	b.want("insert 2")
 }
 
+func TestCheckNamesWhatASinkHasMisspelt(t *testing.T) {
+	w := routedWorld(t)
+	w.sinkOnNATS("s", "subject = '{prefix}.{doc.tennant}'\n"+
+		"[[sink.s.collection]]\nname = 'DB.Orders'\nwatch = false\nmask = ['tenant']")
+	w.file += "[[collection]]\nname = '" + w.ns("*") + "'\n"
+	w.put("orders", bson.M{"_id": 1, "tenant": "a"})
+	testenv.Contains(t, w.output("check", "--sample", "1"), "differs only by letter case", "{doc.tennant} matched nothing")
+}
+
 func TestPartitionsKeepADocumentOnOneSubject(t *testing.T) {
 	w := newWorld(t)
 	sink := w.sinkOnNATS("s", "subject = '{prefix}.{partition}'\npartitions = 4\nkey = '{id}'")

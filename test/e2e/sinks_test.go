@@ -57,7 +57,7 @@ format = "bson"`)
 }
 
 func TestAKeyThatASinkHidesIsInNoLogOrRecord(t *testing.T) {
-	w := newWorld(t)
+	w := routedWorld(t)
 	w.keys["redaction.key"] = strings.Repeat("k", 32)
 	w.sinkOnNATS("s", "on_too_large = 'stop'\n[[sink.s.collection]]\nname = 'DB.orders'\nhash = ['_id']")
 	running := w.start()

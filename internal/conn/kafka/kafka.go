@@ -82,7 +82,7 @@ func Dial(ctx context.Context, o Options, extra ...kgo.Opt) (*Conn, error) {
 	defer cancel()
 	if err := k.Ping(ctx); err != nil {
 		defer k.Close()
-		return nil, k.Explain("reach Kafka", err)
+		return nil, k.Explain("reach the brokers", err)
 	}
 	return k, nil
 }
