@@ -118,7 +118,8 @@ func (t Template) RegexpFor(prefix string, ns event.Namespace) string {
 		if name == "" {
 			return anyName
 		}
-		return "(?:" + topicPart(name, MaxTopic) + "|[A-Za-z0-9_-]*" + hashedPart("", name, hashedSuffix, nameHashBytes) + ")"
+		hash := hashedPart("", name, hashedSuffix, nameHashBytes)
+		return "(?:" + topicPart(name, MaxTopic) + "|[A-Za-z0-9_-]*" + hash + ")"
 	}
 	var expression strings.Builder
 	for _, part := range t.Parts() {

@@ -124,7 +124,8 @@ func TestCheckNamesWhatASinkHasMisspelt(t *testing.T) {
 		"[[sink.s.collection]]\nname = 'DB.Orders'\nwatch = false\nmask = ['tenant']")
 	w.file += "[[collection]]\nname = '" + w.ns("*") + "'\n"
 	w.put("orders", bson.M{"_id": 1, "tenant": "a"})
-	testenv.Contains(t, w.output("check", "--sample", "1"), "differs only by letter case", "{doc.tennant} matched nothing")
+	testenv.Contains(t, w.output("check", "--sample", "1"),
+		"differs only by letter case", "{doc.tennant} matched nothing")
 }
 
 func TestPartitionsKeepADocumentOnOneSubject(t *testing.T) {
