@@ -63,6 +63,8 @@ type Record struct {
 	Views map[string]View `json:"views,omitempty"`
 	// Published is the collections whose documents consumers may hold, as far as the configuration does not say so.
 	Published NameSet `json:"published,omitzero"`
+	// Sweeps are those that have not ended.
+	Sweeps []Sweep `json:"sweeps,omitempty"`
 }
 
 // LastSeenEvent is the newest event that was read. A MongoDB whose oplog covers that time and has no event there was
@@ -128,6 +130,7 @@ func (r Record) clone() Record {
 	r.Poisons = slices.Clone(r.Poisons)
 	r.PromisedEnds = slices.Clone(r.PromisedEnds)
 	r.Views = maps.Clone(r.Views)
+	r.Sweeps = slices.Clone(r.Sweeps)
 	return r
 }
 

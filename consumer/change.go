@@ -11,7 +11,7 @@ import (
 	"tailrace/internal/wire"
 )
 
-// Change is a message's event, in any format but debezium. Its parts are
+// Change is a message's event, whatever its format. Its parts are
 // Extended JSON, and empty where the event has none or null.
 type Change struct {
 	Op event.Op `json:"operationType"`
@@ -46,11 +46,14 @@ type description struct {
 }
 
 // errNoChange stands in for the parser's own error, which could quote a document.
-var errNoChange = errors.New("it is not a change event in a format other than debezium")
+var errNoChange = errors.New("it is not a change event")
 
 // Decode reads the message's event.
 func (m Message) Decode() (*Change, error) {
 	body, err := m.eventJSON()
+	if errors.Is(err, errNoDocumentKey) {
+		return nil, err
+	}
 	if err != nil {
 		return nil, errNoChange
 	}
@@ -67,11 +70,18 @@ func (m Message) Decode() (*Change, error) {
 	return c, nil
 }
 
-// eventJSON returns the event without any CloudEvents envelope.
+// eventJSON returns the event as the format json has it, or with the values of the message's own.
 func (m Message) eventJSON() ([]byte, error) {
 	body, err := m.JSON()
-	if err != nil || m.ContentType != wire.ContentCloudEvents {
-		return body, err
+	switch {
+	case err != nil:
+		return nil, err
+	case m.format() == wire.Debezium:
+		return m.eventOfDebezium(body)
+	case m.Format == wire.MongoDBKafka:
+		return m.eventOfConnector()
+	case m.ContentType != wire.ContentCloudEvents:
+		return body, nil
 	}
 	var envelope struct {
 		Data json.RawMessage `json:"data"`

@@ -3,8 +3,11 @@
 package consumer
 
 import (
+	"encoding/base64"
 	"maps"
 	"slices"
+
+	"github.com/twmb/avro"
 
 	"tailrace/internal/event"
 	"tailrace/internal/extjson"
@@ -33,20 +36,32 @@ type Message struct {
 	Left map[string]string
 	// FollowsLeave says that the document has just left its old key or subject. Only Stream.Follow sets it.
 	FollowsLeave bool
-	// Sequence is its place in a NATS stream. Key and Partition are those of its Kafka record.
+	// Sequence is its place in a NATS stream, and Partition that of its Kafka record.
 	Sequence  uint64
-	Key       []byte
 	Partition int32
+	// Key is the Kafka record's, or on NATS the header's.
+	Key []byte
+	// Schema is for the caller to set, before it reads a document in Avro.
+	Schema *avro.Schema
 
 	// stub is what the broker held in place of a large body, and reference its headers.
 	stub      []byte
 	reference reference
 }
 
-// JSON returns the body as Extended JSON, relaxed if it was BSON.
+// IsTombstone reports whether the message only removes its key. In the format document, that is all there is of a
+// delete, and it counts as one.
+func (m Message) IsTombstone() bool { return len(m.Body) == 0 && m.Format != wire.Document }
+
+// JSON returns the body as Extended JSON, relaxed if it was BSON. A document alone is shown within its event.
 func (m Message) JSON() ([]byte, error) {
-	if m.ContentType == wire.ContentBSON {
+	switch {
+	case m.ContentType == wire.ContentBSON:
 		return extjson.AppendDocument(nil, m.Body, extjson.Relaxed)
+	case m.Format == wire.Document:
+		return m.eventOfDocument()
+	case m.ContentType == wire.ContentAvro:
+		return avroAsJSON(debeziumAvro[m.Op.OfTransaction()](), m.Body)
 	}
 	return m.Body, nil
 }
@@ -84,8 +99,14 @@ func MessageOf(header func(string) string, body []byte) Message {
 	if m.reference.name != "" {
 		m.stub = body
 	}
+	if key := header(headerStoredKey); key != "" {
+		m.Key, _ = base64.StdEncoding.DecodeString(key) // without it, Decode says what is lacking
+	}
 	return m
 }
+
+// headerStoredKey has the key of a stored message whose format says which document it is about only there.
+const headerStoredKey = "Tailrace-Key-Base64"
 
 // Stored undoes MessageOf.
 func (m Message) Stored() (headers map[string]string, body []byte) {
@@ -99,9 +120,15 @@ func (m Message) Stored() (headers map[string]string, body []byte) {
 		wire.HeaderRef:         m.reference.name,
 		wire.HeaderRefOffset:   m.reference.offset,
 	}
+	if m.format().IsForeign() {
+		headers[headerStoredKey] = base64.StdEncoding.EncodeToString(m.Key)
+	}
 	maps.DeleteFunc(headers, func(_, value string) bool { return value == "" })
 	if m.stub != nil {
 		return headers, m.stub
+	}
+	if m.Format == wire.Document && len(m.Body) == 0 {
+		return headers, []byte("null") // where it is stored, no body may mean no entry
 	}
 	return headers, m.Body
 }

@@ -25,6 +25,10 @@ type Span struct {
 	Filter Filter
 	// Meta adds the messages on the pipelines' own subjects.
 	Meta bool
+	// Subject, unless it is empty, narrows what the server sends.
+	Subject string
+	// HeadersOnly leaves the bodies out.
+	HeadersOnly bool
 	// Passed, if set, is told of a sequence up to which nothing is left to handle.
 	// Follow then also returns ErrOvertaken within a second or two of a loss.
 	Passed func(uint64)
@@ -70,12 +74,15 @@ func (s *Stream) consumerFor(stream jetstream.StreamConfig, span Span) jetstream
 		config.DeliverPolicy = jetstream.DeliverByStartTimePolicy
 		config.OptStartTime = &span.Since
 	}
-	if !natsconn.HasUsualSubjects(stream, s.Prefix) || slices.ContainsFunc(span.Filter.Ops, event.Op.OfTransaction) {
+	config.HeadersOnly = span.HeadersOnly
+	config.FilterSubject = span.Subject
+	if span.Subject != "" || !natsconn.HasUsualSubjects(stream, s.Prefix) ||
+		slices.ContainsFunc(span.Filter.Ops, event.Op.OfTransaction) {
 		return config // only the headers can select
 	}
 	config.FilterSubjects = s.Subjects(span.Filter)
-	if span.Meta {
-		config.FilterSubjects = append(config.FilterSubjects, wire.Meta(s.Prefix, "*"))
+	if meta := wire.Meta(s.Prefix, "*"); span.Meta && !slices.Contains(config.FilterSubjects, meta) {
+		config.FilterSubjects = append(config.FilterSubjects, meta)
 	}
 	return config
 }
@@ -128,7 +135,7 @@ func (f *follower) check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if bounds.Transformed && HasFilter(f.consumer.CachedInfo().Config) {
+	if bounds.Transformed && f.span.Subject == "" && HasFilter(f.consumer.CachedInfo().Config) {
 		return ErrTransformed
 	}
 	watchesLoss := f.span.Passed != nil
@@ -166,6 +173,9 @@ func (f *follower) take(ctx context.Context, msg *nats.Msg) error {
 	f.watch.read(sequence)
 	m := f.stream.Message(msg.Subject, msg.Header, msg.Data)
 	m.Sequence = sequence
+	if f.span.HeadersOnly {
+		m.stub = nil
+	}
 	m.FollowsLeave = m.Order != "" && m.Op != event.Leave && f.lastOrder == event.OrderOfLeave(m.Order)
 	if m.FollowsLeave {
 		m.Left = f.lastLeft

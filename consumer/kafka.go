@@ -22,7 +22,21 @@ import (
 type Kafka struct {
 	Cluster          kafkaconn.Options
 	Pipeline, Prefix string
-	Topics           rules.Setting[wire.Template]
+	// InternalPrefix is that of the pipeline's own topics, unless it is empty.
+	InternalPrefix string
+	Topics         rules.Setting[wire.Template]
+	// MarkersApart says that some collection's markers go to the pipeline's own topic, whatever its template.
+	MarkersApart bool
+}
+
+func (k Kafka) ownPrefix() string { return cmp.Or(k.InternalPrefix, k.Prefix) }
+
+// OwnTopic returns the pipeline's own topic, with whose name its others start.
+func (k Kafka) OwnTopic() string { return wire.Meta(k.ownPrefix(), k.Pipeline) }
+
+// isOwn reports whether a topic is one that some pipeline keeps for itself.
+func (k Kafka) isOwn(topic string) bool {
+	return strings.HasPrefix(topic, wire.Meta(k.Prefix, "")) || strings.HasPrefix(topic, wire.Meta(k.ownPrefix(), ""))
 }
 
 // TopicsOf returns an expression for the topics that a filter's messages can be in.
@@ -39,10 +53,11 @@ func (k Kafka) TopicsOf(filter Filter) string {
 }
 
 // Subscription returns expressions for the topics that a consumer group should read, and for those among them that it
-// should not. A collection whose topic varies has its markers in the pipeline's own.
+// should not.
 func (k Kafka) Subscription(filter Filter) (wanted, unwanted string) {
-	own := "^" + regexp.QuoteMeta(wire.Meta(k.Prefix, ""))
-	if slices.ContainsFunc(filter.Ops, event.Op.WholeCollection) && k.Topics.Any(wire.Template.VariesByMessage) {
+	own := "^" + regexp.QuoteMeta(wire.Meta(k.ownPrefix(), ""))
+	markersApart := k.MarkersApart || k.Topics.Any(wire.Template.VariesByMessage)
+	if markersApart && slices.ContainsFunc(filter.Ops, event.Op.WholeCollection) {
 		return k.TopicsOf(filter) + "|" + own + regexp.QuoteMeta(k.Pipeline) + "$", own + `.*\.`
 	}
 	return k.TopicsOf(filter), own
@@ -61,7 +76,7 @@ func (k Kafka) Retention(ctx context.Context, ns event.Namespace) (r Retention, 
 	all, err := admin.ListTopics(ctx)
 	wanted := regexp.MustCompile(k.Topics.For(ns).RegexpFor(k.Prefix, ns))
 	topics := slices.DeleteFunc(all.Names(), func(name string) bool {
-		return !wanted.MatchString(name) || strings.HasPrefix(name, wire.Meta(k.Prefix, ""))
+		return !wanted.MatchString(name) || k.isOwn(name)
 	})
 	if err != nil || len(topics) == 0 {
 		return r, client.Explain("list the topics", err)

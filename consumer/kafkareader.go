@@ -7,7 +7,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -22,7 +21,7 @@ import (
 // The order is that of each partition. It leaves out tombstones, gives what is in
 // every partition once, and joins no group.
 func (k Kafka) Read(ctx context.Context, opts Options, handle func(Message) error) error {
-	metaTopic := wire.Meta(k.Prefix, k.Pipeline)
+	metaTopic := k.OwnTopic()
 	topics := "^" + regexp.QuoteMeta(metaTopic) + "$|" + k.TopicsOf(opts.Filter)
 	if slices.ContainsFunc(opts.Filter.Ops, event.Op.OfTransaction) {
 		topics += "|^" + regexp.QuoteMeta(wire.Transactions(k.Prefix, k.Pipeline, wire.Debezium)) + "$"
@@ -90,11 +89,11 @@ func (r *kafkaReader) reached(ends map[Partition]int64) bool {
 
 // wants reports whether a topic can have selected messages. Of Tailrace's own, only two of this pipeline's can.
 func (r *kafkaReader) wants(topic string) bool {
-	if topic == wire.Transactions(r.kafka.Prefix, r.kafka.Pipeline, wire.JSON) {
+	if topic == wire.Transactions(r.kafka.ownPrefix(), r.kafka.Pipeline, wire.JSON) {
 		return slices.ContainsFunc(r.opts.Filter.Ops, event.Op.OfTransaction)
 	}
-	if strings.HasPrefix(topic, wire.Meta(r.kafka.Prefix, "")) {
-		return topic == wire.Meta(r.kafka.Prefix, r.kafka.Pipeline)
+	if r.kafka.isOwn(topic) {
+		return topic == r.kafka.OwnTopic()
 	}
 	return r.topics.MatchString(topic)
 }
@@ -174,7 +173,7 @@ func (r *kafkaReader) poll(ctx context.Context, client *kafkaconn.Conn, wait tim
 
 func (r *kafkaReader) deliver(ctx context.Context, record *kgo.Record) error {
 	m, wanted := FromKafka(record)
-	if r.opts.EachCopy && m.Op.WholeCollection() {
+	if r.opts.EachCopy && m.Op.WholeCollection() || r.opts.Tombstones && m.IsTombstone() {
 		wanted = true
 	}
 	if !wanted || !r.opts.Filter.Match(m) {

@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"math"
 
 	natsconn "tailrace/internal/conn/nats"
 	"tailrace/internal/event"
@@ -16,6 +17,10 @@ type NATS struct {
 	Stream, Prefix string
 	// Templates has those of the subjects. It may be zero.
 	Templates rules.Setting[wire.Template]
+	// MarkersApart says that some collection's markers go to the pipeline's own subject.
+	MarkersApart bool
+	// Table says that the stream is meant to keep only each document's last message.
+	Table bool
 }
 
 // ErrNoStream says that nothing has been published yet.
@@ -48,7 +53,13 @@ func (n NATS) Read(ctx context.Context, opts Options, handle func(Message) error
 		if !opts.Follow {
 			span.Until = &now.Last
 		}
+		if !opts.Follow && n.Table {
+			span.Until = new(uint64(math.MaxUint64)) // a document that changes meanwhile is only at the new end
+		}
 		return s.Follow(ctx, span, func(m Message) error {
+			if m.IsTombstone() && !opts.Tombstones {
+				return nil
+			}
 			if err := handle(m); err != nil {
 				return handlerError{err}
 			}
@@ -66,6 +77,9 @@ func (n NATS) Retention(ctx context.Context, _ event.Namespace) (r Retention, er
 	}
 	defer s.Close()
 	bounds, err := s.Bounds(ctx)
+	if n.Table {
+		return r, err
+	}
 	r.Lossy = bounds.Lossy != nil
 	if bounds.First > 1 {
 		r.Trimmed = []int32{0}

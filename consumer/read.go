@@ -20,7 +20,9 @@ type Options struct {
 	Follow bool
 	// EachCopy gives what concerns a whole collection once for each partition.
 	EachCopy bool
-	Log      *slog.Logger
+	// Tombstones gives those too.
+	Tombstones bool
+	Log        *slog.Logger
 }
 
 // Retention is what a broker's limits may have removed.

@@ -32,7 +32,7 @@ func FromKafka(record *kgo.Record) (Message, bool) {
 	m.Key = record.Key
 	m.Partition = record.Partition
 	extraCopy := m.Op.WholeCollection() && record.Partition != 0
-	return m, record.Value != nil && !extraCopy
+	return m, !m.IsTombstone() && !extraCopy
 }
 
 // Scan visits a partition's records, its control records too, from an offset until

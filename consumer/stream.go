@@ -24,12 +24,13 @@ type Stream struct {
 	Conn         *natsconn.Conn
 	Name, Prefix string
 	templates    rules.Setting[wire.Template]
+	markersApart bool
 }
 
 // Dial connects. The stream need not exist yet.
 func (n NATS) Dial(ctx context.Context) (*Stream, error) {
 	nc, err := natsconn.Dial(ctx, n.Server)
-	return &Stream{Conn: nc, Name: n.Stream, Prefix: n.Prefix, templates: n.Templates}, err
+	return &Stream{Conn: nc, Name: n.Stream, Prefix: n.Prefix, templates: n.Templates, markersApart: n.MarkersApart}, err
 }
 
 // Close ends the connection.
@@ -80,7 +81,7 @@ func (s *Stream) Bounds(ctx context.Context) (Bounds, error) {
 	if info.Config.MaxMsgsPerSubject > 0 && !info.Config.DiscardNewPerSubject {
 		bounds.Lossy = fault.Fatalf("the stream %s keeps only the newest messages of each subject, "+
 			"so changes would be missed in silence", s.Name).
-			Fixf("remove its max_msgs_per_subject")
+			Fixf("read a sink that keeps the history; if this one is meant to, remove its max_msgs_per_subject")
 	}
 	return bounds, nil
 }
@@ -96,6 +97,9 @@ func (s *Stream) Subjects(filter Filter) []string {
 		for _, op := range ops {
 			subjects = append(subjects, s.Prefix+"."+p.String()+"."+string(op))
 		}
+	}
+	if s.markersApart {
+		subjects = append(subjects, wire.Meta(s.Prefix, "*"))
 	}
 	return subjects
 }
@@ -128,6 +132,9 @@ func subjectPatterns(patterns []rules.Pattern) []rules.Pattern {
 func (s *Stream) Message(subject string, header nats.Header, body []byte) Message {
 	m := MessageOf(header.Get, body)
 	m.Destination = subject
+	if key := header.Get(wire.HeaderKey); key != "" {
+		m.Key = []byte(key)
+	}
 	// The header cannot spell every name. The subject can, but the stream may have changed it.
 	ns, _, ok := wire.ParseSubject(s.Prefix, subject)
 	if ok && wire.NamespaceHeader(ns) == header.Get(wire.HeaderNamespace) {

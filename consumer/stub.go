@@ -27,13 +27,15 @@ func (m Message) ref() wire.Ref {
 		Plain stub `bson:",inline"`
 		// CloudEvent is where that format has the event.
 		CloudEvent stub `bson:"data"`
+		// Payload is where a message with its schema has it.
+		Payload stub `bson:"payload"`
 	}
 	if m.ContentType == wire.ContentBSON {
 		_ = bson.Unmarshal(m.Body, &body)
 	} else {
 		_ = bson.UnmarshalExtJSON(m.Body, false, &body)
 	}
-	return cmp.Or(body.Plain.Ref, body.CloudEvent.Ref)
+	return cmp.Or(body.Plain.Ref, body.CloudEvent.Ref, body.Payload.Ref)
 }
 
 var errGone = errors.New("the large message is gone")

@@ -26,6 +26,7 @@ type dispatcher struct {
 	transformer *transform.Transformer
 	snapshotter *snapshot.Snapshotter
 	rereader    *snapshot.Rereader
+	sweeper     *snapshot.Sweeper
 	sequencer   *sequencer
 	committer   *committer
 
@@ -43,12 +44,15 @@ type dispatcher struct {
 	openedAt time.Time
 	// snapshotWait is what the snapshotter's next step waits for.
 	snapshotWait snapshot.Wait
+	// sweepDue, unless it is nil, fires when the sweeper's next step is.
+	sweepDue <-chan time.Time
 }
 
 // run works until reading ends or something fails. What has been read by then is still queued, unless ctx ends too.
 func (d *dispatcher) run(ctx, reading context.Context) error {
 	reading, cancel := context.WithCancel(reading)
 	defer cancel()
+	defer d.sweeper.Close()
 
 	batches := make(chan event.Batch)
 	readResult := make(chan error, 1)
@@ -134,6 +138,7 @@ func (d *dispatcher) await(batches <-chan event.Batch) (_ *event.Batch, open boo
 		return &batch, open
 	case <-d.snapshotWait.Ready:
 	case <-d.snapshotWait.Timer:
+	case <-d.sweepDue:
 	case <-d.jobWaits:
 	}
 	return nil, true
@@ -160,7 +165,7 @@ func (d *dispatcher) streamIsConfirmed() bool {
 	return d.replies >= 2 || d.replies == 1 && d.oplogStartKnown
 }
 
-// stepSnapshot lets the rereader and then a snapshot take a step. A copy that began on an unconfirmed stream
+// stepSnapshot lets the rereader, a sweep and a snapshot take a step. A copy that began on an unconfirmed stream
 // could be cut off by a gap.
 func (d *dispatcher) stepSnapshot(ctx, reading context.Context) error {
 	if !d.streamIsConfirmed() {
@@ -168,6 +173,9 @@ func (d *dispatcher) stepSnapshot(ctx, reading context.Context) error {
 	}
 	doubtsWait, err := d.rereader.Step(ctx, reading)
 	if err != nil {
+		return err
+	}
+	if d.sweepDue, err = d.sweeper.Step(ctx); err != nil {
 		return err
 	}
 	d.snapshotWait, err = d.snapshotter.Step(ctx, reading)

@@ -18,6 +18,7 @@ type pendingWrites struct {
 	gaps []checkpoint.Gap
 	// skippedRows has the collections whose copy lacks a row.
 	skippedRows []skippedRow
+	sweeps      []checkpoint.Sweep
 	// published has the collections that are getting their first message, and forgotten those that consumers have
 	// emptied.
 	published, forgotten []string
@@ -42,7 +43,8 @@ type gapKind struct {
 }
 
 func (p *pendingWrites) empty() bool {
-	return len(p.gaps) == 0 && len(p.skippedRows) == 0 && len(p.published) == 0 && len(p.forgotten) == 0
+	return len(p.gaps) == 0 && len(p.skippedRows) == 0 && len(p.sweeps) == 0 &&
+		len(p.published) == 0 && len(p.forgotten) == 0
 }
 
 func (p *pendingWrites) clear() { *p = pendingWrites{urgent: p.urgent, announcedAt: p.announcedAt} }
@@ -95,6 +97,9 @@ func (p *pendingWrites) storeIn(r *checkpoint.Record, members []string) {
 	r.NotePublished(p.published...)
 	for _, row := range p.skippedRows {
 		r.NoteSkippedRow(row.namespace, row.sink)
+	}
+	for _, sweep := range p.sweeps {
+		r.AddSweep(sweep)
 	}
 	for _, gap := range p.gaps {
 		gap.Sinks = r.SetOf(gap.Sinks)

@@ -75,6 +75,11 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 		return nil
 	}
 	s.published.note(change)
+	if change.Op.WholeCollection() {
+		if err := s.sweepAfter(ctx, change); err != nil {
+			return err
+		}
+	}
 	change.Order = s.orders.OfEvent()
 	if change.Transaction != "" {
 		s.transactionsAt = change.Position.Time

@@ -69,6 +69,7 @@ type reader int
 const (
 	ofSnapshot reader = iota
 	ofRereads
+	ofSweeps
 	readerCount
 )
 

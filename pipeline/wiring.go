@@ -60,6 +60,8 @@ func (p *Pipeline) newSession(
 	}
 	rereading := copying
 	rereading.OnWait = cursor.stalls(ofRereads)
+	sweeping := copying
+	sweeping.OnWait = cursor.stalls(ofSweeps)
 	transactions := slices.ContainsFunc(sinks, func(s *supervised) bool { return s.config.Transactions != "" })
 	transformFrom := from
 	if transactions {
@@ -83,6 +85,7 @@ func (p *Pipeline) newSession(
 		transformer:     transformer,
 		snapshotter:     snapshot.New(copying),
 		rereader:        snapshot.NewRereader(rereading, doubts),
+		sweeper:         snapshot.NewSweeper(sweeping, p.opts.Buffer*3/4),
 		sequencer:       sequencer,
 		committer:       committer,
 		jobWaits:        jobWaits,

@@ -108,6 +108,10 @@ type Limit struct {
 	InPieces bool
 	// Shared says that other namespaces' messages can be in the same topic.
 	Shared bool
+	// Topic is the target's, on a broker that has topics.
+	Topic string
+	// Setting names the broker's setting that decides Bytes.
+	Setting string
 }
 
 // Ack says what Publish stored.
@@ -144,7 +148,10 @@ type Message struct {
 	Document uint64
 	// Meta sends the message to Meta, whichever namespace it is about.
 	Meta bool
-	Key  []byte
+	// Pinned sends the message to Partition, whatever its key.
+	Pinned    bool
+	Partition int32
+	Key       []byte
 	// Body is nil in a tombstone.
 	Body []byte
 	// Large is set if Body is a stub. It is stored first, and outlives the stub.

@@ -97,7 +97,13 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 	}
 	opts := consumer.Options{Filter: filter, FromStart: f.fromStart || f.noFollow, Follow: !f.noFollow, Log: log}
 	var printed uint
+	schemas := app.Registry(sink)
 	err = app.Broker(cfg, sink).Read(cmd.Context(), opts, func(m consumer.Message) error {
+		if id, inAvro := m.SchemaID(); inAvro && sink.UsesAvro() {
+			if m.Schema, err = schemas.Schema(cmd.Context(), id); err != nil {
+				return err
+			}
+		}
 		if err := printer.Print(m); err != nil {
 			return err
 		}

@@ -26,9 +26,15 @@ func SinkFlag(cfg *config.Config, name string) (*config.Sink, error) {
 }
 
 func natsReader(s *config.Sink) consumer.NATS {
-	return consumer.NATS{Server: s.Server(), Stream: s.Stream, Prefix: s.Prefix, Templates: s.Routes.Destination}
+	return consumer.NATS{
+		Server: s.Server(), Stream: s.Stream, Prefix: s.Prefix, Templates: s.Routes.Destination,
+		MarkersApart: s.HasMarkersApart(), Table: s.IsTable(),
+	}
 }
 
 func kafkaReader(cfg *config.Config, s *config.Sink) consumer.Kafka {
-	return consumer.Kafka{Cluster: s.Cluster(), Pipeline: cfg.Name, Prefix: s.Prefix, Topics: s.Routes.Destination}
+	return consumer.Kafka{
+		Cluster: s.Cluster(), Pipeline: cfg.Name, Prefix: s.Prefix, InternalPrefix: s.InternalPrefix,
+		Topics: s.Routes.Destination, MarkersApart: s.HasMarkersApart(),
+	}
 }

@@ -20,6 +20,8 @@ func kafkaOptions(cfg *config.Config, s *config.Sink, catalog *source.Catalog, l
 		Pipeline:        cfg.Name,
 		TransactionalID: s.TransactionalID,
 		Prefix:          s.Prefix,
+		InternalPrefix:  s.InternalPrefix,
+		Table:           s.IsTable(),
 		Topics:          s.Routes.Destination,
 		MaxTopics:       s.MaxTopics,
 		Existing: func(ctx context.Context) ([]event.Namespace, error) {

@@ -27,7 +27,9 @@ func natsOptions(cfg *config.Config, s *config.Sink, log *slog.Logger) nats.Opti
 		Beside:   natsAssets(cfg, s),
 		Log:      log,
 
-		StopsAtLarge:  s.OnTooLarge == output.Stop,
+		StopsAtLarge:  !s.Forms.Format.Any(func(f wire.Format) bool { return s.OnTooLarge.For(f) == output.Reference }),
+		Table:         s.IsTable(),
+		Subjects:      s.Routes.Destination,
 		OwnSubjects:   s.Routes.HasOwnSubjects(),
 		TenantBuckets: s.Routes.Destination.Any(func(t wire.Template) bool { return t.Has(wire.Doc) }),
 	}

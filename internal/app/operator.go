@@ -83,7 +83,7 @@ func (o *Operator) Check(ctx context.Context, opts CheckOptions) ops.Report {
 		Sample:    opts.Sample,
 	}
 	for _, s := range cfg.Sinks() {
-		check.Sinks = append(check.Sinks, ops.SinkRules{Name: s.Name, View: s.View, Routes: s.Routes})
+		check.Sinks = append(check.Sinks, ops.SinkRules{Name: s.Name, View: s.View, Routes: s.Routes, Forms: s.Forms})
 	}
 	if cfg.CheckpointInSource() {
 		check.CheckpointDB = cfg.Checkpoint.Database
@@ -121,6 +121,9 @@ func (o *Operator) otherCheckers(from source.Source) []preflight.Checker {
 	settings := newSettings(o.cfg, from, slog.New(slog.DiscardHandler))
 	for _, output := range settings.Outputs {
 		s := o.cfg.Sink[output.Name]
+		if s.UsesAvro() {
+			checkers = append(checkers, Registry(s))
+		}
 		if s.Embedded {
 			continue // an embedded broker exists only while its instance runs
 		}

@@ -1,12 +1,14 @@
 package app
 
 import (
+	"cmp"
 	"log/slog"
 
 	"tailrace/sink/kafka"
 	"tailrace/sink/nats"
 
 	"tailrace/internal/config"
+	"tailrace/internal/registry"
 	"tailrace/internal/wire"
 	"tailrace/pipeline/output"
 	"tailrace/source"
@@ -21,14 +23,19 @@ func newOutputs(cfg *config.Config, catalog *source.Catalog, log *slog.Logger) [
 			View:       s.View,
 			Keys:       cfg.Keys,
 			Routes:     s.Routes,
-			Format:     s.Formats,
-			Origin:     s.Prefix,
+			Forms:      s.Forms,
+			Table:      s.IsTable(),
 			OnTooLarge: s.OnTooLarge,
 			Keyed:      s.Type == config.KafkaSink,
 			Tombstones: s.TombstonesFor,
 		}
-		if s.Transactions {
+		if s.UsesAvro() {
+			out.Registry = Registry(s)
+		}
+		if s.Transactions && s.Format == wire.Debezium {
 			out.Transactions = wire.Transactions(s.Prefix, cfg.Name, s.Format)
+		} else if s.Transactions {
+			out.Transactions = wire.Transactions(cmp.Or(s.InternalPrefix, s.Prefix), cfg.Name, s.Format)
 		}
 		if s.Type == config.NATSSink {
 			out.Sink = nats.New(natsOptions(cfg, s, log.With("sink", s.Name)))
@@ -40,6 +47,11 @@ func newOutputs(cfg *config.Config, catalog *source.Catalog, log *slog.Logger) [
 		outputs = append(outputs, out)
 	}
 	return outputs
+}
+
+// Registry returns the client of a sink's schema registry.
+func Registry(s *config.Sink) *registry.Client {
+	return registry.New(s.Registry, s.Section()+".registry")
 }
 
 func sinkNames(outputs []output.Config) []string {

@@ -2,14 +2,12 @@ package app
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime/debug"
 	"time"
 
 	"tailrace/internal/config"
 	"tailrace/internal/event"
-	"tailrace/internal/extjson"
 	"tailrace/internal/ops"
 	"tailrace/internal/rules"
 	"tailrace/internal/verify"
@@ -52,11 +50,11 @@ func NewVerification(cfg *config.Config, opts VerifyOptions) (Verification, erro
 		return Verification{}, fmt.Errorf("%s is not watched", ns)
 	case !s.View.Selects(ns):
 		return Verification{}, fmt.Errorf("the sink %s does not get %s; name another with --sink", s.Name, ns)
+	case s.KeyHidesID(pattern):
+		return Verification{}, fmt.Errorf("on the sink %s, a delete of %s has neither a body nor the usual key, "+
+			"so it does not say which document is gone; name another with --sink", s.Name, ns)
 	}
-	mode, err := jsonMode(s.Formats.For(ns))
-	if err != nil {
-		return Verification{}, err
-	}
+	form := s.Forms.For(ns)
 	return Verification{
 		verifier: verify.Verifier{
 			Collection: s.View.For(ns),
@@ -65,25 +63,14 @@ func NewVerification(cfg *config.Config, opts VerifyOptions) (Verification, erro
 			Keys:       cfg.Keys,
 			Sink:       s.Name,
 			Broker:     Broker(cfg, s),
-			Mode:       mode,
-			Tombstones: s.TombstonesFor.For(ns),
+			Form:       form,
+			Table:      s.IsTable(),
+			Tombstones: s.IsTable() || s.TombstonesFor.For(ns) || s.Type == config.KafkaSink && form.Format == wire.Document,
 			Wait:       opts.Wait,
 		},
 		sourceOptions:  source.Options{Rules: cfg.Rules, ReadPreference: cfg.Snapshot.ReadPreference},
 		repairIfNeeded: opts.Repair,
 	}, nil
-}
-
-// jsonMode returns the kind of Extended JSON in which a format's messages are compared.
-func jsonMode(format wire.Format) (extjson.Mode, error) {
-	switch format {
-	case wire.CanonicalJSON, wire.BSON:
-		return extjson.Canonical, nil
-	case wire.Debezium:
-		return extjson.Relaxed, errors.New("verify reads every format but debezium")
-	default:
-		return extjson.Relaxed, nil
-	}
 }
 
 // Run makes the comparison, and the repair if one was asked for.

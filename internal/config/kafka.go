@@ -14,10 +14,11 @@ import (
 
 // Kafka is the keys that only a Kafka sink has.
 type Kafka struct {
-	Brokers     []string          `toml:"brokers"`
-	MaxTopics   int               `toml:"max_topics"`
-	Tombstones  bool              `toml:"tombstones"`
-	Compression kafka.Compression `toml:"compression" oneof:"none snappy lz4 zstd gzip"`
+	Brokers        []string          `toml:"brokers"`
+	InternalPrefix string            `toml:"internal_prefix"`
+	MaxTopics      int               `toml:"max_topics"`
+	Tombstones     bool              `toml:"tombstones"`
+	Compression    kafka.Compression `toml:"compression" oneof:"none snappy lz4 zstd gzip"`
 
 	ClientID        string    `toml:"client_id"`
 	TransactionalID string    `toml:"transactional_id"`
@@ -32,6 +33,8 @@ func (s *Sink) Cluster() kafkaconn.Options {
 	}
 }
 
+const cleanupPolicy = "cleanup.policy"
+
 // TopicSpec returns how to create a collection's topic.
 func (s *Sink) TopicSpec(ns event.Namespace) kafkaconn.TopicSpec {
 	spec := kafkaconn.TopicSpec{Partitions: s.Routes.Partitions.For(ns), Config: map[string]string{}}
@@ -40,6 +43,9 @@ func (s *Sink) TopicSpec(ns event.Namespace) kafkaconn.TopicSpec {
 		if value := setting.For(ns); value != "" || ofSink {
 			spec.Config[name] = value
 		}
+	}
+	if s.IsTable() {
+		spec.Config[cleanupPolicy] = "compact"
 	}
 	return spec
 }
@@ -52,6 +58,7 @@ func (c *checker) deriveKafka(s *Sink) {
 	}
 	byDefault(c, s.key("transactional_id"), &s.TransactionalID, id)
 	byDefault(c, s.key("topic"), &s.Topic, wire.DefaultTopic)
+	byDefault(c, s.key("internal_prefix"), &s.InternalPrefix, s.Prefix)
 	byDefault(c, s.key("max_topics"), &s.MaxTopics, 1000)
 	byDefault(c, s.key("client_id"), &s.ClientID, kafkaconn.DefaultClientID)
 	byDefault(c, s.key("compression"), &s.Compression, "snappy")
@@ -75,6 +82,9 @@ func (c *checker) checkKafka(s *Sink) {
 	}
 	if s.Replicas < 0 || s.Replicas > 100 {
 		c.fail(s.key("replicas"), "want 1 to 100, or 0 for the broker's default")
+	}
+	if c.isSet(s.key("internal_prefix")) {
+		c.checkPrefix(s.key("internal_prefix"), s.InternalPrefix)
 	}
 	c.checkPositive(s.key("max_topics"), int64(s.MaxTopics))
 	c.checkKafkaID(s.key("client_id"), s.ClientID)

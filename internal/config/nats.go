@@ -54,6 +54,9 @@ func (c *checker) deriveNATS(s *Sink) {
 	}
 	s.Stream = cmp.Or(s.Stream, strings.ToUpper(stream))
 	byDefault(c, s.key("subject"), &s.Subject, wire.DefaultSubject)
+	if s.IsTable() {
+		byDefault(c, s.key("subject"), &s.Subject, wire.TableSubject)
+	}
 	byDefault(c, s.key("replicas"), &s.Replicas, 1)
 	byDefault(c, s.key("max_age"), &s.MaxAge, Duration(168*time.Hour))
 
@@ -65,7 +68,7 @@ func (c *checker) deriveNATS(s *Sink) {
 		NKey:     files[s.key("nkey")],
 	}
 	s.Explicit.Replicas = c.isSet(s.key("replicas"))
-	s.Explicit.MaxAge = c.isSet(s.key("max_age"))
+	s.Explicit.MaxAge = c.isSet(s.key("max_age")) && !s.IsTable()
 	s.Explicit.MaxBytes = c.isSet(s.key("max_bytes"))
 }
 

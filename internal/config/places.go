@@ -55,6 +55,8 @@ func sharedOnKafka(a, b *Sink) (key, place string) {
 	switch {
 	case wire.AsKafkaCompares(a.Prefix) == wire.AsKafkaCompares(b.Prefix):
 		return "prefix", "the prefix " + a.Prefix
+	case wire.AsKafkaCompares(a.InternalPrefix) == wire.AsKafkaCompares(b.InternalPrefix):
+		return "internal_prefix", "the prefix " + a.InternalPrefix + " for Tailrace's own topics"
 	case a.TransactionalID == b.TransactionalID:
 		return "transactional_id", "the transactional id " + a.TransactionalID
 	}

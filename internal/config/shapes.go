@@ -10,6 +10,7 @@ import (
 	"tailrace/internal/route"
 	"tailrace/internal/rules"
 	"tailrace/internal/wire"
+	"tailrace/pipeline/encode"
 )
 
 // buildShapes checks a sink's templates, and works out which of them, and which format, each collection has.
@@ -19,7 +20,12 @@ func (c *checker) buildShapes(s *Sink) {
 	s.Routes.Headers = map[string]rules.Setting[wire.Template]{}
 	s.Routes.Destination.Default = s.destinationOf(s.Shape)
 	s.Routes.Key.Default = keyTemplate(s.Key)
-	s.Formats.Default = s.Format
+	s.Forms = encode.Forms{Origin: s.Prefix, TextKeys: s.Type == NATSSink}
+	s.Forms.Format.Default = s.Format
+	s.Forms.Values.Default = s.Values
+	s.Forms.Body.Default = string(s.Body)
+	s.Forms.Schema.Default = s.Schema
+	s.Forms.SchemaFile.Default = s.SchemaFile
 	s.TopicConfigs = map[string]rules.Setting[string]{}
 	for name, value := range s.Headers {
 		s.Routes.Headers[name] = rules.Setting[wire.Template]{Default: wire.Template(value)}
@@ -39,6 +45,7 @@ func (c *checker) buildShapes(s *Sink) {
 		s.addShape(entry.Name, entry.Shape, c.isSet(key+".partitions"))
 	}
 	c.failEntries(s.key("collection"), s.ties())
+	c.readSchemas(s)
 	if s.Type == KafkaSink {
 		c.addSharedTopics(s)
 		c.deriveTombstones(s)
@@ -67,14 +74,22 @@ func (s *Sink) addShape(p rules.Pattern, shape Shape, hasPartitions bool) {
 	if shape.Key != "" {
 		s.Routes.Key.Add(p, keyTemplate(shape.Key))
 	}
-	if shape.Format != "" {
-		s.Formats.Add(p, shape.Format)
-	}
+	addIfSet(&s.Forms.Format, p, shape.Format)
+	addIfSet(&s.Forms.Values, p, shape.Values)
+	addIfSet(&s.Forms.Body, p, string(shape.Body))
+	addIfSet(&s.Forms.Schema, p, shape.Schema)
+	addIfSet(&s.Forms.SchemaFile, p, shape.SchemaFile)
 	if hasPartitions {
 		s.Routes.Partitions.Add(p, shape.Partitions)
 	}
 	addEach(s.Routes.Headers, p, shape.Headers)
 	addEach(s.TopicConfigs, p, shape.TopicConfig)
+}
+
+func addIfSet[T ~string](setting *rules.Setting[T], p rules.Pattern, value T) {
+	if value != "" {
+		setting.Add(p, value)
+	}
 }
 
 // addEach lets an entry override a table name by name.
@@ -91,8 +106,9 @@ func (s *Sink) ties() []error {
 	if s.Type == NATSSink {
 		destination = "subject"
 	}
-	errs := slices.Concat(s.Routes.Destination.Ties(destination), s.Routes.Key.Ties("key"), s.Formats.Ties("format"),
-		s.Routes.Partitions.Ties("partitions"))
+	errs := slices.Concat(s.Routes.Destination.Ties(destination), s.Routes.Key.Ties("key"),
+		s.Routes.Partitions.Ties("partitions"), s.Forms.Format.Ties("format"), s.Forms.Values.Ties("values"),
+		s.Forms.Body.Ties("body"), s.Forms.Schema.Ties("schema"), s.Forms.SchemaFile.Ties("schema_file"))
 	for _, name := range slices.Sorted(maps.Keys(s.Routes.Headers)) {
 		errs = append(errs, s.Routes.Headers[name].Ties("the header "+name)...)
 	}
@@ -127,14 +143,14 @@ func (c *checker) addSharedTopics(s *Sink) {
 	}
 }
 
-// deriveTombstones gives them to the collections in the format debezium, unless the sink says otherwise.
+// deriveTombstones gives them to a table, and to the collections in the format debezium unless the sink says otherwise.
 func (c *checker) deriveTombstones(s *Sink) {
-	if c.isSet(s.key("tombstones")) {
-		s.TombstonesFor.Default = s.Tombstones
+	if c.isSet(s.key("tombstones")) || s.IsTable() {
+		s.TombstonesFor.Default = s.Tombstones || s.IsTable()
 		return
 	}
 	s.TombstonesFor.Default = s.Format == wire.Debezium
-	for _, choice := range s.Formats.Choices {
+	for _, choice := range s.Forms.Format.Choices {
 		s.TombstonesFor.Add(choice.Pattern, choice.Value == wire.Debezium)
 	}
 }

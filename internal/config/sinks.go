@@ -9,9 +9,11 @@ import (
 
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
+	"tailrace/internal/registry"
 	"tailrace/internal/route"
 	"tailrace/internal/rules"
 	"tailrace/internal/wire"
+	"tailrace/pipeline/encode"
 	"tailrace/pipeline/output"
 	"tailrace/sink"
 )
@@ -29,6 +31,8 @@ type Sink struct {
 	Delivery     sink.Delivery    `toml:"delivery" oneof:"exactly_once at_least_once"`
 	OnTooLarge   output.TooLarge  `toml:"on_too_large" oneof:"reference stop"`
 	Transactions bool             `toml:"transactions"`
+	Retain       string           `toml:"retain" oneof:"history latest"`
+	Registry     registry.Options `toml:"registry"`
 	Replicas     int              `toml:"replicas"`
 	TLS          conn.TLS         `toml:"tls"`
 	Collections  []SinkCollection `toml:"collection"`
@@ -37,9 +41,9 @@ type Sink struct {
 	Kafka        `toml:",squash"`
 
 	Name string
-	// Routes, Formats, TombstonesFor and TopicConfigs are made from the sink's keys and its entries'.
+	// Routes, Forms, TombstonesFor and TopicConfigs are made from the sink's keys and its entries'.
 	Routes        route.Settings
-	Formats       rules.Setting[wire.Format]
+	Forms         encode.Forms
 	TombstonesFor rules.Setting[bool]
 	TopicConfigs  map[string]rules.Setting[string]
 	// View is made for commands that read MongoDB.
@@ -48,7 +52,11 @@ type Sink struct {
 
 // Shape is the keys that a sink has, and that each of its entries may override.
 type Shape struct {
-	Format      wire.Format   `toml:"format" oneof:"json json_canonical bson debezium cloudevents"`
+	Format      wire.Format   `toml:"format" oneof:"json json_canonical bson debezium cloudevents document mongodb_kafka"`
+	Values      wire.Values   `toml:"values" oneof:"relaxed canonical plain"`
+	Body        rules.Path    `toml:"body"`
+	Schema      wire.Schema   `toml:"schema" oneof:"none embedded avro"`
+	SchemaFile  string        `toml:"schema_file"`
 	Subject     wire.Template `toml:"subject"`
 	Topic       wire.Template `toml:"topic"`
 	Key         wire.Template `toml:"key"`
@@ -68,6 +76,9 @@ type SinkCollection struct {
 }
 
 func (c SinkCollection) watches() bool { return c.Watch == nil || *c.Watch }
+
+// IsTable reports whether the broker is to keep only each document's last state.
+func (s *Sink) IsTable() bool { return s.Retain == "latest" }
 
 // Section returns the sink's table.
 func (s *Sink) Section() string { return "sink." + s.Name }
@@ -135,7 +146,6 @@ func (c *checker) deriveSinks() {
 		byDefault(c, s.key("prefix"), &s.Prefix, prefix)
 		byDefault(c, s.key("format"), &s.Format, wire.JSON)
 		byDefault(c, s.key("delivery"), &s.Delivery, sink.ExactlyOnce)
-		byDefault(c, s.key("on_too_large"), &s.OnTooLarge, output.Reference)
 		switch s.Type {
 		case NATSSink:
 			c.deriveNATS(s)

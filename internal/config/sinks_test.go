@@ -60,7 +60,7 @@ mask = ["**.card"]`).Sink["a"]
 	if got, want := fmt.Sprint(c.Redaction.Rules), `[drop = ["ssn"] hash = ["email"] mask = ["**.card"]]`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
-	if s.Formats.For(orders) != wire.Debezium || !s.TombstonesFor.For(orders) || s.TombstonesFor.For(users) {
+	if s.Forms.Format.For(orders) != wire.Debezium || !s.TombstonesFor.For(orders) || s.TombstonesFor.For(users) {
 		t.Errorf("got %+v and %+v", s.Formats, s.TombstonesFor)
 	}
 	if a, b := s.Routes.Headers["a"].For(orders), s.Routes.Headers["b"].For(orders); a != "1" || b != "{id}" {

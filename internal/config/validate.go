@@ -10,8 +10,6 @@ import (
 	"tailrace/internal/conn"
 	mongoconn "tailrace/internal/conn/mongo"
 	natsconn "tailrace/internal/conn/nats"
-	"tailrace/internal/rules"
-	"tailrace/internal/wire"
 )
 
 var plainName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
@@ -119,14 +117,5 @@ func (c *checker) checkAddress(key, value string) {
 func (c *checker) checkPositive(key string, value int64) {
 	if c.isSet(key) && value <= 0 {
 		c.fail(key, "want more than 0")
-	}
-}
-
-// checkFormat is for a command that reads the collections of a sink that some patterns match.
-func (c *checker) checkFormat(s *Sink, read ...rules.Pattern) {
-	for _, pattern := range read {
-		if s.Formats.AnyWithin(pattern, func(format wire.Format) bool { return format == wire.Debezium }) {
-			c.fail(s.key("format"), "this command reads every format but debezium")
-		}
 	}
 }

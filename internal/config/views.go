@@ -21,7 +21,10 @@ func (c *checker) buildViews() {
 				c.checkFields(s, kind)
 				c.checkKind(s, kind)
 				c.checkMoves(s, kind)
+				c.checkForm(s, kind)
+				c.checkTable(s, kind)
 			}
+			c.checkFormKeysAreUsed(s)
 		}
 	}
 	for i, s := range sinks {
@@ -47,6 +50,11 @@ func (c *checker) buildView(s *Sink) {
 	}
 	view, errs := rules.NewView(c.config.Rules, entries)
 	c.failEntries(s.key("collection"), errs)
+	if s.IsTable() {
+		// After the entries' own choices. Without a copy, a table would have only the documents that change.
+		everything := rules.Choice[bool]{Pattern: rules.Pattern{DB: "*", Collection: "*"}, Value: true}
+		view.Snapshot.Choices = append(view.Snapshot.Choices, everything)
+	}
 	view.Placement = s.Routes.Placement()
 	s.View = view
 	if s.Transactions && s.Routes.Destination.Any(func(t wire.Template) bool { return t.Has(wire.Doc) }) {
@@ -78,9 +86,9 @@ func (c *checker) checkMoves(s *Sink, kind rules.Collection) {
 		}
 	}
 	key := s.Routes.Key.For(ns)
-	lacksID := key != "" && !key.Has(wire.ID) && !slices.Contains(key.Paths(), string(rules.IDPath))
+	lacksID := key != "" && !hasID(key)
 	removes := takes(event.Update) || takes(event.Replace) || takes(event.Delete)
-	if lacksID && removes && s.Formats.For(ns) == wire.Debezium {
+	if lacksID && removes && s.Forms.Format.For(ns) == wire.Debezium {
 		c.fail(s.key("key"), `in the format debezium only the key says which document of %q is gone; `+
 			`put {id} in it, or set operations = ["insert"]`, ns)
 	}

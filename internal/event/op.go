@@ -63,3 +63,6 @@ func Ops() []Op {
 	return append(DocumentOps(), Drop, Rename, Leave, Snapshot, SnapshotBegin, SnapshotEnd, Gap,
 		TransactionBegin, TransactionEnd)
 }
+
+// Removes reports whether a consumer removes the message's document.
+func (o Op) Removes() bool { return o == Delete || o == Leave }

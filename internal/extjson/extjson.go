@@ -20,6 +20,8 @@ const (
 	// Legacy is the first version's "strict" mode, in which Debezium writes
 	// documents. Where that is not valid JSON, as for NaN, it is Relaxed.
 	Legacy
+	// Plain has no $ wrappers, and gives each BSON type one JSON type whatever its value.
+	Plain
 )
 
 // maxDepth bounds the stack. MongoDB stores nothing deeper than 200 levels.

@@ -18,9 +18,11 @@ const (
 	SpaceAfterBoth  Spacing = true
 )
 
-// text is the state of a ValueAsText that is under way.
+// text is the state of a ValueAsText, or a BeginJava, that is under way.
 type text struct {
-	open    bool
+	open bool
+	// quoted says that the JSON is the content of a string.
+	quoted  bool
 	spacing Spacing
 	// from is where, in the Writer's buffer, the JSON starts that is not escaped yet.
 	from int
@@ -31,11 +33,21 @@ type text struct {
 // ValueAsText writes a JSON string whose content is the value's JSON, as that driver spaces and spells it.
 func (w *Writer) ValueAsText(kind byte, value []byte, mode Mode, spacing Spacing) {
 	w.Raw(`"`)
-	w.asText = text{open: true, spacing: spacing, from: len(w.out)}
+	w.asText = text{open: true, quoted: true, spacing: spacing, from: len(w.out)}
 	w.Value(kind, value, mode)
+	w.EndJava()
+	w.Raw(`"`)
+}
+
+// BeginJava has all JSON until EndJava spaced and spelt as that driver does it.
+func (w *Writer) BeginJava(spacing Spacing) {
+	w.asText = text{open: true, spacing: spacing, from: len(w.out)}
+}
+
+// EndJava ends what BeginJava began.
+func (w *Writer) EndJava() {
 	w.escapeText()
 	w.asText = text{}
-	w.Raw(`"`)
 }
 
 // escapeText writes the escaped JSON after the JSON itself, and then moves it into its place.
@@ -63,17 +75,17 @@ func (t *text) appendEscaped(dst, json []byte) []byte {
 		}
 		switch c := json[i]; {
 		case c == '"':
-			dst = append(dst, '\\', '"')
+			dst = append(t.escape(dst), '"')
 			inString = !inString
 		case c == '\\':
-			dst = append(dst, '\\', '\\')
+			dst = append(t.escape(dst), '\\')
 			if json[i+1] == '"' || json[i+1] == '\\' {
 				i++
-				dst = append(dst, '\\', json[i])
+				dst = append(t.escape(dst), json[i])
 			}
 		case c >= del:
 			r, size := utf8.DecodeRune(json[i:])
-			dst = appendJavaRune(dst, r)
+			dst = t.appendJavaRune(dst, r)
 			i += size - 1
 		case inString:
 			dst = append(dst, c)
@@ -95,19 +107,24 @@ func (t *text) appendEscaped(dst, json []byte) []byte {
 }
 
 // appendJavaRune escapes all but the visible characters of the first plane.
-func appendJavaRune(dst []byte, r rune) []byte {
+func (t *text) appendJavaRune(dst []byte, r rune) []byte {
 	if high, low := utf16.EncodeRune(r); high != utf8.RuneError {
-		dst = appendEscapeAsText(dst, high)
-		return appendEscapeAsText(dst, low)
+		dst = appendEscape(t.escape(dst), high)
+		return appendEscape(t.escape(dst), low)
 	}
 	if unicode.In(r, unicode.Lo, unicode.Ll, unicode.Lu, unicode.Lt, unicode.P, unicode.S, unicode.N, unicode.Zs) {
 		return utf8.AppendRune(dst, r)
 	}
-	return appendEscapeAsText(dst, r)
+	return appendEscape(t.escape(dst), r)
 }
 
-// appendEscapeAsText doubles the backslash, as the escape is in JSON within a JSON string.
-func appendEscapeAsText(dst []byte, r rune) []byte { return appendEscape(append(dst, '\\'), r) }
+// escape appends the backslash that a quote or another backslash needs in JSON within a JSON string.
+func (t *text) escape(dst []byte) []byte {
+	if t.quoted {
+		return append(dst, '\\')
+	}
+	return dst
+}
 
 // appendJavaNumber takes a number without its sign. Java writes an exponent outside
 // the range from a thousandth to ten million.

@@ -28,6 +28,9 @@ func (w *Writer) value(kind byte, in []byte) []byte {
 	if len(in) < size {
 		return w.fail(ErrMalformed)
 	}
+	if w.mode == Plain && hasWrapper[kind] {
+		return w.plainValue(kind, in)
+	}
 	le := binary.LittleEndian
 	switch bson.Type(kind) {
 	case bson.TypeString:
@@ -39,7 +42,7 @@ func (w *Writer) value(kind byte, in []byte) []byte {
 	case bson.TypeInt32:
 		w.integer(`{"$numberInt":"`, int64(int32(le.Uint32(in))), w.mode == Canonical)
 	case bson.TypeInt64:
-		w.integer(`{"$numberLong":"`, int64(le.Uint64(in)), w.mode != Relaxed)
+		w.integer(`{"$numberLong":"`, int64(le.Uint64(in)), w.mode == Canonical || w.mode == Legacy)
 	case bson.TypeDouble:
 		w.double(math.Float64frombits(le.Uint64(in)))
 	case bson.TypeObjectID:
@@ -72,7 +75,7 @@ func (w *Writer) value(kind byte, in []byte) []byte {
 	case bson.TypeSymbol:
 		return w.wrappedText(`{"$symbol":`, in)
 	case bson.TypeCodeWithScope:
-		return w.codeWithScope(in)
+		return w.codeWithScope(in, `{"$code":`, `,"$scope":`)
 	case bson.TypeDBPointer:
 		return w.dbPointer(in)
 	case bson.TypeUndefined:
@@ -116,6 +119,10 @@ func (w *Writer) integer(opening string, n int64, wrap bool) {
 
 func (w *Writer) double(f float64) {
 	wrap := w.mode == Canonical || math.IsNaN(f) || math.IsInf(f, 0)
+	if wrap && w.mode == Plain {
+		w.Raw("null") // JSON has no such number, and a string would change the field's type
+		return
+	}
 	if wrap {
 		w.Raw(`{"$numberDouble":"`)
 	}
@@ -274,14 +281,14 @@ func runes(text []byte) iter.Seq[rune] {
 	}
 }
 
-func (w *Writer) codeWithScope(in []byte) []byte {
+func (w *Writer) codeWithScope(in []byte, opening, between string) []byte {
 	size, ok := length(in)
 	if !ok || size < 4 || size > len(in) {
 		return w.fail(ErrMalformed)
 	}
-	w.Raw(`{"$code":`)
+	w.Raw(opening)
 	scope := w.text(in[4:size])
-	w.Raw(`,"$scope":`)
+	w.Raw(between)
 	extra := w.document(scope, true)
 	if len(extra) > 0 {
 		return w.fail(ErrMalformed)

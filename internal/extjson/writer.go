@@ -56,6 +56,20 @@ func (w *Writer) Bytes(b []byte) {
 // Int writes a number.
 func (w *Writer) Int(n int64) { w.out = strconv.AppendInt(w.out, n, 10) }
 
+// Append writes what another encoder appends. That is in memory at once, even in pieces.
+func (w *Writer) Append(encode func(dst []byte) ([]byte, error)) {
+	out, err := encode(w.out)
+	if err != nil {
+		w.fail(err)
+		return
+	}
+	w.out = out
+	w.endPiece()
+}
+
+// Fail makes Finish return an error, unless there is one already.
+func (w *Writer) Fail(err error) { w.fail(err) }
+
 // endPiece is called wherever a piece may end.
 func (w *Writer) endPiece() {
 	if w.to != nil && len(w.out) >= pieceSize {

@@ -10,6 +10,7 @@ import (
 	"tailrace/internal/route"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
+	"tailrace/pipeline/encode"
 	"tailrace/source"
 )
 
@@ -39,12 +40,14 @@ type SinkRules struct {
 	Name   string
 	View   *rules.View
 	Routes route.Settings
+	Forms  encode.Forms
 }
 
 // Report is what a Check found. Only errors make it fail.
 type Report struct {
-	Explanation *Explanation `json:"explanation,omitempty"`
-	Samples     []Sample     `json:"samples,omitempty"`
+	Explanation *Explanation     `json:"explanation,omitempty"`
+	Samples     []Sample         `json:"samples,omitempty"`
+	Schemas     []ProposedSchema `json:"schemas,omitempty"`
 	preflight.Report
 	// Role is the mongosh command that makes the least role which works.
 	Role string `json:"role"`
@@ -101,6 +104,7 @@ func (c Check) checkRules(ctx context.Context, r *Report) {
 	if c.Sample > 0 {
 		c.sample(ctx, r, existing)
 	}
+	c.checkSchemas(ctx, r, existing)
 }
 
 // checkDeletes warns of a match that no delete event can pass.

@@ -38,6 +38,11 @@ func (p Printer) Print(m consumer.Message) error {
 	if p.JSON {
 		_, err = fmt.Fprintf(p.Out, "%s\n", body)
 	} else {
+		if m.Format.IsForeign() {
+			if change, err := m.Decode(); err == nil {
+				body = change.JSON
+			}
+		}
 		_, err = fmt.Fprintln(p.Out, p.summary(m, body))
 	}
 	return err
@@ -105,6 +110,7 @@ func detailOf(body []byte) string {
 			Updated json.RawMessage `json:"updatedFields"`
 			Removed []string        `json:"removedFields"`
 		} `json:"updateDescription"`
+		Body        json.RawMessage `json:"body"`
 		CloudEvent  json.RawMessage `json:"data"`
 		Debezium    json.RawMessage `json:"op"`
 		Changed     []string        `json:"changedFields"`
@@ -137,6 +143,8 @@ func detailOf(body []byte) string {
 		return fmt.Sprintf("%s changed %s", e.Key, strings.Join(e.Changed, ", "))
 	case e.Document != nil:
 		return string(e.Document)
+	case e.Body != nil:
+		return string(e.Body)
 	case e.To != nil:
 		return "to " + string(e.To)
 	}

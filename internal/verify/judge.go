@@ -14,7 +14,7 @@ import (
 const (
 	excuseBehind = "differ, and the pipeline is stopped or behind, so their changes may be on their way; " +
 		"see tailrace status"
-	excuseSnapshot = "differ while a snapshot of the collection is queued or under way; see tailrace status"
+	excuseSnapshot = "differ while a snapshot or a sweep of the collection is queued or under way; see tailrace status"
 	excuseLossy    = "differ, and the stream keeps only the newest messages of each subject"
 	excuseTrimmed  = "have no message, and the broker no longer has its oldest ones, nor a whole snapshot; " +
 		"tailrace snapshot makes one"
@@ -84,7 +84,7 @@ func (v *Verifier) rereadSuspects(ctx context.Context, suspects *ledger) (*ledge
 	showUpTo := len(v.named) + maxNamed
 	return v.readLedger(ctx, func(m consumer.Message, key documentKey, hash uint64) bool {
 		suspect, isSuspect := suspects.entries[hash]
-		if suspect.finding == extra && !removes(m) {
+		if suspect.finding == extra && !m.Op.Removes() {
 			name := v.nameExtra(m, key)
 			if len(v.named) >= showUpTo && v.named[hash].key == nil {
 				name.key = nil // a repair needs only the id
@@ -103,10 +103,16 @@ func (v *Verifier) rulesCanCause(found finding) bool {
 	return filtersChanges || found == stale && ignoresUpdates
 }
 
+func (v *Verifier) sweepPending() bool {
+	return slices.ContainsFunc(v.Client.Checkpoint.Record().Sweeps, func(s checkpoint.Sweep) bool {
+		return s.Sink == v.Sink && s.Namespace == v.Collection.Namespace.String()
+	})
+}
+
 // snapshotPending reports whether a whole snapshot of the collection, for this sink, is queued or under way.
 func (v *Verifier) snapshotPending() bool {
 	ns := v.Collection.Namespace
-	return slices.ContainsFunc(v.Client.Checkpoint.Record().Snapshots, func(job checkpoint.SnapshotJob) bool {
+	return v.sweepPending() || slices.ContainsFunc(v.Client.Checkpoint.Record().Snapshots, func(job checkpoint.SnapshotJob) bool {
 		isWhole := len(job.Filter) == 0
 		forThisSink := job.Sinks.Has(v.Sink)
 		// A job takes its collections in the order of their names.

@@ -13,7 +13,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/consumer"
-	"tailrace/internal/event"
 	"tailrace/internal/extjson"
 	"tailrace/internal/rawbson"
 	"tailrace/internal/rules"
@@ -109,8 +108,11 @@ func (v *Verifier) nameExtra(m consumer.Message, key documentKey) documentName {
 	var recordKey bson.Raw
 	if !isExact && bson.UnmarshalExtJSON(m.Key, false, &recordKey) == nil {
 		if typed := bsoncore.Document(recordKey).Lookup("_id"); typed.Type != 0 {
-			id = typed
+			return newDocumentName(key, typed)
 		}
+	}
+	if v.mode() == extjson.Plain {
+		return documentName{key: key.shown()} // an ObjectId looks like a string there
 	}
 	return newDocumentName(key, id)
 }
@@ -133,6 +135,3 @@ func (v *Verifier) mayHashIDs() bool {
 	id := v.Collection.Redaction.Start().Step([]byte(rules.IDPath))
 	return id.Action == rules.Hash || !id.Settled()
 }
-
-// removes reports whether a consumer removes a message's document.
-func removes(m consumer.Message) bool { return m.Op == event.Delete || m.Op == event.Leave }

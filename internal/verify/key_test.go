@@ -20,7 +20,7 @@ func messageOf(format wire.Format, second uint32, op event.Op, fields ...bson.E)
 	raw, _ := bson.Marshal(append(bson.D{{Key: "operationType", Value: op}}, fields...))
 	change := event.Change{ID: event.NewTime(second, 0).Hex(), Op: op, Fields: rawbson.Fields(raw)}
 	var w extjson.Writer
-	encode.New(format, "cdc").WriteBody(&w, &change)
+	encode.New(encode.Form{Format: format, Origin: "cdc"}).WriteBody(&w, &change)
 	body, _ := w.Finish()
 	return consumer.Message{ID: change.ID, Op: op, ContentType: format.ContentType(), Body: body}
 }
@@ -33,14 +33,11 @@ func TestDocumentsAreToldApartAsInMongoDB(t *testing.T) {
 	gen.Check(t, 100, func(t *rapid.T) {
 		format := rapid.SampledFrom([]wire.Format{wire.JSON, wire.CanonicalJSON, wire.BSON, wire.CloudEvents}).
 			Draw(t, "format")
-		v := Verifier{Mode: extjson.Relaxed}
-		if format == wire.CanonicalJSON || format == wire.BSON {
-			v.Mode = extjson.Canonical
-		}
+		v := Verifier{Form: encode.Form{Format: format}}
 		identities, hashes := map[uint64]string{}, map[string]uint64{}
 		for _, id := range rapid.SliceOfN(gen.Lookalike(), 30, 30).Draw(t, "ids") {
 			raw, _ := bson.Marshal(keyField(id).Value)
-			scanned, err := keyOfBSON(raw, v.Mode)
+			scanned, err := keyOfBSON(raw, v.mode())
 			_, hash := v.identify(scanned)
 			l := newLedger(false)
 			if err == nil {

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"hash/maphash"
+	"maps"
 	"slices"
 
 	"tailrace/consumer"
@@ -74,6 +75,8 @@ type ledger struct {
 	byKey bool
 	// oldKeys has the keys that still have a value, although their document has since had a message under another.
 	oldKeys map[oldKey]struct{}
+	// tombstones has the time of each key's last. One that a sweep has written may come without a delete.
+	tombstones map[uint32]event.Time
 
 	// markersApart says that the markers are in another topic than the documents, so that only their orders say what
 	// came before one. A document whose newest message is from before validFrom then no longer counts.
@@ -99,6 +102,7 @@ func newLedger(byKey bool) *ledger {
 	return &ledger{
 		byKey:      byKey,
 		oldKeys:    map[oldKey]struct{}{},
+		tombstones: map[uint32]event.Time{},
 		orders:     map[uint64]string{},
 		entries:    map[uint64]entry{},
 		segments:   []segment{{}},
@@ -208,8 +212,16 @@ func (l *ledger) remaining(hash uint64) entry {
 		return l.get(hash)
 	}
 	e := l.entries[hash]
+	if at, removed := l.tombstones[e.recordKey]; removed && at > e.at {
+		return entry{}
+	}
 	e.segment = 0
 	return e
+}
+
+// forgetRemovedKeys takes the old keys that have had a tombstone off the list.
+func (l *ledger) forgetRemovedKeys() {
+	maps.DeleteFunc(l.oldKeys, func(old oldKey, _ struct{}) bool { return l.tombstones[old.recordKey] != 0 })
 }
 
 // keepSuspects ends the scan of the collection. An entry that the scan did not meet is extra if a consumer would still

@@ -85,7 +85,7 @@ func TestTwoDocumentsWithOneKeyAreWrong(t *testing.T) {
 		testenv.Must(t, v.apply(l, messageOf(wire.JSON, 1, event.Insert, keyField(1), document), keepAll))
 		for shard, digest := range digests {
 			raw, _ := bson.Marshal(bson.D{{Key: "shard", Value: shard}, {Key: "_id", Value: 1}})
-			key, err := keyOfBSON(raw, v.Mode)
+			key, err := keyOfBSON(raw, v.mode())
 			testenv.Must(t, err)
 			v.compare(l, scannedDocument{rawKey: raw, key: key, digest: digest}, report)
 		}

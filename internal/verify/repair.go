@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/checkpoint"
 	"tailrace/internal/ops"
+	"tailrace/internal/retry"
 	"tailrace/internal/rules"
 )
 
@@ -44,7 +46,7 @@ func (v *Verifier) Repair(ctx context.Context, report *Report) error {
 func (v *Verifier) countRepaired(report *Report, deleted int) {
 	left := report.Extra - min(deleted, report.Extra)
 	unnamed := report.Extra - len(report.toDelete)
-	if report.needsSnapshot() && !v.Tombstones {
+	if report.needsSnapshot() && (!v.Tombstones || v.Table) {
 		left = 0 // the snapshot's sweep has removed them
 	} else {
 		report.addUnrepaired(unnamed, "have a key that a repair cannot delete, so a table keeps them; "+
@@ -82,6 +84,11 @@ func (v *Verifier) publishRows(ctx context.Context, report *Report) (err error) 
 		v.audit(r, "rows")
 		return []string{r.QueueSnapshot(v.repairJob())}
 	})
+	waiting, cancel := context.WithTimeout(ctx, v.Wait)
+	defer cancel()
+	for err == nil && v.sweepPending() && retry.Sleep(waiting, 200*time.Millisecond) {
+		_, err = v.Client.Checkpoint.Load(ctx)
+	}
 	return err
 }
 

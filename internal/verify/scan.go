@@ -48,6 +48,8 @@ type scanner struct {
 	redactor  *redact.Chain
 	places    places
 	mode      extjson.Mode
+	// content is from Verifier.renderer.
+	content func(dst, document []byte) ([]byte, error)
 
 	request query.PageRequest
 	// refreshedAt is when request.At was last set to MongoDB's latest time.
@@ -130,7 +132,7 @@ func (s *scanner) render(row query.Row) (scannedDocument, error) {
 	// Under keys_only there is no document, here or in a message, so both have the digest of nothing.
 	s.text = s.text[:0]
 	if _, body, _ := rawbson.Cut(redacted, "fullDocument"); body.Type != 0 {
-		s.text, err = extjson.AppendDocument(s.text, body.Data, s.mode)
+		s.text, err = s.content(s.text, body.Data)
 	}
 	return scannedDocument{rawKey: row.Key, key: key, digest: digestOf(s.text), place: s.places.ofRow(redacted)}, err
 }

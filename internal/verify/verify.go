@@ -24,6 +24,7 @@ import (
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
 	"tailrace/internal/wire"
+	"tailrace/pipeline/encode"
 	"tailrace/pipeline/redact"
 	"tailrace/source"
 )
@@ -47,11 +48,11 @@ type Verifier struct {
 	Broker     Broker
 	// Sink is the name of Broker's sink.
 	Sink string
-	// Mode is the kind of Extended JSON in Broker's messages.
-	Mode extjson.Mode
+	// Form is that of the collection's messages.
+	Form encode.Form
 	// Tombstones says that the sink writes them. Its topic is then also a table of the last value of each key, from
-	// which no drop and no sweep removes anything.
-	Tombstones bool
+	// which no marker removes anything. Table says that the sink surely keeps it as one, and so removes those keys.
+	Tombstones, Table bool
 	// Wait is how long the pipeline is given to publish the writes in flight.
 	Wait time.Duration
 
@@ -101,13 +102,15 @@ func (v *Verifier) Run(ctx context.Context) (*Report, error) {
 		documents: v.Documents,
 		redactor:  redact.NewChain(v.View, v.Collection.Namespace, v.Keys),
 		places:    v.places,
-		mode:      v.Mode,
+		mode:      v.mode(),
+		content:   v.renderer(),
 	}
 	scannedUntil, err := scanner.scan(ctx, func(document scannedDocument) { v.compare(ledger, document, report) })
 	if err != nil {
 		return nil, err
 	}
 	ledger.keepSuspects()
+	ledger.forgetRemovedKeys()
 	if len(ledger.oldKeys) > 0 {
 		report.addUnjudged(len(ledger.oldKeys), excuseOldKey)
 	}
@@ -131,11 +134,12 @@ func keepAll(consumer.Message, documentKey, uint64) bool { return true }
 // readLedger builds a ledger from all of the collection's messages.
 func (v *Verifier) readLedger(ctx context.Context, keep keepFunc) (*ledger, error) {
 	l := newLedger(v.Tombstones)
-	l.markersApart = v.places.manyTopics
+	l.markersApart = v.places.manyTopics || !v.Routes.Subjects && (v.Table || v.Form.Format.IsForeign())
 	opts := consumer.Options{
-		Filter:    consumer.Filter{Namespaces: []rules.Pattern{rules.PatternOf(v.Collection.Namespace.String())}},
-		FromStart: true,
-		EachCopy:  true,
+		Filter:     consumer.Filter{Namespaces: []rules.Pattern{rules.PatternOf(v.Collection.Namespace.String())}},
+		FromStart:  true,
+		EachCopy:   true,
+		Tombstones: v.Tombstones,
 	}
 	err := v.Broker.Read(ctx, opts, func(m consumer.Message) error { return v.apply(l, m, keep) })
 	return l, errors.Join(err, ctx.Err())
@@ -143,9 +147,13 @@ func (v *Verifier) readLedger(ctx context.Context, keep keepFunc) (*ledger, erro
 
 // apply does to a ledger what a consumer would do to its copy.
 func (v *Verifier) apply(l *ledger, m consumer.Message, keep keepFunc) error {
+	if m.IsTombstone() {
+		l.tombstones[v.recordKeyOf(m)] = m.ClusterTime()
+		return nil
+	}
 	asJSON := m
 	if m.ContentType == wire.ContentBSON {
-		asJSON.Body, _ = extjson.AppendDocument(nil, m.Body, v.Mode) // Decode reports a failure
+		asJSON.Body, _ = extjson.AppendDocument(nil, m.Body, v.mode()) // Decode reports a failure
 		asJSON.ContentType = wire.ContentJSON
 	}
 	change, err := asJSON.Decode()
@@ -163,7 +171,7 @@ func (v *Verifier) apply(l *ledger, m consumer.Message, keep keepFunc) error {
 	if !change.Key.Present() {
 		return nil
 	}
-	key, err := keyOfMessage(m, change, v.Mode)
+	key, err := keyOfMessage(m, change, v.mode())
 	if err != nil {
 		return unverifiable(m, errors.New("its key is malformed")) // the parser's own error could quote it
 	}
@@ -177,19 +185,24 @@ func (v *Verifier) apply(l *ledger, m consumer.Message, keep keepFunc) error {
 	}
 	e := entry{at: m.ClusterTime()}
 	if l.byKey {
-		e.recordKey = digestOf(m.Key)
+		e.recordKey = v.recordKeyOf(m)
 	}
+	content, hasDocument := contentOf(m, change)
 	switch {
-	case removes(m):
+	case m.Op.Removes():
 		e.state = absent
-	case change.After.Present() || v.Collection.Redaction.KeysOnly || m.Unresolved != nil:
+	case hasDocument || v.Collection.Redaction.KeysOnly || m.Unresolved != nil:
 		e.state = whole
-		e.digest = digestOf(change.After.JSON)
+		e.digest = digestOf(content)
 	default:
 		e.state = deltaOnly
 	}
 	l.put(hash, m.Partition, e)
 	return nil
+}
+
+func (v *Verifier) recordKeyOf(m consumer.Message) uint32 {
+	return digestOf(m.Key) + uint32(v.places.of(m.Destination))
 }
 
 func unverifiable(m consumer.Message, err error) error {

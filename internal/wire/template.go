@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode"
 
+	"tailrace/internal/event"
 	"tailrace/internal/rules"
 )
 
@@ -31,6 +32,7 @@ const (
 // The default templates.
 const (
 	DefaultSubject Template = "{prefix}.{db}.{collection}.{op}"
+	TableSubject   Template = "{prefix}.{db}.{collection}.{id}"
 	DefaultTopic   Template = "{prefix}.{db}.{collection}"
 )
 
@@ -216,4 +218,17 @@ func DocTokens(parts []Part, prefix, subject string) (tokens []string) {
 		}
 	}
 	return tokens
+}
+
+// Filter returns a NATS subject with wildcards for all that the template can give a collection.
+func (t Template) Filter(prefix string, ns event.Namespace) string {
+	names := strings.NewReplacer("{prefix}", prefix,
+		"{db}", SubjectToken(ns.DB), "{collection}", SubjectToken(ns.Collection))
+	tokens := strings.Split(Template(names.Replace(string(t))).literalText("*"), ".")
+	for i, token := range tokens {
+		if strings.Contains(token, "*") || token == "_tailrace" { // that name is escaped in some places
+			tokens[i] = "*"
+		}
+	}
+	return strings.Join(tokens, ".")
 }

@@ -35,6 +35,34 @@ const (
 	BSON          Format = "bson"
 	Debezium      Format = "debezium"
 	CloudEvents   Format = "cloudevents"
+	Document      Format = "document"
+	MongoDBKafka  Format = "mongodb_kafka"
+)
+
+// IsForeign reports whether other people's programs read the format. Those know neither markers nor stubs.
+func (f Format) IsForeign() bool { return f == Debezium || f == Document || f == MongoDBKafka }
+
+// Values is how a format of JSON writes BSON's types.
+type Values string
+
+// The kinds of Values.
+const (
+	Relaxed   Values = "relaxed"
+	Canonical Values = "canonical"
+	Plain     Values = "plain"
+)
+
+// TakesValues reports whether the format leaves that choice.
+func (f Format) TakesValues() bool { return f == JSON || f == CloudEvents || f == Document }
+
+// Schema is how a message says what its fields are.
+type Schema string
+
+// The kinds of Schema.
+const (
+	NoSchema Schema = "none"
+	Embedded Schema = "embedded"
+	Avro     Schema = "avro"
 )
 
 // The values of the Content-Type header.
@@ -42,6 +70,9 @@ const (
 	ContentJSON        = "application/json"
 	ContentBSON        = "application/bson"
 	ContentCloudEvents = "application/cloudevents+json"
+	ContentAvro        = "application/avro"
+	ContentText        = "text/plain"
+	ContentBinary      = "application/octet-stream"
 )
 
 // ContentType returns the Content-Type of a body in format f.

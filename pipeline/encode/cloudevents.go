@@ -9,9 +9,12 @@ import (
 	"tailrace/internal/wire"
 )
 
-// cloudEventsEncoder writes a CloudEvents 1.0 event in the structured JSON format, whose data is the change as
-// relaxed JSON.
-type cloudEventsEncoder struct{ origin string }
+// cloudEventsEncoder writes a CloudEvents 1.0 event in the structured JSON format, whose data is the change in
+// JSON.
+type cloudEventsEncoder struct {
+	origin string
+	mode   extjson.Mode
+}
 
 func (cloudEventsEncoder) Traits() Traits { return Traits{ContentType: wire.ContentCloudEvents} }
 
@@ -34,7 +37,7 @@ func (e cloudEventsEncoder) WriteBody(w *extjson.Writer, change *event.Change) {
 	var scratch [len(time.RFC3339Nano)]byte
 	w.Bytes(at.UTC().AppendFormat(scratch[:0], time.RFC3339Nano))
 	w.Raw(`","datacontenttype":"application/json","data":`)
-	jsonEncoder{mode: extjson.Relaxed}.WriteBody(w, change)
+	jsonEncoder{mode: e.mode}.WriteBody(w, change)
 	w.Raw("}")
 }
 

@@ -23,9 +23,29 @@ var debeziumOps = map[event.Op]string{
 	event.Snapshot: "r",
 }
 
-// debeziumEncoder writes what Debezium's MongoDB connector does through the JSON converter without schemas.
+func newDebezium(f Form) Encoder {
+	d := debeziumEncoder{origin: f.Origin}
+	key, value := connectSchemas(f.Origin, f.Namespace)
+	switch f.Schema {
+	case wire.Embedded:
+		d.keyOpening = `{"schema":` + key.json() + `,"payload":`
+		d.valueOpening = `{"schema":` + value.json() + `,"payload":`
+	case wire.Avro:
+		inAvro := avroDebeziumEncoder{debeziumEncoder: d, valueSchema: value.avro()}
+		if !f.TextKeys {
+			inAvro.keySchema = key.avro()
+		}
+		return inAvro
+	default:
+	}
+	return d
+}
+
+// debeziumEncoder writes what Debezium's MongoDB connector does through Connect's JSON converter.
 type debeziumEncoder struct {
 	origin string
+	// keyOpening and valueOpening come before the payloads, and are empty without schemas.
+	keyOpening, valueOpening string
 	// processedAt, unless it is zero, stands in for the clock.
 	processedAt time.Time
 }
@@ -33,7 +53,11 @@ type debeziumEncoder struct {
 // Repeatable returns an Encoder that writes the same bytes each time that it is given the same change. Debezium's
 // envelope would otherwise have the time of each writing.
 func Repeatable(e Encoder) Encoder {
-	if d, ok := e.(debeziumEncoder); ok {
+	switch d := e.(type) {
+	case debeziumEncoder:
+		d.processedAt = time.Now()
+		return d
+	case avroDebeziumEncoder:
 		d.processedAt = time.Now()
 		return d
 	}
@@ -51,69 +75,103 @@ func (debeziumEncoder) Traits() Traits {
 	return Traits{ContentType: wire.ContentJSON, AlwaysKeyed: true, DocumentsOnly: true}
 }
 
-func (debeziumEncoder) AppendKey(dst []byte, change *event.Change, options KeyOptions) ([]byte, error) {
+func (d debeziumEncoder) AppendKey(dst []byte, change *event.Change, options KeyOptions) (_ []byte, err error) {
+	dst = append(dst, d.keyOpening...)
 	if change.Op.OfTransaction() {
-		return fmt.Appendf(dst, `{"id":"%s"}`, change.Transaction), nil
+		dst = fmt.Appendf(dst, `{"id":"%s"}`, change.Transaction)
+	} else {
+		dst, err = appendKey(dst, change, options, debeziumKey)
 	}
-	return appendKey(dst, change, options, debeziumKey)
+	if d.keyOpening != "" {
+		dst = append(dst, '}')
+	}
+	return dst, err
 }
 
 func (d debeziumEncoder) WriteBody(w *extjson.Writer, c *event.Change) {
+	w.Raw(d.valueOpening)
 	if c.Op.OfTransaction() {
 		envelope{w}.boundary(c)
-		return
+	} else {
+		d.writeChange(w, c)
 	}
-	var before, after, description, session, transaction, place, wall bsoncore.Value
-	own := make([]bsoncore.Element, 0, 4) // Tailrace's own fields, which follow Debezium's
+	if d.valueOpening != "" {
+		w.Raw("}")
+	}
+}
+
+// parts is what an envelope is made of. A value that the change lacks is zero.
+type parts struct {
+	before, after, description, session, transaction, place, wall bsoncore.Value
+	// millis is the time of the change, and ordinal the increment of its cluster time.
+	millis, ordinal int64
+	// own is Tailrace's own fields, end to end. They follow Debezium's in JSON.
+	own []byte
+}
+
+func partsOf(c *event.Change) (p parts) {
 	for element := range rawbson.Elements(c.Fields) {
 		switch value := element.Value(); string(element.KeyBytes()) {
 		case "fullDocumentBeforeChange":
-			before = value
+			p.before = value
 		case "fullDocument":
-			after = value
+			p.after = value
 		case "updateDescription":
-			description = value
+			p.description = value
 		case "lsid":
-			session = value
+			p.session = value
 		case "txnNumber":
-			transaction = value
+			p.transaction = value
 		case TransactionField:
-			place = value
+			p.place = value
 		case "wallTime":
-			wall = bsoncore.Value{Type: bsoncore.TypeInt64, Data: value.Data}
+			p.wall = bsoncore.Value{Type: bsoncore.TypeInt64, Data: value.Data}
 		case "changedFields", "imageMissing", event.TooLargeField, wire.RefField:
-			own = append(own, element)
+			p.own = append(p.own, element...)
 		}
 	}
-	e := envelope{w}
-	e.text(`{"before":`, before, extjson.Legacy, extjson.SpaceAfterColon)
-	e.text(`,"after":`, after, extjson.Legacy, extjson.SpaceAfterColon)
-	e.description(description)
-
 	seconds, increment := c.Position.Time.Split()
-	millis, hasWall := wall.Int64OK()
-	if !hasWall || c.Op == event.Snapshot {
-		millis = int64(seconds) * 1e3
-		wall = bsoncore.Value{}
+	p.ordinal = int64(increment)
+	var hasWall bool
+	if p.millis, hasWall = p.wall.Int64OK(); !hasWall || c.Op == event.Snapshot {
+		p.millis = int64(seconds) * 1e3
+		p.wall = bsoncore.Value{}
 	}
+	return p
+}
+
+// listOf returns an array of a description, or the zero value if it is empty. Debezium writes null for that.
+func listOf(description bsoncore.Document, name string) bsoncore.Value {
+	if v := description.Lookup(name); len(v.Data) > bsoncore.EmptyDocumentLength {
+		return v
+	}
+	return bsoncore.Value{}
+}
+
+func (d debeziumEncoder) writeChange(w *extjson.Writer, c *event.Change) {
+	p, e := partsOf(c), envelope{w}
+	e.text(`{"before":`, p.before, extjson.Legacy, extjson.SpaceAfterColon)
+	e.text(`,"after":`, p.after, extjson.Legacy, extjson.SpaceAfterColon)
+	e.description(p.description)
+
 	e.string(`,"source":{"version":"tailrace","connector":"mongodb","name":`, d.origin)
-	e.number(`,"ts_ms":`, millis)
+	e.number(`,"ts_ms":`, p.millis)
 	e.string(`,"snapshot":`, strconv.FormatBool(c.Op == event.Snapshot))
 	e.string(`,"db":`, c.Namespace.DB)
-	e.number(`,"sequence":null,"ts_us":`, millis*1e3)
-	e.number(`,"ts_ns":`, millis*1e6)
+	e.number(`,"sequence":null,"ts_us":`, p.millis*1e3)
+	e.number(`,"ts_ns":`, p.millis*1e6)
 	e.string(`,"collection":`, c.Namespace.Collection)
-	e.number(`,"ord":`, int64(increment))
-	e.text(`,"lsid":`, session, extjson.Legacy, extjson.SpaceAfterColon)
-	e.value(`,"txnNumber":`, transaction)
-	e.value(`,"wallTime":`, wall)
+	e.number(`,"ord":`, p.ordinal)
+	e.text(`,"lsid":`, p.session, extjson.Legacy, extjson.SpaceAfterColon)
+	e.value(`,"txnNumber":`, p.transaction)
+	e.value(`,"wallTime":`, p.wall)
 
 	e.string(`},"op":`, debeziumOps[c.Op])
 	e.number(`,"ts_ms":`, d.now().UnixMilli())
-	e.place(place)
-	for _, element := range own {
+	e.place(p.place)
+	if p.own != nil {
 		w.Raw(",")
-		w.Members(element, extjson.Relaxed)
+		w.Members(p.own, extjson.Relaxed)
 	}
 	w.Raw("}")
 }
@@ -136,20 +194,16 @@ func (e envelope) place(v bsoncore.Value) {
 
 // boundary writes a whole message of Debezium's transaction topic.
 func (e envelope) boundary(c *event.Change) {
-	status := "BEGIN"
-	if c.Op == event.TransactionEnd {
-		status = "END"
-	}
 	_, count, _ := rawbson.Cut(c.Fields, "count")
 	_, collections, _ := rawbson.Cut(c.Fields, "collections")
-	e.string(`{"status":`, status)
+	e.string(`{"status":`, statusOf(c))
 	e.string(`,"id":`, c.Transaction)
 	e.value(`,"event_count":`, count)
 	if counts, ok := collections.ArrayOK(); ok {
 		opening := `,"data_collections":[{"data_collection":`
 		for element := range rawbson.Elements(rawbson.Fields(counts)) {
 			entry := element.Value().Document()
-			e.string(opening, entry.Lookup("ns", "db").StringValue()+"."+entry.Lookup("ns", "coll").StringValue())
+			e.string(opening, collectionIn(entry))
 			e.value(`,"event_count":`, entry.Lookup("count"))
 			opening = `},{"data_collection":`
 		}
@@ -161,22 +215,27 @@ func (e envelope) boundary(c *event.Change) {
 	e.w.Raw("}")
 }
 
+func statusOf(boundary *event.Change) string {
+	if boundary.Op == event.TransactionEnd {
+		return "END"
+	}
+	return "BEGIN"
+}
+
+// collectionIn takes one of the counts of a transaction's end.
+func collectionIn(count bsoncore.Document) string {
+	return count.Lookup("ns", "db").StringValue() + "." + count.Lookup("ns", "coll").StringValue()
+}
+
 func (e envelope) description(v bsoncore.Value) {
 	description, ok := v.DocumentOK()
 	if !ok {
 		e.value(`,"updateDescription":`, bsoncore.Value{})
 		return
 	}
-	// Debezium writes null for an empty list.
-	list := func(name string) bsoncore.Value {
-		if v := description.Lookup(name); len(v.Data) > bsoncore.EmptyDocumentLength {
-			return v
-		}
-		return bsoncore.Value{}
-	}
-	e.value(`,"updateDescription":{"removedFields":`, list("removedFields"))
+	e.value(`,"updateDescription":{"removedFields":`, listOf(description, "removedFields"))
 	e.text(`,"updatedFields":`, description.Lookup("updatedFields"), extjson.Relaxed, extjson.SpaceAfterBoth)
-	arrays, ok := list("truncatedArrays").ArrayOK()
+	arrays, ok := listOf(description, "truncatedArrays").ArrayOK()
 	if !ok {
 		e.w.Raw(`,"truncatedArrays":null}`)
 		return

@@ -37,7 +37,7 @@ func change(t *testing.T, op event.Op, text string) *event.Change {
 func body(t *testing.T, format wire.Format, op event.Op, text string) []byte {
 	t.Helper()
 	var w extjson.Writer
-	encode.New(format, "cdc").WriteBody(&w, change(t, op, text))
+	encode.New(encode.Form{Format: format, Origin: "cdc"}).WriteBody(&w, change(t, op, text))
 	encoded, err := w.Finish()
 	testenv.Must(t, err)
 	return encoded
@@ -70,7 +70,7 @@ func TestKeys(t *testing.T) {
 			`{"sha256":"c144c542a979ba8c6fd803fe9dbdee43b2e7dfc18022b5ae946f51933efdd717"}`,
 		},
 	} {
-		key, err := encode.New(c.format, "cdc").AppendKey(nil, change(t, event.Delete, c.event), c.options)
+		key, err := encode.New(encode.Form{Format: c.format, Origin: "cdc"}).AppendKey(nil, change(t, event.Delete, c.event), c.options)
 		if err != nil || string(key) != c.want {
 			t.Errorf("%.100s: got %s (%v), want %s", c.event, key, err, c.want)
 		}
@@ -155,7 +155,7 @@ func TestCloudEventsDecodeWithTheSDK(t *testing.T) {
 	var got cloudevents.Event
 	testenv.Must(t, json.Unmarshal(encoded, &got))
 	testenv.Must(t, got.Validate())
-	contentType := encode.New(wire.CloudEvents, "cdc").Traits().ContentType
+	contentType := encode.New(encode.Form{Format: wire.CloudEvents, Origin: "cdc"}).Traits().ContentType
 	attributes := []string{got.SpecVersion(), got.ID(), got.Source(), got.Type(), contentType}
 	want := []string{
 		"1.0", "id", "/cdc/shop/order%20lines", "tailrace.mongodb.insert", cloudevents.ApplicationCloudEventsJSON,

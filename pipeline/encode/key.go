@@ -33,6 +33,7 @@ type keyStyle int
 const (
 	canonicalKey keyStyle = iota
 	debeziumKey
+	connectorKey
 )
 
 // appendKey does what the keys of all formats have in common.
@@ -77,16 +78,16 @@ func (s keyStyle) appendStart(dst []byte, documentKey bsoncore.Document, whole b
 	if len(documentKey) <= maxKey {
 		w := extjson.Appending(dst)
 		s.writeStart(&w, documentKey, whole)
-		if key, err := w.Finish(); len(key) <= maxKey {
+		if key, err := w.Finish(); len(key)-len(dst) <= maxKey {
 			return key, err
 		}
 	}
-	long := &longKey{head: dst, digest: sha256.New()}
+	long := &longKey{digest: sha256.New()}
 	w := extjson.InPieces(long)
 	s.writeStart(&w, documentKey, whole)
 	_, err := w.Finish()
 	if len(long.head) <= maxKey {
-		return long.head, err
+		return append(dst, long.head...), err
 	}
 	return fmt.Appendf(dst, `{"sha256":"%x"`, long.digest.Sum(nil)), err
 }
@@ -119,6 +120,11 @@ func (s keyStyle) writeStart(w *extjson.Writer, documentKey bsoncore.Document, w
 	case s == debeziumKey:
 		w.Raw(`{"id":`)
 		w.ValueAsText(byte(value.Type), value.Data, extjson.Relaxed, extjson.SpaceAfterColon)
+	case s == connectorKey:
+		w.BeginJava(extjson.SpaceAfterBoth)
+		w.Raw("{")
+		w.Members(fields, extjson.Legacy)
+		w.EndJava()
 	case whole:
 		w.Raw("{")
 		w.Members(fields, extjson.Canonical)

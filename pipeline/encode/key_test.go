@@ -55,7 +55,7 @@ func wantDistinct(t *rapid.T, inShardKey bool, name func(*event.Change) []byte) 
 
 func TestDistinctDocumentsHaveDistinctKeys(t *testing.T) {
 	gen.Check(t, 200, func(t *rapid.T) {
-		encoder := encode.New(rapid.SampledFrom(formats).Draw(t, "format"), "cdc")
+		encoder := encode.New(encode.Form{Format: rapid.SampledFrom(formats).Draw(t, "format"), Origin: "cdc"})
 		options := encode.KeyOptions{WholeKey: rapid.Bool().Draw(t, "whole")}
 		wantDistinct(t, options.WholeKey && rapid.Bool().Draw(t, "in the shard key"), func(c *event.Change) []byte {
 			key, err := encoder.AppendKey(nil, c, options)
@@ -72,7 +72,7 @@ func TestABodyTellsDistinctDocumentsApart(t *testing.T) {
 		format := rapid.SampledFrom([]wire.Format{wire.JSON, wire.CanonicalJSON, wire.CloudEvents}).Draw(t, "format")
 		wantDistinct(t, rapid.Bool().Draw(t, "in the shard key"), func(c *event.Change) []byte {
 			var w extjson.Writer
-			encode.New(format, "cdc").WriteBody(&w, c)
+			encode.New(encode.Form{Format: format, Origin: "cdc"}).WriteBody(&w, c)
 			body, err := w.Finish()
 			if err != nil {
 				t.Fatal(err)
@@ -104,7 +104,7 @@ func TestOnlyAKeyThatJSONBlursHasItsBytes(t *testing.T) {
 			want: `{"id":"{\"a\": [0` + strings.Repeat(",0", 2999) + `]}"}`,
 		},
 	} {
-		key, err := encode.New(c.format, "cdc").AppendKey(nil, deleteOf(withID(c.id)), c.options)
+		key, err := encode.New(encode.Form{Format: c.format, Origin: "cdc"}).AppendKey(nil, deleteOf(withID(c.id)), c.options)
 		testenv.Must(t, err)
 		if string(key) != c.want {
 			t.Errorf("got %.200s, want %.200s", key, c.want)

@@ -54,7 +54,8 @@ func (o *Output) Add(ctx context.Context, shared *event.Change) error {
 	return unlessLeft(err)
 }
 
-// Misrouted reports whether the last change that was added lacks an image which says where it should go.
+// Misrouted reports whether the last change that was added lacks an image which says where it should go, or which
+// is all that its consumers read.
 func (o *Output) Misrouted() bool { return o.router.incomplete }
 
 // AddToMeta is Add for a marker on the pipeline's own subject or topic.
@@ -116,7 +117,7 @@ func (o *Output) addUnit(ctx context.Context, change *event.Change) error {
 			return err
 		}
 	}
-	if o.HasLeft() {
+	if o.HasLeft() || len(o.router.deliveries) == 0 {
 		return nil
 	}
 	if o.filling == nil {

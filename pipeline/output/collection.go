@@ -44,15 +44,21 @@ func (cs *collections) of(ns event.Namespace) *collection {
 		cs.byName = map[event.Namespace]*collection{}
 	}
 	config := &cs.config
-	name := config.Format.For(ns)
 	c := &collection{
 		rules:      config.View.For(ns),
 		selected:   config.View.Selects(ns),
-		format:     config.newFormat(name),
-		fallback:   config.newFormat(wire.JSON),
 		tombstones: config.Tombstones.For(ns),
 	}
 	c.route = config.Routes.For(c.rules)
+	form := config.Forms.For(ns)
+	// An update can bring a document into a filter, or to another subject, topic or key.
+	form.UpdatesMayAdd = c.rules.Where != "" || c.rules.Match != "" || c.rules.Key == rules.WholeKey ||
+		c.route.PlacesByFields()
+	c.format = config.newFormat(form)
+	c.fallback = c.format
+	if form.Format.IsForeign() {
+		c.fallback = config.newFormat(encode.Form{Format: wire.JSON})
+	}
 	if own := config.View.OwnRedaction(ns); !own.Empty() {
 		c.redactor = redact.New(own, config.Keys.NewMAC())
 	}
@@ -80,8 +86,13 @@ func (c *collection) takes(change *event.Change) bool {
 	}
 }
 
-// formatOf returns the configured format if that can say an operation. If it cannot, the message is JSON, and must
-// stay out of the collection's subject or topic, whose consumers could not read it.
+// lacksDocument reports whether a change has no document, although its consumers keep nothing else.
+func (c *collection) lacksDocument(change *event.Change) bool {
+	return c.format.needsDocument && change.Op == event.Update && encode.DocumentOf(change).Type == 0
+}
+
+// formatOf returns the format of an operation, and whether it may go to the collection's subject or topic. A marker
+// may not if those consumers could not read it, or would take it for a document.
 func (c *collection) formatOf(op event.Op) (f *format, configured bool) {
 	if c.format.documentsOnly && op.WholeCollection() {
 		return &c.fallback, false
@@ -91,20 +102,30 @@ func (c *collection) formatOf(op event.Op) (f *format, configured bool) {
 
 // format is an encoder, with how this output uses it.
 type format struct {
-	name                 wire.Format
-	encoder              encode.Encoder
+	name    wire.Format
+	encoder encode.Encoder
+	// typed is nil if every body has contentType.
+	typed                encode.Typed
 	contentType          string
 	keyed, documentsOnly bool
+	// needsDocument says that consumers keep each message in place of its document, and documentAlone is its trait.
+	needsDocument, documentAlone bool
+	stopsAtLarge                 bool
 }
 
-func (c *Config) newFormat(name wire.Format) format {
-	encoder := encode.New(name, c.Origin)
+func (c *Config) newFormat(form encode.Form) format {
+	encoder := encode.New(form)
 	traits := encoder.Traits()
+	typed, _ := encoder.(encode.Typed)
 	return format{
-		name:          name,
+		name:          form.Format,
 		encoder:       encoder,
+		typed:         typed,
 		contentType:   traits.ContentType,
-		keyed:         c.Keyed || traits.AlwaysKeyed,
-		documentsOnly: traits.DocumentsOnly,
+		keyed:         c.Keyed || c.Table || traits.AlwaysKeyed,
+		documentsOnly: c.Table || traits.DocumentsOnly,
+		needsDocument: c.Table || traits.DocumentAlone,
+		documentAlone: traits.DocumentAlone,
+		stopsAtLarge:  c.OnTooLarge.For(form.Format) == Stop,
 	}
 }

@@ -74,7 +74,7 @@ func TestTheQueueCountsWhatItHolds(t *testing.T) {
 		{name: "large bodies", events: 5, perBatch: 5, text: strings.Repeat("\x01", 1<<20)},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			o := stalledOutput(Config{Format: always(wire.JSON), Keyed: true}, inPieces, 1<<30)
+			o := stalledOutput(Config{Forms: only(wire.JSON), Keyed: true}, inPieces, 1<<30)
 			before := heapInUse()
 			for i := range c.events {
 				change := insertOf(i, c.text)
@@ -113,7 +113,7 @@ func TestTheQueueCountsWhatItHolds(t *testing.T) {
 
 func TestAnOrdinaryEventAllocatesNothing(t *testing.T) {
 	for _, format := range formats {
-		o := stalledOutput(Config{Format: always(format), Keyed: true}, inPieces, 1<<20)
+		o := stalledOutput(Config{Forms: only(format), Keyed: true}, inPieces, 1<<20)
 		change := insertOf(bson.NewObjectID(), bson.D{{Key: "name", Value: "é"}, {Key: "at", Value: time.Now()}})
 		// The average is rounded down, which leaves out the growth of the chunk's lists.
 		if n := testing.AllocsPerRun(200, func() { testenv.Must(t, o.Add(t.Context(), change)) }); n > 0 {
@@ -143,7 +143,7 @@ func TestTheWorstEventsTakeAboutTheirBSON(t *testing.T) {
 	const size, pieces = 2 << 20, 1 << 20
 	for name, change := range worstEvents(size) {
 		for _, format := range []wire.Format{wire.CanonicalJSON, wire.Debezium} {
-			o := stalledOutput(Config{Format: always(format), Keyed: true}, inPieces, 1<<20)
+			o := stalledOutput(Config{Forms: only(format), Keyed: true}, inPieces, 1<<20)
 			digest := sha256.New()
 			var large *sink.Object
 			var read int64
@@ -170,7 +170,7 @@ func TestTheWorstEventsTakeAboutTheirBSON(t *testing.T) {
 func TestAHugeKeyIsNeverWholeInMemory(t *testing.T) {
 	change := insertOf(strings.Repeat("\x01", 2<<20), 1)
 	allocated := allocatedBy(func() {
-		key, err := encode.New(wire.Debezium, "cdc").AppendKey(nil, change, encode.KeyOptions{})
+		key, err := encode.New(encode.Form{Format: wire.Debezium, Origin: "cdc"}).AppendKey(nil, change, encode.KeyOptions{})
 		testenv.Must(t, err)
 		testenv.Contains(t, string(key), `{"sha256":`)
 	})
@@ -185,11 +185,11 @@ func TestALargeBodyIsTheSameHoweverItIsHeld(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				change := insertOf(1, strings.Repeat("\x01", 1<<20))
 				var w extjson.Writer
-				encode.New(format, "").WriteBody(&w, change)
+				encode.New(encode.Form{Format: format, Origin: ""}).WriteBody(&w, change)
 				want, err := w.Finish()
 				testenv.Must(t, err)
 
-				o := stalledOutput(Config{Format: always(format)}, limit, 1<<20)
+				o := stalledOutput(Config{Forms: only(format)}, limit, 1<<20)
 				testenv.Must(t, o.Add(t.Context(), change))
 				clear(change.Fields)  // the caller may use it again
 				time.Sleep(time.Hour) // debezium has the time in it
@@ -212,7 +212,7 @@ func TestALargeBodyIsTheSameHoweverItIsHeld(t *testing.T) {
 
 func TestALargeChangeWaitsBeforeItIsCopied(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		o := stalledOutput(Config{Format: always(wire.BSON)}, inPieces, 1<<20)
+		o := stalledOutput(Config{Forms: only(wire.BSON)}, inPieces, 1<<20)
 		change := insertOf(1, strings.Repeat("x", 600_000))
 		testenv.Must(t, errors.Join(o.Add(t.Context(), change), o.Flush(t.Context(), 0)))
 		added := make(chan error, 1)

@@ -1,6 +1,8 @@
 package output
 
 import (
+	"cmp"
+
 	"tailrace/internal/event"
 	"tailrace/internal/extjson"
 	"tailrace/internal/fault"
@@ -13,10 +15,11 @@ import (
 
 // messageBuilder turns deliveries into the messages of one unit.
 type messageBuilder struct {
-	onTooLarge TooLarge
 	// keyInHeader says that the broker's messages have no keys of their own.
 	keyInHeader bool
 	shared      *sharedBodies
+	// watch is nil unless a table is being swept.
+	watch *KeyWatch
 
 	// writer is here so that no event needs one of its own.
 	writer extjson.Writer
@@ -37,10 +40,13 @@ func (b *messageBuilder) addUnit(c *chunk, unit sink.Unit, deliveries []delivery
 
 func (b *messageBuilder) addMessage(c *chunk, d *delivery) (err error) {
 	change, encoder := d.change, d.format.encoder
+	isTombstone := d.keyOnly || d.format.documentAlone && change.Op.Removes()
 	var encoded body
-	if isLarge(change) {
+	switch {
+	case isTombstone:
+	case isLarge(change):
 		encoded, err = largeBody(encoder, change)
-	} else {
+	default:
 		encoded, err = b.smallBody(c, encoder, change)
 	}
 	var m sink.Message
@@ -50,11 +56,11 @@ func (b *messageBuilder) addMessage(c *chunk, d *delivery) (err error) {
 	if err != nil {
 		return unencodable(change, err)
 	}
+	b.watch.note(&m, d.limit.Shared)
 	room := d.limit.Bytes - event.StampSize(change.Position) - len(m.Key) - sink.HeaderBytes(m.Headers)
 	fits := encoded.Size() <= room
-	if !fits && b.onTooLarge == Stop {
-		return tooLarge(change, encoded.Size(), room).
-			Fixf(`raise the broker's limit on message size, or set on_too_large = "reference"`)
+	if !fits && d.format.stopsAtLarge {
+		return tooLarge(change, encoded.Size(), room).Fixf("%s", d.fixForSize())
 	}
 	if fits || !d.limit.InPieces {
 		if err := encoded.load(); err != nil {
@@ -77,12 +83,28 @@ func (b *messageBuilder) addMessage(c *chunk, d *delivery) (err error) {
 	c.outside += encoded.held
 	c.messages = append(c.messages, m)
 
-	if d.collection != nil && d.collection.tombstones && (change.Op == event.Delete || change.Op == event.Leave) {
+	if d.collection != nil && d.collection.tombstones && change.Op.Removes() && !isTombstone {
 		m.Body = nil
 		m.Large = nil
 		c.messages = append(c.messages, m)
 	}
 	return nil
+}
+
+func (d *delivery) fixForSize() string {
+	fix := "raise " + cmp.Or(d.limit.Setting, "the broker's limit on message size")
+	if d.format.name.IsForeign() {
+		return fix
+	}
+	return fix + `, or set on_too_large = "reference"`
+}
+
+func (d *delivery) keyOptions() (options encode.KeyOptions) {
+	options.WholeKey = d.collection != nil && d.collection.rules.Key == rules.WholeKey
+	if d.limit.Shared {
+		options.Namespace = d.target.Namespace
+	}
+	return options
 }
 
 // address gives a message all but its body.
@@ -98,17 +120,21 @@ func (b *messageBuilder) address(c *chunk, d *delivery, m *sink.Message) (err er
 		Destination: d.destination,
 		Document:    change.Document,
 	}
+	if d.format.typed != nil {
+		m.ContentType = d.format.typed.ContentTypeOf(change)
+	}
+	if d.stale != nil {
+		m.Key, m.Partition, m.Pinned = d.stale.Key, d.stale.Partition, true
+		c.outside += len(m.Key)
+		return nil
+	}
 	var templates *route.Route
-	var options encode.KeyOptions
+	options := d.keyOptions()
 	if d.collection == nil {
 		m.Meta = true
 		m.Namespace = change.Namespace
 	} else {
 		templates = d.collection.route
-		options.WholeKey = d.collection.rules.Key == rules.WholeKey
-	}
-	if d.limit.Shared {
-		options.Namespace = d.target.Namespace
 	}
 
 	var key []byte
@@ -143,6 +169,9 @@ func (b *messageBuilder) address(c *chunk, d *delivery, m *sink.Message) (err er
 }
 
 func unencodable(change *event.Change, err error) error {
+	if fault.IsFatal(err) {
+		return err
+	}
 	return fault.Fatalf("the change %s in %s cannot be encoded: %v", change.ID, change.Namespace, err).
 		Fixf(`set the sink's format to "bson", which passes events through`)
 }

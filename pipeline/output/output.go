@@ -17,7 +17,7 @@ import (
 	"tailrace/internal/route"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
-	"tailrace/internal/wire"
+	"tailrace/pipeline/encode"
 	"tailrace/sink"
 )
 
@@ -33,16 +33,24 @@ type Config struct {
 	Keys   seal.Keyring
 	Routes route.Settings
 
-	Format rules.Setting[wire.Format]
-	// Origin names the publisher inside the debezium and cloudevents formats.
-	Origin     string
+	Forms encode.Forms
+	// Registry is set if a form has Avro.
+	Registry Registry
+	// OnTooLarge is empty for each format's default.
 	OnTooLarge TooLarge
+	// Table says that the broker keeps only the last message of each document.
+	Table bool
 	// Keyed gives every message a key.
 	Keyed bool
 	// Tombstones puts a message without a body after each delete and leave.
 	Tombstones rules.Setting[bool]
 	// Transactions is the subject or topic for the ends of transactions, or is empty if nobody is told of those.
 	Transactions string
+}
+
+// Registry gives schemas their ids.
+type Registry interface {
+	Register(ctx context.Context, subject, schema string) (id int, err error)
 }
 
 // Options is what an Output needs for one session.
@@ -122,12 +130,10 @@ func newOutput(opts Options, group *Group) *Output {
 		writer:     opts.Writer,
 		leaseValid: opts.LeaseValid,
 		monitor:    opts.Monitor,
-		builder: messageBuilder{
-			onTooLarge: opts.Config.OnTooLarge, keyInHeader: opts.Config.Routes.Subjects, shared: group.bodies,
-		},
-		queue:     newQueue(opts.Buffer, opts.Start, group.changed),
-		group:     group,
-		preparing: make(chan struct{}, 1),
+		builder:    messageBuilder{keyInHeader: opts.Config.Routes.Subjects, shared: group.bodies},
+		queue:      newQueue(opts.Buffer, opts.Start, group.changed),
+		group:      group,
+		preparing:  make(chan struct{}, 1),
 	}
 	o.router = router{collections: collections{config: opts.Config}, prepare: o.prepare}
 	o.separatesReaders = opts.Config.Routes.SeparatesReaders()

@@ -16,6 +16,7 @@ import (
 	"tailrace/internal/rawbson"
 	"tailrace/internal/rules"
 	"tailrace/internal/wire"
+	"tailrace/pipeline/encode"
 	"tailrace/sink"
 	"tailrace/test/testenv"
 	"tailrace/test/testenv/gen"
@@ -51,8 +52,8 @@ func fieldsOf(doc bson.D) []byte {
 
 func TestWhereAChangeGoes(t *testing.T) {
 	const key, dropKey = `{"_id":{"$numberInt":"7"}}`, `{"operationType":"drop","ns":{"db":"shop","coll":"orders"}}`
-	plain, debezium := Config{Format: always(wire.JSON)}, Config{Format: always(wire.Debezium)}
-	keyed := Config{Format: always(wire.JSON), Keyed: true, Tombstones: always(true)}
+	plain, debezium := Config{Forms: only(wire.JSON)}, Config{Forms: only(wire.Debezium)}
+	keyed := Config{Forms: only(wire.JSON), Keyed: true, Tombstones: always(true)}
 	for _, c := range []struct {
 		name     string
 		config   Config
@@ -96,7 +97,7 @@ func TestWhereAChangeGoes(t *testing.T) {
 			want: []string{"shop.orders meta"},
 		},
 		{
-			name: "debezium has no drop, with keys", config: Config{Format: always(wire.Debezium), Keyed: true},
+			name: "debezium has no drop, with keys", config: Config{Forms: only(wire.Debezium), Keyed: true},
 			op: event.Drop, from: orders, want: []string{"shop.orders " + dropKey + " meta"},
 		},
 	} {
@@ -132,7 +133,7 @@ func TestTheLeaveOfAnOldKeyGoesJustBeforeItsChange(t *testing.T) {
 		Entries: []rules.Entry{{Pattern: rules.PatternOf("shop.orders"), Key: rules.WholeKey}},
 	})
 	for _, format := range formats {
-		config := Config{View: set.WholeView(), Format: always(format), Keyed: true, Tombstones: always(true)}
+		config := Config{View: set.WholeView(), Forms: only(format), Keyed: true, Tombstones: always(true)}
 		o := stalledOutput(config, inPieces, 1<<20)
 		testenv.Must(t, o.Add(t.Context(), change))
 		units := o.filling.seal().units
@@ -152,7 +153,7 @@ func TestTheLeaveOfAnOldKeyGoesJustBeforeItsChange(t *testing.T) {
 }
 
 func TestAChangeThatFailsTakesItsLeaveWithIt(t *testing.T) {
-	config := Config{Format: always(wire.JSON), Keyed: true, OnTooLarge: Stop}
+	config := Config{Forms: only(wire.JSON), Keyed: true, OnTooLarge: Stop}
 	o := stalledOutput(config, sink.Limit{Bytes: sink.LeastLimit}, 1<<20)
 	failing := insertOf("failing", strings.Repeat("x", sink.LeastLimit))
 	failing.Leave = insertOf("old", 1)
@@ -204,7 +205,7 @@ func TestEveryJSONFormatIsValidWholeOrAsAStub(t *testing.T) {
 		})}
 		format := rapid.SampledFrom([]wire.Format{wire.JSON, wire.Debezium, wire.CloudEvents}).Draw(t, "format")
 		limit := sink.Limit{Bytes: rapid.SampledFrom([]int{4000, 1 << 20}).Draw(t, "limit")}
-		messages, err := messagesOf(t.Context(), Config{Format: always(format), Keyed: true}, limit, change)
+		messages, err := messagesOf(t.Context(), Config{Forms: only(format), Keyed: true}, limit, change)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -223,3 +224,5 @@ func TestEveryJSONFormatIsValidWholeOrAsAStub(t *testing.T) {
 }
 
 func always[T comparable](value T) rules.Setting[T] { return rules.Setting[T]{Default: value} }
+
+func only(format wire.Format) encode.Forms { return encode.Forms{Format: always(format)} }

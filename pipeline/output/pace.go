@@ -6,8 +6,6 @@ import (
 	"errors"
 	"slices"
 	"time"
-
-	"tailrace/sink"
 )
 
 // Patience is how far one sink may set the others back. With the time to notice it, that stays under a second.
@@ -108,43 +106,4 @@ func (o *Output) await(ctx context.Context, ready func() bool) error {
 		return errLeft
 	}
 	return err
-}
-
-// prepare is Writer.Prepare on a goroutine of its own, so that the others can go on if the broker does not answer.
-func (o *Output) prepare(ctx context.Context, to sink.Target) (sink.Limit, error) {
-	select {
-	case o.preparing <- struct{}{}:
-	default:
-		return sink.Limit{}, errLeft // Run has ended
-	}
-	var limit sink.Limit
-	var failure error
-	done := make(chan struct{})
-	go func() {
-		preparing, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(o.ended, cancel)()
-		limit, failure = o.writer.Prepare(preparing, to)
-		if refusal, ok := errors.AsType[sink.Refusal](failure); ok {
-			failure = refusal.Err // it concerns the one change
-		} else if failure != nil {
-			failure = SinkError{Sink: o.name, Err: failure}
-			o.prepareFailure = failure
-		}
-		<-o.preparing
-		close(done)
-		signal(o.group.changed)
-	}()
-	isDone := func() bool {
-		select {
-		case <-done:
-			return true
-		default:
-			return false
-		}
-	}
-	if err := o.await(ctx, isDone); err != nil {
-		return sink.Limit{}, err
-	}
-	return limit, failure
 }

@@ -18,7 +18,7 @@ func at(time event.Time) event.Position { return event.Position{Generation: 1, T
 
 func chunkOf(t *testing.T, size int, times ...event.Time) *chunk {
 	t.Helper()
-	o := stalledOutput(Config{Format: always(wire.BSON)}, sink.Limit{Bytes: 1 << 30}, 1<<30)
+	o := stalledOutput(Config{Forms: only(wire.BSON)}, sink.Limit{Bytes: 1 << 30}, 1<<30)
 	for _, time := range times {
 		fields := bsoncore.AppendBinaryElement(nil, "data", 0, make([]byte, size))
 		change := event.Change{Position: at(time), Namespace: orders, Fields: fields}
@@ -49,7 +49,7 @@ func TestThePositionWaitsBehindUnacknowledgedUnits(t *testing.T) {
 
 func TestAFullQueueWaitsAndALargerChunkPassesAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		o := stalledOutput(Config{Format: always(wire.JSON)}, inPieces, 1<<20)
+		o := stalledOutput(Config{Forms: only(wire.JSON)}, inPieces, 1<<20)
 		q := o.queue
 		go func() {
 			for i, size := range []int{1, 3 << 20, 1} {

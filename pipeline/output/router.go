@@ -1,6 +1,7 @@
 package output
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -8,6 +9,7 @@ import (
 
 	"tailrace/internal/event"
 	"tailrace/internal/route"
+	"tailrace/pipeline/encode"
 	"tailrace/sink"
 )
 
@@ -24,16 +26,27 @@ type delivery struct {
 	values *route.Values
 	// destination is set if the templates do not give it, and it is not the usual one.
 	destination string
+	// stale is set if the change removes that entry of a table, and keyOnly if it cannot say which document that was.
+	stale   *sink.Entry
+	keyOnly bool
+}
+
+// prepared is what a target's messages need to know of it.
+type prepared struct {
+	limit sink.Limit
+	// registered, unless it is nil, is the target's format with the ids of its schemas.
+	registered *format
 }
 
 // router decides whose subscribers get a change, and in which form. It asks the sink to prepare a target only when
 // there is something to send there, as that may create a topic.
 type router struct {
 	collections collections
-	prepare     func(context.Context, sink.Target) (sink.Limit, error)
-	limits      map[sink.Target]sink.Limit
+	prepare     func(context.Context, sink.Target, *format) (prepared, error)
+	targets     map[sink.Target]prepared
 
-	// deliveries, moved and incomplete are about the last change, and as in route.Reading.
+	// deliveries, moved and incomplete are about the last change, and as in route.Reading. It is also incomplete if
+	// it lacks a document that its consumers need.
 	deliveries        []delivery
 	moved, incomplete bool
 }
@@ -60,6 +73,9 @@ func (r *router) route(ctx context.Context, change *event.Change) error {
 		r.moved = reading.Moved
 		r.incomplete = reading.Incomplete
 	}
+	// If a lookup has found nothing, a later change says why. A missing image is never made up for.
+	lacksDocument := c.lacksDocument(change)
+	r.incomplete = r.incomplete || lacksDocument && c.rules.After != event.ImageLookup
 	leave := change.Leave
 	if reading.Moved {
 		if leave == nil {
@@ -73,6 +89,9 @@ func (r *router) route(ctx context.Context, change *event.Change) error {
 		if err := r.toCollection(ctx, leave, c, reading.Before); err != nil {
 			return err
 		}
+	}
+	if lacksDocument && c.format.documentAlone {
+		return nil // without a body it would be a delete
 	}
 	return r.toCollection(ctx, change, c, reading.After)
 }
@@ -119,21 +138,27 @@ func (r *router) toCollection(ctx context.Context, change *event.Change, c *coll
 }
 
 func (r *router) toMeta(ctx context.Context, change *event.Change) error {
-	f, _ := r.collections.of(change.Namespace).formatOf(change.Op)
+	c := r.collections.of(change.Namespace)
+	f, _ := c.formatOf(change.Op)
+	if _, registered := f.encoder.(encode.Registered); registered || f.documentAlone {
+		f = &c.fallback // the pipeline's own topic has no one schema
+	}
 	return r.add(ctx, delivery{change: change, format: f, target: sink.Target{Namespace: sink.Meta}})
 }
 
 func (r *router) add(ctx context.Context, d delivery) (err error) {
-	var prepared bool
-	if d.limit, prepared = r.limits[d.target]; !prepared {
-		if d.limit, err = r.prepare(ctx, d.target); err != nil {
+	target, known := r.targets[d.target]
+	if !known {
+		if target, err = r.prepare(ctx, d.target, d.format); err != nil {
 			return err
 		}
-		if r.limits == nil || len(r.limits) >= maxCached {
-			r.limits = map[sink.Target]sink.Limit{}
+		if r.targets == nil || len(r.targets) >= maxCached {
+			r.targets = map[sink.Target]prepared{}
 		}
-		r.limits[d.target] = d.limit
+		r.targets[d.target] = target
 	}
+	d.limit = target.limit
+	d.format = cmp.Or(target.registered, d.format)
 	r.deliveries = append(r.deliveries, d)
 	return nil
 }

@@ -1,6 +1,7 @@
 package output
 
 import (
+	"cmp"
 	"errors"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -23,6 +24,14 @@ const (
 	// Stop is a fatal error.
 	Stop TooLarge = "stop"
 )
+
+// For returns what applies to a format. Other people's programs would take a stub for a change, or even for a delete.
+func (t TooLarge) For(format wire.Format) TooLarge {
+	if format.IsForeign() {
+		return cmp.Or(t, Stop)
+	}
+	return cmp.Or(t, Reference)
+}
 
 // stubOmissions are the fields that a stub leaves out. They are tried in turn, as a document's key can be too large
 // itself.

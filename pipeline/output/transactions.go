@@ -20,6 +20,8 @@ import (
 // transaction again, and the changes that the sink already has are counted as they pass.
 type transactions struct {
 	open []*transaction
+	// format is that of their bounds, once one has been needed.
+	format *format
 	// fields is memory for a change with its place in the transaction.
 	fields rawbson.Scratch
 }
@@ -80,7 +82,7 @@ func (o *Output) inTransaction(ctx context.Context, change *event.Change) (*even
 		own.Leave = new(*own.Leave)
 		own.Leave.Fields = bsoncore.AppendDocumentElement(slices.Clip(own.Leave.Fields), encode.TransactionField, place)
 	}
-	if index > 0 || o.config().Format.Default != wire.Debezium {
+	if index > 0 || o.config().Forms.Format.Default != wire.Debezium {
 		return &own, nil
 	}
 	begin := transactionMessage(event.TransactionBegin, change.Transaction, change.Position, change.Namespace)
@@ -141,9 +143,12 @@ func transactionMessage(op event.Op, id string, at event.Position, first event.N
 
 func (o *Output) toTransactions(ctx context.Context, change *event.Change) error {
 	config := o.config()
+	if o.transactions.format == nil {
+		o.transactions.format = new(config.newFormat(config.Forms.OfTransactions()))
+	}
 	return o.router.add(ctx, delivery{
 		change:      change,
-		format:      new(config.newFormat(config.Format.Default)),
+		format:      o.transactions.format,
 		target:      sink.Target{Namespace: sink.Meta, Topic: config.Transactions},
 		destination: config.Transactions,
 	})

@@ -9,6 +9,7 @@ import (
 	"tailrace/internal/route"
 	"tailrace/internal/rules"
 	"tailrace/internal/wire"
+	"tailrace/pipeline/encode"
 	"tailrace/pipeline/output"
 	"tailrace/pipeline/pipelinetest"
 	"tailrace/sink"
@@ -52,12 +53,12 @@ func (w *world) output(name string, set *rules.Set, link *pipelinetest.Link) out
 		Name:       name,
 		Sink:       broker.Connect(link, sink.ExactlyOnce),
 		View:       w.view(s, set),
-		Format:     rules.Setting[wire.Format]{Default: wire.JSON},
+		Forms:      encode.Forms{Format: rules.Setting[wire.Format]{Default: wire.JSON}},
 		Keys:       w.keys,
 		OnTooLarge: output.Reference,
 	}
 	if broker.Fencing == pipelinetest.ByEpoch {
-		out.Format.Default = wire.BSON
+		out.Forms.Format.Default = wire.BSON
 		out.Keyed = true
 		out.Tombstones.Default = true
 	}

@@ -70,6 +70,7 @@ func (p *Plan) Apply(r *checkpoint.Record) {
 	r.SeparateSnapshots(sinks)
 	r.RestartSnapshots(p.Restarts)
 	r.SetViews(p.views)
+	r.ReplaceSweeps(p.Restarts)
 	r.NotePublished(p.published...)
 	if p.publishedIsIncomplete {
 		r.DistrustPublished()

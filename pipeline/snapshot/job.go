@@ -117,6 +117,7 @@ func (s *Snapshotter) endCollection(
 		s.opts.Log.Error("the collection cannot be copied",
 			"snapshot", job.SnapshotID(), "collection", name, "cause", failure)
 	}
+	tables := s.tables(s.copyingTo(job), Subject(job))
 	return s.opts.Publisher.Announce(ctx, func(r *checkpoint.Record, members []string) []checkpoint.Marker {
 		if !r.ClaimSnapshot(job.ID, members) {
 			return nil
@@ -125,6 +126,9 @@ func (s *Snapshotter) endCollection(
 		sinks := r.SetOf(slices.DeleteFunc(slices.Clone(members), isLeftOut))
 		r.EndCollection(job.ID, counts, failure)
 		if !marker.Partial {
+			for _, table := range checkpoint.SinkSet(members).Among(tables) {
+				r.AddSweep(checkpoint.Sweep{Sink: table, Namespace: name, Before: job.Current.BeganAt})
+			}
 			r.RepairGaps(checkpoint.WholeCopy{
 				SnapshotID: job.SnapshotID(),
 				Sinks:      sinks,

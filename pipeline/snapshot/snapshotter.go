@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"tailrace/checkpoint"
@@ -12,6 +13,7 @@ import (
 	"tailrace/internal/rules"
 	"tailrace/pipeline/output"
 	"tailrace/pipeline/transform"
+	"tailrace/sink"
 )
 
 // Documents reads collections.
@@ -31,6 +33,8 @@ type Checkpoint interface {
 type Publisher interface {
 	// AddRow gives a row or a removal the next position, and adds it for the members among some sinks.
 	AddRow(ctx context.Context, sinks checkpoint.SinkSet, row *transform.Result) error
+	// AddRemoval is AddRow for the removal of an entry from one sink's table.
+	AddRemoval(ctx context.Context, out *output.Output, ns event.Namespace, stale sink.Entry) error
 	// FlushRows queues the rows that were added.
 	FlushRows(ctx context.Context) error
 	// Announce stores a change to the record together with the markers that it returns, and then queues those.
@@ -43,7 +47,7 @@ type Publisher interface {
 // that tell them of it. A marker that names no sink is for them all.
 type Announcement func(r *checkpoint.Record, members []string) []checkpoint.Marker
 
-// Options configures a Snapshotter or a Rereader.
+// Options configures a Snapshotter, a Rereader or a Sweeper.
 type Options struct {
 	Documents Documents
 	// ListWatched returns, in order, the watched collections that match some patterns.
@@ -161,6 +165,12 @@ func (s *Snapshotter) state(job checkpoint.SnapshotJob) State {
 		Watched:      s.opts.Synthesizer.Rules(subject).Watched,
 		FilterDigest: s.opts.Synthesizer.FilterDigest(subject),
 	}
+	if next, found := nextCollection(job, s.collections); found && state.Listed && !job.Copying() {
+		tables := s.tables(s.takers(job, next), next)
+		state.Sweeps = len(tables) > 0 && !s.isPartial(job, next)
+		hasNoRoom := func(sink string) bool { return !s.opts.Checkpoint.Record().HasRoomToSweep(sink) }
+		state.SweepsFull = state.Sweeps && slices.ContainsFunc(tables, hasNoRoom)
+	}
 	if job.Copying() {
 		if s.pager == nil || s.pager.serial != job.Current.Serial || s.pagedJob != job.ID {
 			s.pager = newPager(job.Current, s.opts.Rate, s.opts.PageBytes)
@@ -191,6 +201,16 @@ func (s *Snapshotter) takers(job checkpoint.SnapshotJob, ns event.Namespace) che
 		}
 	}
 	return takers
+}
+
+// tables returns the members among some sinks that may keep a collection as a table.
+func (s *Snapshotter) tables(sinks checkpoint.SinkSet, ns event.Namespace) (tables []string) {
+	for _, out := range s.opts.Outputs.Members() {
+		if sinks.Has(out.Name()) && out.TableOf(ns) != nil {
+			tables = append(tables, out.Name())
+		}
+	}
+	return tables
 }
 
 // here is the watermark's position in the form that a job stores.

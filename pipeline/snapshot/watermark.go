@@ -93,6 +93,11 @@ func (w *Watermark) LastAssigned() event.Position { return w.lastAssigned }
 // older than the changes before it in that sink.
 func (w *Watermark) caughtUp() bool { return w.position.Compare(w.furthestEvent) >= 0 }
 
+// hasRows reports whether some sink may have a row or a marker at the watermark's own time.
+func (w *Watermark) hasRows() bool {
+	return w.lastAssigned.Count > 0 && w.lastAssigned.Compare(w.position.StartOfTime()) > 0
+}
+
 // hasChanged reports whether anything in a collection may have changed at the watermark's own time.
 func (w *Watermark) hasChanged(ns event.Namespace) bool {
 	return w.overflowed || slices.ContainsFunc(w.changed, func(c changed) bool { return c.namespace == ns })

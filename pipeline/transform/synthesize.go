@@ -135,6 +135,19 @@ func (s *Synthesizer) RepairDelete(jobID string, ns event.Namespace, at event.Ti
 	return result
 }
 
+// SweptDelete returns the delete of an entry that a table has, without its documentKey.
+func (s *Synthesizer) SweptDelete(ns event.Namespace, at event.Position, entry string) *event.Change {
+	name := namespaceDocument(ns)
+	return &event.Change{
+		Position:  at,
+		ID:        s.ids.make(at.Time, event.Token("sweep"+ns.String()+entry)),
+		Op:        event.Delete,
+		Namespace: ns,
+		Document:  documentHash(name, bsoncore.NewDocumentBuilder().AppendString("_id", entry).Build()),
+		Fields:    bsoncore.AppendBooleanElement(commonFields(event.Delete, at.Time, name), "repair", true),
+	}
+}
+
 func (s *Synthesizer) removal(op event.Op, of Copy, at event.Time, key bsoncore.Document) *Result {
 	name := namespaceDocument(of.Namespace)
 	return &Result{Key: key, Change: event.Change{

@@ -30,7 +30,11 @@ type Options struct {
 	// TransactionalID is the pipeline's name if it is empty.
 	TransactionalID string
 	Prefix          string
-	Topics          rules.Setting[wire.Template]
+	// InternalPrefix is that of Tailrace's own topics, unless it is empty.
+	InternalPrefix string
+	// Table says that the collections' topics are to be compacted.
+	Table  bool
+	Topics rules.Setting[wire.Template]
 	// MaxTopics bounds those whose names come from documents.
 	MaxTopics int
 	// Transactions is the topic for the ends of transactions, or is empty.
@@ -72,12 +76,19 @@ func (c Compression) codec() kgo.CompressionCodec {
 	return kgo.NoCompression()
 }
 
-func (o Options) positionTopic() string { return wire.PositionTopic(o.Prefix, o.Pipeline) }
-func (o Options) metaTopic() string     { return wire.Meta(o.Prefix, o.Pipeline) }
-func (o Options) largeTopic() string    { return wire.LargeTopic(o.Prefix, o.Pipeline) }
+func (o Options) ownPrefix() string     { return cmp.Or(o.InternalPrefix, o.Prefix) }
+func (o Options) positionTopic() string { return wire.PositionTopic(o.ownPrefix(), o.Pipeline) }
+func (o Options) metaTopic() string     { return wire.Meta(o.ownPrefix(), o.Pipeline) }
+func (o Options) largeTopic() string    { return wire.LargeTopic(o.ownPrefix(), o.Pipeline) }
 
 // key returns how one of the sink's keys is written.
 func (o Options) key(name string) string { return cmp.Or(o.Section, "sink.kafka") + "." + name }
+
+// isOfAnyPipeline reports whether a topic is one that this pipeline, or another beside it, keeps for itself.
+func (o Options) isOfAnyPipeline(topic string) bool {
+	return o.isOwn(topic) || strings.HasPrefix(topic, wire.Meta(o.Prefix, "")) ||
+		strings.HasPrefix(topic, wire.Meta(o.ownPrefix(), ""))
+}
 
 // isOwn reports whether a topic is one that the pipeline keeps for all collections.
 func (o Options) isOwn(topic string) bool {

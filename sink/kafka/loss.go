@@ -8,7 +8,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -16,7 +15,6 @@ import (
 	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/event"
 	"tailrace/internal/retry"
-	"tailrace/internal/wire"
 )
 
 // This file keeps the ledger true, and finds losses with it: at Open, with each batch, and at each Check.
@@ -148,7 +146,7 @@ func (w *writer) topicsFromDocuments(ctx context.Context, collections []event.Na
 	defer cancel()
 	all, err := kadm.NewClient(w.client.Client).ListTopics(ctx)
 	return slices.DeleteFunc(all.Names(), func(topic string) bool {
-		isOfAnyPipeline := strings.HasPrefix(topic, wire.Meta(w.opts.Prefix, "")) || w.opts.isOwn(topic)
+		isOfAnyPipeline := w.opts.isOfAnyPipeline(topic)
 		return isOfAnyPipeline ||
 			!slices.ContainsFunc(collections, func(ns event.Namespace) bool { return w.names.mayGoTo(ns, topic) })
 	}), err

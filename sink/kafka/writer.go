@@ -70,6 +70,8 @@ func (w *writer) Prepare(ctx context.Context, to sink.Target) (sink.Limit, error
 	return sink.Limit{
 		Bytes:    t.maxBytes - recordRoom - sink.NamespaceRoom(ns),
 		Shared:   shared,
+		Topic:    t.name,
+		Setting:  keyMaxBytes + " of the topic " + t.name,
 		InPieces: true,
 		Large:    wire.Ref{Topic: w.opts.largeTopic()},
 	}, nil
@@ -86,7 +88,10 @@ func (w *writer) topicOf(ctx context.Context, to sink.Target) (t topic, shared b
 		return topic{}, false, err
 	}
 	t, err = w.topics.ensure(ctx, name, w.opts.collectionSpec(to.Namespace))
-	return t, shared, err
+	if err != nil {
+		return topic{}, false, err
+	}
+	return t, shared, w.opts.checkTable(t)
 }
 
 func (w *writer) route(m *sink.Message) route {
@@ -184,6 +189,9 @@ func (w *writer) add(ctx context.Context, m *sink.Message) error {
 	}
 	headers := w.headers[firstHeader:]
 	record := kgo.Record{Topic: r.topic.name, Partition: byKey, Key: m.Key, Value: m.Body, Headers: headers}
+	if m.Pinned {
+		record.Partition = m.Partition
+	}
 	if m.Document != 0 || m.Op.OfTransaction() {
 		w.records = append(w.records, record)
 		return nil

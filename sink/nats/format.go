@@ -20,6 +20,8 @@ type formatter struct {
 	routes           map[routeKey]route
 	// configured has the headers of the last message that others may not have.
 	configured []sink.Header
+	// markTTL, unless it is nil, is how long a table keeps the mark of a delete.
+	markTTL []string
 }
 
 func newFormatter(prefix, pipeline string, stamp sink.Stamper) *formatter {
@@ -61,6 +63,12 @@ func (f *formatter) fill(out *nats.Msg, m *sink.Message) {
 		delete(out.Header, h.Name)
 	}
 	f.configured = m.Headers
+	if f.markTTL != nil {
+		delete(out.Header, jetstream.MsgTTLHeader)
+		if m.Op.Removes() && !m.Meta {
+			out.Header[jetstream.MsgTTLHeader] = f.markTTL
+		}
+	}
 	if m == positionCarrier {
 		f.fillCarrier(out)
 		return

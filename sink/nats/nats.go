@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	natsconn "tailrace/internal/conn/nats"
+	"tailrace/internal/rules"
 	"tailrace/internal/wire"
 	"tailrace/sink"
 )
@@ -36,6 +37,10 @@ type Options struct {
 	StopsAtLarge bool
 	// OwnSubjects says that the subjects come from templates, and TenantBuckets that documents choose their buckets.
 	OwnSubjects, TenantBuckets bool
+	// Table keeps one message of each subject, and lets only the marks of deletes reach MaxAge.
+	Table bool
+	// Subjects has the templates, for a Table.
+	Subjects rules.Setting[wire.Template]
 	// Beside is what else Tailrace keeps in the account, for which Preflight leaves room.
 	Beside []natsconn.Asset
 	Log    *slog.Logger
@@ -125,6 +130,9 @@ func (s *Sink) open(ctx context.Context, nc *natsconn.Conn, stamp sink.Stamper) 
 		return nil, sink.Tail{}, err
 	}
 	format := newFormatter(s.opts.Prefix, s.opts.Pipeline, stamp)
+	if s.opts.Table && s.opts.MaxAge > 0 {
+		format.markTTL = []string{max(s.opts.MaxAge, time.Second).String()}
+	}
 	large := &largeStore{stream: opened, streamConfig: info.Config}
 	w := &writer{
 		sink:   s,

@@ -107,6 +107,9 @@ func (s *Sink) newStream(version string) jetstream.StreamConfig {
 	if s.opts.OwnSubjects {
 		markOwnSubjects(&config)
 	}
+	if s.opts.Table {
+		makeTable(&config)
+	}
 	return config
 }
 
@@ -166,6 +169,7 @@ func (s *Sink) flaws(cfg jetstream.StreamConfig) []flaw {
 			correct: markOwnSubjects,
 		})
 	}
+	flaws = append(flaws, s.tableFlaws(cfg)...)
 	if cfg.NoAck {
 		flaws = append(flaws, flaw{
 			err: fault.Fatalf("the stream %s sends no acknowledgements", cfg.Name).
@@ -225,7 +229,7 @@ func (s *Sink) weaknesses(cfg jetstream.StreamConfig) (all []string) {
 	}
 	warnIf(natsconn.DropsOld(cfg), "at its limit the stream %s drops old messages, read or not; "+
 		"with the discard policy new, reading would pause instead")
-	warnIf(cfg.MaxMsgsPerSubject > 0 && !cfg.DiscardNewPerSubject,
+	warnIf(cfg.MaxMsgsPerSubject > 0 && !cfg.DiscardNewPerSubject && !s.opts.Table,
 		"the stream %s keeps only the newest messages of each subject, and drops the others, read or not; "+
 			"remove its max_msgs_per_subject")
 	warnIf(cfg.Storage == jetstream.MemoryStorage,

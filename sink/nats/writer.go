@@ -9,7 +9,7 @@ import (
 )
 
 // headerRoom bounds all headers but for the values of the namespace, the pipeline's name and the stamp.
-const headerRoom = 560
+const headerRoom = 600
 
 // republishInterval is how often an open writer looks for a stream that takes what its own republishes.
 const republishInterval = 10 * time.Second
@@ -34,7 +34,10 @@ type publisher interface {
 // Prepare implements sink.Writer.
 func (w *writer) Prepare(_ context.Context, to sink.Target) (sink.Limit, error) {
 	room := w.room - sink.NamespaceRoom(to.Namespace)
-	return sink.Limit{Bytes: room, Large: wire.Ref{Bucket: w.bucket}, InPieces: true}, nil
+	return sink.Limit{
+		Bytes: room, Large: wire.Ref{Bucket: w.bucket}, InPieces: true,
+		Setting: "the server's max_payload, and the stream's max_msg_size if it has one",
+	}, nil
 }
 
 // Publish implements sink.Writer.

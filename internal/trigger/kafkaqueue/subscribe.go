@@ -11,7 +11,6 @@ import (
 
 	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/fault"
-	"tailrace/internal/wire"
 )
 
 const (
@@ -36,7 +35,7 @@ func (b Broker) JournalTopic(trigger string) (string, kafkaconn.TopicSpec) {
 		spec.Preferred = append(spec.Preferred, map[string]string{keyMaxBytes: strconv.Itoa(size)})
 	}
 	spec.Preferred = append(spec.Preferred, map[string]string{})
-	return wire.Meta(b.Prefix, b.Pipeline) + ".trigger." + trigger, spec
+	return b.OwnTopic() + ".trigger." + trigger, spec
 }
 
 // subscribe starts a new trigger at the end of the topics that exist. Any other partition is read from its start.

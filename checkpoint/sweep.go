@@ -1,0 +1,73 @@
+package checkpoint
+
+import (
+	"slices"
+
+	"tailrace/internal/event"
+	"tailrace/internal/rules"
+)
+
+// Sweep is the work of removing from a table every key of a collection whose last message is from before a time. By
+// then a whole copy has begun that has since ended, or the collection was emptied.
+type Sweep struct {
+	Sink      string `json:"sink"`
+	Namespace string `json:"namespace"`
+	// Before is a time, with its generation.
+	Before event.Position `json:"before"`
+}
+
+// maxSweeps bounds those of one sink, but for one more for each job that was under way.
+const maxSweeps = 100
+
+// HasRoomToSweep reports whether a sink may be given another sweep.
+func (r *Record) HasRoomToSweep(sink string) bool {
+	count := 0
+	for _, s := range r.Sweeps {
+		if s.Sink == sink {
+			count++
+		}
+	}
+	return count < maxSweeps
+}
+
+// AddSweep takes the place of an earlier one of the same table, all of whose work it does.
+func (r *Record) AddSweep(sweep Sweep) {
+	at := slices.IndexFunc(r.Sweeps, func(s Sweep) bool { return s.Sink == sweep.Sink && s.Namespace == sweep.Namespace })
+	if at < 0 {
+		r.Sweeps = append(r.Sweeps, sweep)
+	} else {
+		r.Sweeps[at].Before = event.Later(r.Sweeps[at].Before, sweep.Before)
+	}
+}
+
+// FinishSweep says that the sink has acknowledged all removals. If there were any, lastRemoval is the position of the
+// last. Like a marker, it is not in the oplog, so a sink that falls back before it has a gap.
+func (r *Record) FinishSweep(sweep Sweep, lastRemoval event.Position) {
+	r.Sweeps = slices.DeleteFunc(r.Sweeps, func(s Sweep) bool { return s == sweep })
+	if s, configured := r.Sinks[sweep.Sink]; configured {
+		s.LastMarker = event.Later(s.LastMarker, lastRemoval)
+		r.Sinks[sweep.Sink] = s
+	}
+}
+
+// ReplaceSweeps is for sinks whose stream does not go on where it stopped. The rows that a sweep relies on may be
+// lost there, or be written over by older changes, and it would then remove documents that exist. So a new copy takes
+// its place. It also forgets the sweeps of sinks that the record has forgotten.
+func (r *Record) ReplaceSweeps(sinks []string) {
+	for _, sink := range sinks {
+		job := SnapshotJob{Reason: Repair, Sinks: SinkSet{sink}}
+		for _, s := range r.Sweeps {
+			if s.Sink == sink {
+				job.Select = rules.Selection{Include: append(job.Select.Include, s.Namespace)}
+			}
+		}
+		if job.Select.Include != nil {
+			r.QueueSnapshot(job)
+		}
+	}
+	r.Sweeps = slices.DeleteFunc(r.Sweeps, func(s Sweep) bool {
+		_, configured := r.Sinks[s.Sink]
+		_, absent := r.AbsentSinks[s.Sink]
+		return slices.Contains(sinks, s.Sink) || !configured && !absent
+	})
+}

@@ -1,0 +1,71 @@
+package encode
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"tailrace/internal/rawbson"
+	"tailrace/internal/wire"
+)
+
+// ReadKey undoes AppendKey. It returns nil for a key that does not show its document's, as a digest or a template's
+// does not.
+func ReadKey(format wire.Format, key []byte) bsoncore.Document {
+	if format == wire.Debezium {
+		return readDebeziumKey(key)
+	}
+	var parsed bson.Raw
+	if bson.UnmarshalExtJSON(key, false, &parsed) != nil || parsed.Lookup("_id").Type == 0 {
+		return nil
+	}
+	fields := rawbson.Without(rawbson.Fields(parsed), exactKeyField)
+	if parsed.Lookup("ns", "coll").Type != 0 {
+		fields = rawbson.Without(fields, "ns")
+	}
+	return withExactFields(fields, key)
+}
+
+func readDebeziumKey(key []byte) bsoncore.Document {
+	var parsed struct {
+		ID      string          `json:"id"`
+		Payload json.RawMessage `json:"payload"`
+	}
+	const header = 5
+	if len(key) > header && key[0] == 0 {
+		_, size := binary.Varint(key[header:])
+		key = key[header+max(size, 0):]
+		if json.Unmarshal(key, &parsed) != nil || parsed.ID == "" {
+			parsed.ID = string(key)
+		}
+	} else if json.Unmarshal(key, &parsed) == nil && parsed.Payload != nil {
+		return readDebeziumKey(parsed.Payload)
+	}
+	var wrapped bson.Raw
+	if bson.UnmarshalExtJSON(fmt.Appendf(nil, `{"_id":%s}`, parsed.ID), false, &wrapped) != nil {
+		return nil
+	}
+	if wrapped.Lookup("_id", "_id").Type != 0 { // it is a whole documentKey
+		wrapped = wrapped.Lookup("_id").Value
+	}
+	return withExactFields(rawbson.Fields(wrapped), key)
+}
+
+// withExactFields puts what a JSON key has in exactKeyField in the place of those fields.
+func withExactFields(fields, key []byte) bsoncore.Document {
+	var parsed struct {
+		Exact map[string][]byte `json:"tailraceKey"`
+	}
+	_ = json.Unmarshal(key, &parsed) // without it there is nothing to replace
+	var exact []byte
+	for field := range rawbson.Elements(fields) {
+		if document := bsoncore.Document(parsed.Exact[field.Key()]); document.Validate() == nil {
+			field = rawbson.Fields(document)
+		}
+		exact = append(exact, field...)
+	}
+	return bsoncore.BuildDocument(nil, exact)
+}

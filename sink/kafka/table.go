@@ -1,0 +1,103 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"tailrace/consumer"
+	kafkaconn "tailrace/internal/conn/kafka"
+	"tailrace/internal/event"
+	"tailrace/internal/fault"
+	"tailrace/internal/wire"
+	"tailrace/sink"
+)
+
+// checkTable refuses a collection's topic that would lose documents of a table, or keep all their versions.
+func (o Options) checkTable(t topic) error {
+	if _, reported := t.config[keyPolicy]; o.Table && reported && t.config[keyPolicy] != "compact" {
+		return fault.Fatalf(`%s is "latest", but the topic %s has the %s %s`,
+			o.key("retain"), t.name, keyPolicy, t.config[keyPolicy]).
+			Fixf("run tailrace provision to make that compact, which removes its history; or use another topic")
+	}
+	return nil
+}
+
+// ScanTable implements sink.Table.
+func (s *Sink) ScanTable(ctx context.Context, ns event.Namespace, visit func(sink.Entry)) error {
+	admin, err := dialTopicAdmin(ctx, s.opts)
+	if err != nil {
+		return err
+	}
+	defer admin.client.Close()
+	topics, err := admin.topicsOf(ctx, ns)
+	if err != nil {
+		return admin.client.Explain("list the topics", err)
+	}
+	template, name := s.opts.Topics.For(ns), wire.NamespaceHeader(ns)
+	// Another program's records name no collection. In a topic for just this one, they can be of no other.
+	takesForeign := !newNames(s.opts).shared(template) && !template.VariesByMessage()
+	visitRecord := func(record *kgo.Record) error {
+		header := consumer.Headers(record)
+		of, op := header(wire.HeaderNamespace), event.Op(header(wire.HeaderOp))
+		if record.Attrs.IsControl() || op.WholeCollection() {
+			return nil
+		}
+		isOthers := of != name && (of != "" || !takesForeign)
+		entry := sink.Entry{
+			Partition: record.Partition,
+			Key:       record.Key,
+			Time:      sink.TimeOf(header(wire.HeaderOrder), header(wire.HeaderID), op),
+			Removes:   record.Value == nil || isOthers,
+		}
+		if isOthers {
+			entry.Time = 0 // it has only taken the key over
+		}
+		if template.VariesByMessage() {
+			entry.Destination = record.Topic
+		}
+		visit(entry)
+		return nil
+	}
+	for _, topic := range topics {
+		if err := admin.scanIfCompacted(ctx, topic, visitRecord); err != nil {
+			return admin.client.Explain("read the topic "+topic, err)
+		}
+	}
+	return nil
+}
+
+// topicsOf returns those that exist and can have a collection's messages.
+func (a *topicAdmin) topicsOf(ctx context.Context, ns event.Namespace) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, kafkaconn.Timeout)
+	defer cancel()
+	all, err := kadm.NewClient(a.client.Client).ListTopics(ctx)
+	wanted := regexp.MustCompile(a.opts.Topics.For(ns).RegexpFor(a.opts.Prefix, ns))
+	isOther := func(name string) bool { return !wanted.MatchString(name) || a.opts.isOfAnyPipeline(name) }
+	return slices.DeleteFunc(all.Names(), isOther), err
+}
+
+func (a *topicAdmin) scanIfCompacted(ctx context.Context, name string, visit func(*kgo.Record) error) error {
+	describing, cancel := context.WithTimeout(ctx, kafkaconn.Timeout)
+	defer cancel()
+	t, err := a.describe(describing, name)
+	if err != nil || !t.compacted && !a.opts.Table {
+		return err
+	}
+	starts, errStarts := a.client.StartOffsets(ctx, name)
+	ends, errEnds := a.client.EndOffsets(ctx, name)
+	if err := errors.Join(errStarts, errEnds); err != nil {
+		return err
+	}
+	reader := consumer.Kafka{Cluster: a.opts.Cluster}
+	for partition, end := range ends {
+		if err := reader.Scan(ctx, name, partition, starts[partition], end, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
