@@ -71,7 +71,8 @@ func (l *Leader) Poll(ctx context.Context) error {
 
 // Create stores the first record, at position start and with the lease held. If another instance was faster, it
 // returns ErrConflict.
-func (l *Leader) Create(ctx context.Context, source Source, start event.Time) error {
+func (l *Leader) Create(ctx context.Context, source Source, start event.Position) error {
+	start.Generation = 1
 	l.stored.lock()
 	defer l.stored.unlock()
 	salt := make([]byte, 32)
@@ -80,7 +81,7 @@ func (l *Leader) Create(ctx context.Context, source Source, start event.Time) er
 		Name:     l.stored.name,
 		Salt:     salt,
 		Source:   source,
-		Position: event.Position{Generation: 1, Time: start},
+		Position: start,
 	})
 }
 

@@ -70,7 +70,7 @@ func (p *Pipeline) loadOrCreateRecord(ctx context.Context, cluster query.Cluster
 		if exists {
 			return p.checkSharesASink(ctx, p.opts.Settings.Outputs, leader.Record())
 		}
-		start, err := p.startingTime(ctx, cluster)
+		start, err := p.startingPosition(ctx, cluster)
 		if err != nil {
 			return err
 		}

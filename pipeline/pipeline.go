@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"tailrace/checkpoint"
+	"tailrace/internal/event"
 	"tailrace/internal/fault"
 	"tailrace/internal/retry"
 	"tailrace/internal/seal"
@@ -33,6 +34,8 @@ type Options struct {
 	Keys seal.Keyring
 	// Start is where to begin when there is no checkpoint. Zero is now.
 	Start time.Time
+	// StartAfter, unless it is zero, takes its place. It has the time and token that another program had reached.
+	StartAfter event.Position
 	// Buffer bounds, in bytes, the messages that wait for acknowledgement. One larger event passes alone.
 	Buffer int
 	// Interval is the time between checkpoints while events flow.

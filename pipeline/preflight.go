@@ -45,7 +45,7 @@ func (p *Pipeline) checkStart(ctx context.Context) error {
 	if err != nil {
 		return nil //nolint:nilerr // the source's own checker reports it
 	}
-	_, err = p.startingTime(ctx, cluster)
+	_, err = p.startingPosition(ctx, cluster)
 	return err
 }
 
@@ -84,22 +84,30 @@ func (p *Pipeline) checkSharesASink(ctx context.Context, outputs []output.Config
 			"remove its checkpoint (%s) and set source.start to %s", p.opts.Leader.Location(), record.Position)
 }
 
-// startingTime decides where a pipeline without a checkpoint begins.
-func (p *Pipeline) startingTime(ctx context.Context, cluster query.Cluster) (event.Time, error) {
-	if p.opts.Start.IsZero() {
-		return p.timeOfNow(ctx, cluster)
+// startingPosition decides where a pipeline without a checkpoint begins.
+func (p *Pipeline) startingPosition(ctx context.Context, cluster query.Cluster) (start event.Position, err error) {
+	key, fixForFuture, fixForPast := "source.start", `set it to "now" or a past time`, `set it to "now" or a later time`
+	switch after := p.opts.StartAfter; {
+	case after.Time != 0:
+		start = event.After(after.Time, after.Token, cluster.Sharded())
+		key = "source.start_after"
+		fixForFuture = "take the token from a connector that reads this MongoDB"
+		fixForPast = "remove it, and set snapshot = true to make up for the changes that are gone"
+	case p.opts.Start.IsZero():
+		start.Time, err = p.timeOfNow(ctx, cluster)
+		return start, err
+	default:
+		start.Time = event.TimeAt(p.opts.Start)
 	}
-	start := event.TimeAt(p.opts.Start)
-	if cluster.InFuture(start) {
-		return 0, fault.Fatalf("source.start (%s) lies in MongoDB's future", start).
-			Fixf(`set it to "now" or a past time`)
+	if cluster.InFuture(start.Time) {
+		return start, fault.Fatalf("%s (%s) lies in MongoDB's future", key, start).Fixf("%s", fixForFuture)
 	}
-	covered, err := p.opts.Settings.Source.Oplog.OplogCovers(ctx, start)
+	covered, err := p.opts.Settings.Source.Oplog.OplogCovers(ctx, start.Time)
 	if covered || err != nil {
 		return start, err
 	}
-	return 0, fault.Fatalf("history is lost: MongoDB's oplog does not reach back to source.start (%s)", start).
-		Fixf(`set it to "now" or a later time`)
+	return start, fault.Fatalf("history is lost: MongoDB's oplog does not reach back to %s (%s)", key, start).
+		Fixf("%s", fixForPast)
 }
 
 // timeOfNow returns the cluster time that "now" stands for. If the process has had to wait for a server, that is when

@@ -100,7 +100,7 @@ var position = event.Position{Generation: 1, Time: 77, Token: "\x00\xff token", 
 
 func recordSurvives(t *testing.T, store checkpoint.Store, reopen func() checkpoint.Store) {
 	before := newLeader(store)
-	testenv.Must(t, before.Create(t.Context(), checkpoint.Source{ID: "cluster"}, 5))
+	testenv.Must(t, before.Create(t.Context(), checkpoint.Source{ID: "cluster"}, event.Position{Time: 5}))
 	sinks := map[string]checkpoint.Sink{
 		"slow": {Position: position, Sequence: 9},
 		"fast": {Position: event.Position{Generation: 1, Time: 99}},
@@ -120,7 +120,7 @@ func recordSurvives(t *testing.T, store checkpoint.Store, reopen func() checkpoi
 
 func listsSurvive(t *testing.T, store checkpoint.Store, _ func() checkpoint.Store) {
 	leader := newLeader(store)
-	testenv.Must(t, leader.Create(t.Context(), checkpoint.Source{}, 5))
+	testenv.Must(t, leader.Create(t.Context(), checkpoint.Source{}, event.Position{Time: 5}))
 	for _, collections := range []int{100, 100, 200, 1} {
 		var watched rules.Selection
 		for i := range collections {
@@ -137,7 +137,7 @@ func listsSurvive(t *testing.T, store checkpoint.Store, _ func() checkpoint.Stor
 }
 
 func badRecordIsLeft(t *testing.T, store checkpoint.Store, _ func() checkpoint.Store) {
-	testenv.Must(t, newLeader(store).Create(t.Context(), checkpoint.Source{}, 5))
+	testenv.Must(t, newLeader(store).Create(t.Context(), checkpoint.Source{}, event.Position{Time: 5}))
 	good, revision, err := store.Load(t.Context())
 	testenv.Must(t, err)
 	for bad, message := range map[string]string{
@@ -159,7 +159,7 @@ func badRecordIsLeft(t *testing.T, store checkpoint.Store, _ func() checkpoint.S
 
 func lostLease(t *testing.T, store checkpoint.Store, _ func() checkpoint.Store) {
 	old, successor := newLeader(store), newLeader(store)
-	testenv.Must(t, old.Create(t.Context(), checkpoint.Source{}, 5))
+	testenv.Must(t, old.Create(t.Context(), checkpoint.Source{}, event.Position{Time: 5}))
 	testenv.Eventually(t, func() error {
 		_, errLoad := successor.Load(t.Context())
 		if held, err := successor.Acquire(t.Context()); !held {

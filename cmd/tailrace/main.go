@@ -45,6 +45,7 @@ func rootCommand() *cobra.Command {
 		runCommand(),
 		tailCommand(),
 		checkCommand(),
+		importCommand(),
 		provisionCommand(),
 		statusCommand(),
 		snapshotCommand(),

@@ -4,11 +4,14 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"tailrace/internal/config"
 	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/event"
+	"tailrace/internal/rules"
 	"tailrace/internal/trigger/kafkaqueue"
+	"tailrace/pipeline/encode"
 	"tailrace/sink/kafka"
 	"tailrace/source"
 )
@@ -35,9 +38,24 @@ func kafkaOptions(cfg *config.Config, s *config.Sink, catalog *source.Catalog, l
 		Replicas:        s.Replicas,
 		TopicConfig:     s.TopicConfig,
 		CollectionSpec:  s.TopicSpec,
+		IsOurKey:        keyTest(s),
 		MaxRequestBytes: int(s.MaxRequestBytes),
 		Journals:        kafkaJournals(cfg, s),
 		Log:             log,
+	}
+}
+
+// keyTest lets any key pass for a template's that has no schema around it.
+func keyTest(s *config.Sink) func(event.Namespace, bool, []byte) bool {
+	return func(ns event.Namespace, sharedTopic bool, key []byte) bool {
+		if template := s.Routes.Key.For(ns); template != "" {
+			return len(key) > 0 && !strings.ContainsRune("{\x00", rune(key[0])) && (key[0] == '"') == (template[0] == '"')
+		}
+		options := encode.KeyOptions{WholeKey: s.View.For(ns).Key == rules.WholeKey}
+		if sharedTopic {
+			options.Namespace = ns
+		}
+		return encode.IsKeyOf(s.Forms.For(ns), options, key)
 	}
 }
 

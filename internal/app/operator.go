@@ -133,9 +133,10 @@ func (o *Operator) otherCheckers(from source.Source) []preflight.Checker {
 		}
 	}
 	return append(checkers, pipeline.New(pipeline.Options{
-		Settings: pipeline.Settings{Source: settings.Source, Rules: settings.Rules, Outputs: settings.Outputs},
-		Leader:   o.store.leader(),
-		Start:    time.Time(o.cfg.Source.Start),
+		Settings:   pipeline.Settings{Source: settings.Source, Rules: settings.Rules, Outputs: settings.Outputs},
+		Leader:     o.store.leader(),
+		Start:      time.Time(o.cfg.Source.Start),
+		StartAfter: startAfter(o.cfg),
 
 		CheckpointInSource: o.cfg.CheckpointInSource(),
 	}))

@@ -14,6 +14,7 @@ import (
 	"tailrace/internal/conn"
 	mongoconn "tailrace/internal/conn/mongo"
 	"tailrace/internal/embedded"
+	"tailrace/internal/event"
 	"tailrace/internal/memory"
 	"tailrace/internal/metrics"
 	"tailrace/internal/ops"
@@ -106,6 +107,7 @@ func (p Process) newInstance(mongo *mongoconn.Conn, store store, buffer int) *in
 		CheckpointInSource: cfg.CheckpointInSource(),
 		Keys:               cfg.Keys,
 		Start:              time.Time(cfg.Source.Start),
+		StartAfter:         startAfter(cfg),
 		Buffer:             buffer,
 		Interval:           time.Duration(cfg.Checkpoint.Interval),
 		Observer:           i.counters,
@@ -179,4 +181,8 @@ func (p Process) serveStatus(ctx context.Context, i *instance) (stop func(), err
 	}
 	p.Log.Info("the status page is up", "url", "http://"+config.Reachable(cfg.HTTP.Listen))
 	return stop, nil
+}
+
+func startAfter(cfg *config.Config) event.Position {
+	return event.Position{Time: cfg.Source.StartAfter.Time, Token: cfg.Source.StartAfter.Token}
 }

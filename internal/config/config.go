@@ -56,6 +56,7 @@ type Config struct {
 type Source struct {
 	URI           conn.Secret     `toml:"uri"`
 	Start         Start           `toml:"start"`
+	StartAfter    ResumeToken     `toml:"start_after"`
 	FullDocument  event.ImageMode `toml:"full_document" oneof:"off updateLookup whenAvailable required"`
 	BeforeChange  event.ImageMode `toml:"full_document_before_change" oneof:"off whenAvailable required"`
 	OnHistoryLost OnHistoryLost   `toml:"on_history_lost" oneof:"recover stop"`

@@ -61,7 +61,7 @@ mask = ["**.card"]`).Sink["a"]
 		t.Errorf("got %s, want %s", got, want)
 	}
 	if s.Forms.Format.For(orders) != wire.Debezium || !s.TombstonesFor.For(orders) || s.TombstonesFor.For(users) {
-		t.Errorf("got %+v and %+v", s.Formats, s.TombstonesFor)
+		t.Errorf("got %+v and %+v", s.Forms.Format, s.TombstonesFor)
 	}
 	if a, b := s.Routes.Headers["a"].For(orders), s.Routes.Headers["b"].For(orders); a != "1" || b != "{id}" {
 		t.Errorf("got the headers %q and %q", a, b)

@@ -1,12 +1,17 @@
 package config
 
 import (
+	"bytes"
+	"encoding/base64"
 	"errors"
 	"math"
 	"strings"
 	"time"
 
+	"tailrace/internal/event"
+
 	"github.com/dustin/go-humanize"
+	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
 // Size is a number of bytes, written as a number or like "64MiB".
@@ -50,5 +55,29 @@ func (s *Start) UnmarshalText(text []byte) error {
 		return errors.New(`want "now", or an RFC 3339 time after 1970 such as "2026-01-31T09:00:00Z"`)
 	}
 	*s = Start(t)
+	return nil
+}
+
+// ResumeToken is the place in the change stream that another program has stored. Its zero value is none.
+type ResumeToken struct {
+	Time  event.Time
+	Token event.Token
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler. It takes a token's _data, the whole token in JSON as MongoDB's
+// connector stores it, or in BSON and base64 as Debezium does.
+func (t *ResumeToken) UnmarshalText(text []byte) (err error) {
+	var whole struct {
+		Data string `bson:"_data"`
+	}
+	text = bytes.TrimSpace(text)
+	if decoded, err := base64.StdEncoding.DecodeString(string(text)); err == nil && bson.Raw(decoded).Validate() == nil {
+		_ = bson.Unmarshal(decoded, &whole) // without _data it is refused below
+	} else if bson.UnmarshalExtJSON(text, false, &whole) != nil {
+		whole.Data = string(text)
+	}
+	if t.Time, t.Token, err = event.ParseToken([]byte(whole.Data), false); err != nil {
+		return errors.New(`want a resume token: its _data, which starts with "82", or what the connector has stored`)
+	}
 	return nil
 }

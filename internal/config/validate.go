@@ -44,6 +44,9 @@ func (c *checker) validate() {
 }
 
 func (c *checker) checkSource() {
+	if c.config.Source.StartAfter.Time != 0 && !time.Time(c.config.Source.Start).IsZero() {
+		c.fail("source.start_after", "cannot be set beside a time in source.start")
+	}
 	uri := c.config.Source.URI
 	checkpointInSource := c.config.Checkpoint.Store == StoreMongoDB && !c.isSet("checkpoint.uri")
 	optional := c.need == NeedRecord && !checkpointInSource

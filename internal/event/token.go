@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"strings"
 
 	"tailrace/internal/fault"
 )
@@ -95,4 +96,26 @@ func (t Token) index() uint32 {
 		rest = rest[1+length:]
 	}
 	return uint32(number / 2)
+}
+
+// After returns where a stream that was resumed after another program's token goes on.
+//
+// On a replica set, an event's time and its index in a transaction tell it from all others. The rest is left out, as it
+// has the document's key, and differs between versions of tokens. Through mongos it orders the shards' events.
+func After(at Time, token Token, sharded bool) Position {
+	const version2, eventType = "\x2b\x04", "\x2c\x01\x00"
+	numbers := token[min(timeEnd+len(version2), len(token)):]
+	rest, isEvent := strings.CutPrefix(string(numbers), eventType)
+	if !isEvent || rest == "" {
+		return Position{Time: at} // it only says that all before its time has been read
+	}
+	if sharded {
+		return Position{Time: at, Token: token}
+	}
+	const zeroTag, oneByteTag, afterAnyEvent = 0x29, 0x2b, "\xfe"
+	length := 1
+	if rest[0] != zeroTag {
+		length = min(max(int(rest[0])-oneByteTag+2, 1), len(rest))
+	}
+	return Position{Time: at, Token: token[:timeEnd] + Token(version2+eventType+rest[:length]+afterAnyEvent)}
 }

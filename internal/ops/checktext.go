@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"text/tabwriter"
@@ -16,6 +18,12 @@ func (r Report) Text() string {
 	}
 	for _, sample := range r.Samples {
 		sample.write(&out)
+	}
+	for _, proposed := range r.Schemas {
+		var indented bytes.Buffer
+		_ = json.Indent(&indented, proposed.Schema, "", "  ") // it was made as JSON
+		fmt.Fprintf(&out, "An Avro schema for %s on %s:\n%s\n\n",
+			logging.Printable(proposed.Collection), proposed.Sink, &indented)
 	}
 	writeFindings(&out, "ok:", r.Facts)
 	writeFindings(&out, "warning:", r.Warnings)

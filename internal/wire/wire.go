@@ -50,6 +50,8 @@ const (
 	Relaxed   Values = "relaxed"
 	Canonical Values = "canonical"
 	Plain     Values = "plain"
+	// Legacy is the old strict mode, in which MongoDB's Kafka connector writes.
+	Legacy Values = "legacy"
 )
 
 // TakesValues reports whether the format leaves that choice.

@@ -52,10 +52,8 @@ func jsonText(field string) connectSchema {
 
 var notInTopic = regexp.MustCompile(`[^A-Za-z0-9._-]`)
 
-// DebeziumTopic returns the topic that Debezium gives a collection, after which it names the schemas too.
-func DebeziumTopic(prefix string, ns event.Namespace) string {
-	return notInTopic.ReplaceAllString(prefix+"."+ns.String(), "_")
-}
+// LegalInTopic returns a name as Debezium has it in a topic, after which it names the schemas too.
+func LegalInTopic(name string) string { return notInTopic.ReplaceAllString(name, "_") }
 
 // connectSchemas returns those of a collection's messages, or of the bounds of transactions if it is zero.
 func connectSchemas(prefix string, ns event.Namespace) (key, value connectSchema) {
@@ -69,7 +67,7 @@ func connectSchemas(prefix string, ns event.Namespace) (key, value connectSchema
 			required("string", "status"), id, optional("int64", "event_count"),
 			arrayOf("data_collections", count), required("int64", "ts_ms"))
 	}
-	topic := DebeziumTopic(prefix, ns)
+	topic := LegalInTopic(prefix + "." + ns.String())
 	key = connectSchema{Type: "struct", Name: topic + ".Key", Fields: []connectSchema{id}}
 	return key, connectSchema{Type: "struct", Name: topic + ".Envelope", Fields: []connectSchema{
 		jsonText("before"), jsonText("after"), descriptionSchema(), sourceSchema(),

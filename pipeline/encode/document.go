@@ -31,12 +31,19 @@ func (documentEncoder) Traits() Traits {
 	return Traits{ContentType: wire.ContentJSON, AlwaysKeyed: true, DocumentsOnly: true, DocumentAlone: true}
 }
 
-func (documentEncoder) AppendKey(dst []byte, change *event.Change, options KeyOptions) ([]byte, error) {
+func (e documentEncoder) AppendKey(dst []byte, change *event.Change, options KeyOptions) ([]byte, error) {
+	if e.mode == extjson.Legacy {
+		return appendKey(dst, change, options, connectorKey)
+	}
 	return appendKey(dst, change, options, canonicalKey)
 }
 
 func (e documentEncoder) WriteBody(w *extjson.Writer, change *event.Change) {
 	if document := DocumentOf(change); document.Type != 0 {
+		if e.mode == extjson.Legacy {
+			w.BeginJava(extjson.SpaceAfterBoth)
+			defer w.EndJava()
+		}
 		w.Value(byte(document.Type), document.Data, e.mode)
 		return
 	}

@@ -32,7 +32,7 @@ func (f Form) Mode() extjson.Mode {
 	switch {
 	case f.Format == wire.CanonicalJSON || f.Format == wire.BSON:
 		return extjson.Canonical
-	case f.Format == wire.Debezium || f.Format == wire.MongoDBKafka:
+	case f.Format == wire.Debezium || f.Format == wire.MongoDBKafka || f.Values == wire.Legacy:
 		return extjson.Legacy
 	case f.Values == wire.Canonical:
 		return extjson.Canonical

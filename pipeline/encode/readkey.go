@@ -1,6 +1,7 @@
 package encode
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"tailrace/internal/event"
 	"tailrace/internal/rawbson"
 	"tailrace/internal/wire"
 )
@@ -68,4 +70,19 @@ func withExactFields(fields, key []byte) bsoncore.Document {
 		exact = append(exact, field...)
 	}
 	return bsoncore.BuildDocument(nil, exact)
+}
+
+// IsKeyOf reports whether a form gives some document exactly this key. A schema's id in a registry is not compared.
+func IsKeyOf(f Form, options KeyOptions, key []byte) bool {
+	documentKey := ReadKey(f.Format, key)
+	if documentKey == nil {
+		return false
+	}
+	encoder := New(f)
+	if registered, ok := encoder.(Registered); ok && key[0] == 0 {
+		encoder = registered.WithIDs(int(binary.BigEndian.Uint32(key[1:])), 0)
+	}
+	change := event.Change{Fields: bsoncore.AppendDocumentElement(nil, "documentKey", documentKey)}
+	ours, err := encoder.AppendKey(nil, &change, options)
+	return err == nil && bytes.Equal(ours, key)
 }

@@ -75,6 +75,9 @@ func (d *decision) repairsFor(s *sinkState) (jobs []checkpoint.SnapshotJob, copi
 
 // firstCopiesFor returns the jobs for the collections that a sink has not had, or not as it is to get them now.
 func (d *decision) firstCopiesFor(s *sinkState) (jobs []checkpoint.SnapshotJob) {
+	if d.in.TakesOver && s.recorded.Unopened.FirstRun {
+		return nil
+	}
 	if s.reconfigured != nil {
 		changed := rules.Selection{Include: s.reconfigured}
 		jobs = append(jobs, checkpoint.SnapshotJob{Reason: checkpoint.Reconfigured, Select: changed})

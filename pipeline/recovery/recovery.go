@@ -36,6 +36,8 @@ type Input struct {
 	StopOnLoss bool
 	// StartIsSet says that the configuration names a starting time, in place of "now".
 	StartIsSet bool
+	// TakesOver says that a first run goes on where another program stopped, whose consumers have the documents.
+	TakesOver bool
 	// CheckpointInSource says that a restore of MongoDB restores the record too.
 	CheckpointInSource bool
 

@@ -52,6 +52,8 @@ type Options struct {
 	TopicConfig          map[string]string
 	// CollectionSpec, unless it is nil, gives a collection's own Partitions and TopicConfig.
 	CollectionSpec func(event.Namespace) kafkaconn.TopicSpec
+	// IsOurKey, unless it is nil, reports whether a key looks like one of a collection's. Only Preflight uses it.
+	IsOurKey func(ns event.Namespace, sharedTopic bool, key []byte) bool
 	// MaxRequestBytes bounds a request, for a broker that does not report its own limit. Zero is Kafka's default.
 	MaxRequestBytes int
 	// Journals has the topics of the triggers that read this sink, by name. Only Preflight uses it.

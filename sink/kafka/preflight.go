@@ -38,6 +38,8 @@ type checker struct {
 	report *preflight.Report
 	// atRisk has, for each risk, the topics that run it.
 	atRisk map[string][]string
+	// keysChecked counts the topics that checkKeys has read.
+	keysChecked int
 }
 
 // Preflight implements preflight.Checker.
@@ -130,11 +132,13 @@ func (c *checker) checkTopics(ctx context.Context, names *names) {
 	var rooms []int
 	longestRetention := int64(0)
 	for _, name := range collectionTopics {
-		t, exists := c.checkTopic(ctx, name, c.opts.collectionSpec(names.owners[wire.AsKafkaCompares(name)].first))
+		owner := names.owners[wire.AsKafkaCompares(name)]
+		t, exists := c.checkTopic(ctx, name, c.opts.collectionSpec(owner.first))
 		if !exists {
 			longestRetention = longerRetention(longestRetention, kafkaconn.RetentionOf(planned))
 			continue
 		}
+		c.checkKeys(ctx, name, owner.first, names.shared(owner.template))
 		rooms = append(rooms, t.maxBytes)
 		longestRetention = longerRetention(longestRetention, t.retention)
 		if t.maxBytes < sink.LeastLimit {
@@ -221,6 +225,10 @@ func (c *checker) checkTopic(
 		unusable = checkPositionTopic(t)
 	case c.opts.largeTopic():
 		unusable = checkLargeTopic(t)
+	default:
+		if !want.own {
+			unusable = c.opts.checkTable(t)
+		}
 	}
 	c.planCorrection(t, want, unusable)
 	return t, true
