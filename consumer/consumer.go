@@ -51,7 +51,9 @@ type Message struct {
 
 // IsTombstone reports whether the message only removes its key. In the format document, that is all there is of a
 // delete, and it counts as one.
-func (m Message) IsTombstone() bool { return len(m.Body) == 0 && m.Format != wire.Document }
+func (m Message) IsTombstone() bool {
+	return len(m.Body) == 0 && m.Op.Removes() && m.Format != wire.Document
+}
 
 // JSON returns the body as Extended JSON, relaxed if it was BSON. A document alone is shown within its event.
 func (m Message) JSON() ([]byte, error) {

@@ -112,7 +112,7 @@ func (t typeJSON) MarshalJSON() ([]byte, error) {
 
 type fieldJSON struct {
 	Name      string     `json:"name"`
-	InMongoDB string     `json:"mongodb,omitempty"`
+	InMongoDB *string    `json:"mongodb,omitempty"`
 	Type      []typeJSON `json:"type"`
 	Default   *struct{}  `json:"default"`
 }
@@ -129,7 +129,7 @@ func (p *Proposal) record(name string, records map[string]bool) typeJSON {
 	for _, inMongoDB := range p.names {
 		f := fieldJSON{Name: unused(Name(inMongoDB), taken)}
 		if f.Name != inMongoDB {
-			f.InMongoDB = inMongoDB
+			f.InMongoDB = &inMongoDB
 		}
 		f.Type = p.fields[inMongoDB].union(name+"_"+f.Name, records)
 		fields = append(fields, f)

@@ -141,8 +141,10 @@ func (c compiler) addBranches(n *node, branches []avro.SchemaNode) error {
 func (c compiler) addFields(n *node, fields []avro.SchemaField) (err error) {
 	for i := range fields {
 		from := &fields[i]
-		inMongoDB, _ := from.Props[nameProperty].(string)
-		f := field{name: cmp.Or(inMongoDB, from.Name)}
+		f := field{name: from.Name}
+		if inMongoDB, differs := from.Props[nameProperty].(string); differs {
+			f.name = inMongoDB
+		}
 		if _, taken := n.indexOf[f.name]; taken {
 			return fmt.Errorf("two fields stand for %q", f.name)
 		}

@@ -167,8 +167,8 @@ func (c *checker) checkTable(s *Sink, kind rules.Collection) {
 	case s.Type == NATSSink && (!destination.Has(wire.ID) || s.subjectsMerge(destination)):
 		c.fail(retain, "each document needs a subject of its own, and %q gives none; "+
 			"put {id} in it, and {db} and {collection} where those differ", destination)
-	case s.Type == NATSSink && kind.Key == rules.WholeKey:
-		c.fail(retain, `a subject has only the _id, so the key of %q cannot be "document_key"`, ns)
+	case kind.Key == rules.WholeKey && (s.Type == NATSSink || key != ""):
+		c.fail(retain, `{id} has only the _id, so the key of %q cannot be "document_key"`, ns)
 	case s.Type == KafkaSink && key != "" && !hasID(key):
 		c.fail(retain, "each document needs a key of its own; put {id} in %q", key)
 	case s.Type == KafkaSink && c.isSet(s.key("tombstones")) && !s.Tombstones:

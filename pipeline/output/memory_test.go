@@ -113,7 +113,7 @@ func TestTheQueueCountsWhatItHolds(t *testing.T) {
 
 func TestAnOrdinaryEventAllocatesNothing(t *testing.T) {
 	for _, format := range formats {
-		o := stalledOutput(Config{Forms: only(format), Keyed: true}, inPieces, 1<<20)
+		o := stalledOutput(Config{OnTooLarge: Reference, Forms: only(format), Keyed: true}, inPieces, 1<<20)
 		change := insertOf(bson.NewObjectID(), bson.D{{Key: "name", Value: "é"}, {Key: "at", Value: time.Now()}})
 		// The average is rounded down, which leaves out the growth of the chunk's lists.
 		if n := testing.AllocsPerRun(200, func() { testenv.Must(t, o.Add(t.Context(), change)) }); n > 0 {
@@ -143,7 +143,7 @@ func TestTheWorstEventsTakeAboutTheirBSON(t *testing.T) {
 	const size, pieces = 2 << 20, 1 << 20
 	for name, change := range worstEvents(size) {
 		for _, format := range []wire.Format{wire.CanonicalJSON, wire.Debezium} {
-			o := stalledOutput(Config{Forms: only(format), Keyed: true}, inPieces, 1<<20)
+			o := stalledOutput(Config{OnTooLarge: Reference, Forms: only(format), Keyed: true}, inPieces, 1<<20)
 			digest := sha256.New()
 			var large *sink.Object
 			var read int64
@@ -189,7 +189,7 @@ func TestALargeBodyIsTheSameHoweverItIsHeld(t *testing.T) {
 				want, err := w.Finish()
 				testenv.Must(t, err)
 
-				o := stalledOutput(Config{Forms: only(format)}, limit, 1<<20)
+				o := stalledOutput(Config{OnTooLarge: Reference, Forms: only(format)}, limit, 1<<20)
 				testenv.Must(t, o.Add(t.Context(), change))
 				clear(change.Fields)  // the caller may use it again
 				time.Sleep(time.Hour) // debezium has the time in it

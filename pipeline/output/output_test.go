@@ -205,7 +205,8 @@ func TestEveryJSONFormatIsValidWholeOrAsAStub(t *testing.T) {
 		})}
 		format := rapid.SampledFrom([]wire.Format{wire.JSON, wire.Debezium, wire.CloudEvents}).Draw(t, "format")
 		limit := sink.Limit{Bytes: rapid.SampledFrom([]int{4000, 1 << 20}).Draw(t, "limit")}
-		messages, err := messagesOf(t.Context(), Config{Forms: only(format), Keyed: true}, limit, change)
+		config := Config{Forms: only(format), Keyed: true, OnTooLarge: Reference}
+		messages, err := messagesOf(t.Context(), config, limit, change)
 		if err != nil {
 			t.Fatal(err)
 		}

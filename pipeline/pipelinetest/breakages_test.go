@@ -103,6 +103,18 @@ var breakages = []breakage{
 		right: " || o.Holds(at)",
 		wrong: "",
 	},
+	{
+		name:  "a sweep removes a key that has had a message since the table was read",
+		file:  "snapshot/sweeper.go",
+		right: "if w.watch.MayHaveChanged(*stale) {",
+		wrong: "if false {",
+	},
+	{
+		name:  "a drop leaves a table as it is",
+		file:  "tables.go",
+		right: "case out.TableOf(ns) == nil:",
+		wrong: "case true:",
+	},
 }
 
 var replayCommand = regexp.MustCompile(`-simulate\.seed (\d+)`)

@@ -30,6 +30,8 @@ type Broker struct {
 	Fencing Fencing
 	// MaxMessage is the size of the largest message.
 	MaxMessage int
+	// Compacted makes it a sink.Table. It still keeps every message.
+	Compacted bool
 	// OnPublish, unless it is nil, sees all that waits for the broker at each write.
 	OnPublish func(waiting []sink.Unit)
 
@@ -63,6 +65,11 @@ func (b *Broker) Messages() []sink.Message {
 		messages = append(messages, w.messages...)
 	}
 	return messages
+}
+
+// Removes reports whether a message leaves its key in a table without a value.
+func (b *Broker) Removes(m sink.Message) bool {
+	return m.Body == nil || b.Fencing == BySequence && m.Op.Removes()
 }
 
 // Tail describes the destination's end.

@@ -256,13 +256,8 @@ func (c *consumer) checkCopy(open []checkpoint.Gap) {
 	if !c.entry.snapshot || !c.model.w.config.watches(c.namespace) || !c.shape.selects(c.namespace) {
 		return
 	}
-	needPerson := []checkpoint.Reason{
-		checkpoint.Reset, checkpoint.ImageMissing, checkpoint.EventTooLarge, checkpoint.Skipped,
-	}
-	for _, gap := range open {
-		if slices.Contains(needPerson, gap.Reason) && concerns(gap, c.namespace) {
-			return
-		}
+	if awaitsAPerson(open, c.namespace) {
+		return
 	}
 	want := map[key]int64{}
 	for _, d := range c.model.w.mongo.Data()[c.namespace].Documents {
@@ -276,6 +271,12 @@ func (c *consumer) checkCopy(open []checkpoint.Gap) {
 	}
 }
 
-func concerns(gap checkpoint.Gap, ns event.Namespace) bool {
-	return rules.Selection{Include: gap.Unrepaired}.Has(ns)
+// awaitsAPerson reports whether a collection has an open gap that nothing repairs by itself.
+func awaitsAPerson(open []checkpoint.Gap, ns event.Namespace) bool {
+	needPerson := []checkpoint.Reason{
+		checkpoint.Reset, checkpoint.ImageMissing, checkpoint.EventTooLarge, checkpoint.Skipped,
+	}
+	return slices.ContainsFunc(open, func(gap checkpoint.Gap) bool {
+		return slices.Contains(needPerson, gap.Reason) && rules.Selection{Include: gap.Unrepaired}.Has(ns)
+	})
 }

@@ -229,6 +229,10 @@ func (m *model) check() {
 	for _, name := range m.w.config.sinks {
 		messages := m.read(m.w.brokers[name])
 		for _, ns := range collections {
+			m.checkTable(name, ns, openGaps)
+			if m.w.shapes[name].table {
+				continue // it has no history to read
+			}
 			c := newConsumer(m, name, ns, messages)
 			c.readAll()
 			c.checkDebts()

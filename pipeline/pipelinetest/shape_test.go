@@ -24,6 +24,8 @@ type shape struct {
 	// byRegion has the region in the subject, or in the key, of each collection that has exact images.
 	byRegion     bool
 	transactions bool
+	// table is retain = "latest".
+	table bool
 }
 
 // addRandomSink returns the name of a new broker whose sink has a shape of its own.
@@ -34,6 +36,13 @@ func (w *world) addRandomSink() string {
 		hideSecret:   w.oneIn(2),
 		byRegion:     !w.oneIn(3),
 		transactions: w.oneIn(2),
+	}
+	broker := w.brokers[name]
+	if w.oneIn(3) {
+		broker.Compacted = true
+		w.shapes[name] = shape{only: w.shapes[name].only, byRegion: true, table: true}
+	} else if broker.Fencing == pipelinetest.ByEpoch {
+		broker.Compacted = w.oneIn(2) // by hand
 	}
 	return name
 }
@@ -56,6 +65,7 @@ func (w *world) output(name string, set *rules.Set, link *pipelinetest.Link) out
 		Forms:      encode.Forms{Format: rules.Setting[wire.Format]{Default: wire.JSON}},
 		Keys:       w.keys,
 		OnTooLarge: output.Reference,
+		Table:      s.table,
 	}
 	if broker.Fencing == pipelinetest.ByEpoch {
 		out.Forms.Format.Default = wire.BSON
@@ -85,6 +95,9 @@ func (w *world) view(s shape, set *rules.Set) *rules.View {
 	for _, mistake := range mistakes {
 		w.must(mistake)
 	}
+	if s.table {
+		view.Snapshot.Add(rules.PatternOf("*.*"), true)
+	}
 	return view
 }
 
@@ -100,7 +113,7 @@ func (w *world) routes(s shape, subjects bool) route.Settings {
 		switch {
 		case !s.routes(w.entries[pattern]):
 		case subjects:
-			routes.Destination.Add(rules.PatternOf(pattern), "{prefix}.{db}.{collection}."+placeMark+"{doc.region}")
+			routes.Destination.Add(rules.PatternOf(pattern), "{prefix}.{db}.{collection}.{id}."+placeMark+"{doc.region}")
 		default:
 			routes.Key.Add(rules.PatternOf(pattern), "{id}."+placeMark+"{doc.region}")
 		}

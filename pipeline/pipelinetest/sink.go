@@ -1,10 +1,14 @@
 package pipelinetest
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"time"
 
+	"tailrace/internal/event"
 	"tailrace/internal/preflight"
+	"tailrace/internal/retry"
 	"tailrace/internal/wire"
 	"tailrace/sink"
 )
@@ -49,6 +53,26 @@ func (c brokerClient) Open(ctx context.Context, stamp sink.Stamper) (sink.Writer
 	w.identity = tail.Identity
 	w.sequence = tail.Sequence
 	return w, tail, nil
+}
+
+// ScanTable takes a while over the messages, so that the stream can overtake it.
+func (c brokerClient) ScanTable(ctx context.Context, ns event.Namespace, visit func(sink.Entry)) error {
+	if !c.broker.Compacted {
+		return nil
+	}
+	var messages []sink.Message
+	err := c.link.call(ctx, &c.broker.Server, CallCheck, func() error {
+		messages = c.broker.Messages()
+		return nil
+	})
+	for _, m := range messages {
+		if m.Namespace == ns && !m.Op.WholeCollection() && !m.Meta {
+			at := sink.TimeOf(m.Order, m.ID, m.Op)
+			visit(sink.Entry{Destination: m.Destination, Key: m.Key, Time: at, Removes: c.broker.Removes(m)})
+		}
+	}
+	retry.Sleep(ctx, time.Duration(len(messages))*time.Millisecond)
+	return cmp.Or(err, ctx.Err())
 }
 
 type writer struct {

@@ -276,6 +276,9 @@ func (w *world) settledAt(end event.Time) error {
 	case len(r.Markers) > 0 || slices.ContainsFunc(r.Gaps, func(g checkpoint.Gap) bool { return g.Unannounced }):
 		return errors.New("a marker is not published")
 	}
+	if slices.ContainsFunc(r.Sweeps, func(s checkpoint.Sweep) bool { return slices.Contains(w.config.sinks, s.Sink) }) {
+		return fmt.Errorf("a sweep has not ended: %+v", r.Sweeps)
+	}
 	if len(r.PromisedEnds) > 0 {
 		return errors.New("a document is still in doubt")
 	}

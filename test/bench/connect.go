@@ -1,12 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"embed"
-	"encoding/json"
-	"fmt"
-	"io"
 	"log"
 	"maps"
 	"net/http"
@@ -30,9 +26,8 @@ type peer struct {
 	// These are its Maven coordinates.
 	group, artifact, version string
 
-	jars    string
-	worker  *testenv.Process
-	address string
+	jars   string
+	worker *testenv.Connect
 }
 
 const debezium = "Debezium"
@@ -60,46 +55,14 @@ func (r *rig) fetchPeers() {
 }
 
 func (p *peer) startWorker(ctx context.Context, r *rig) error {
-	runtime, err := testenv.Jars("org.apache.kafka", "connect-runtime", testenv.KafkaVersion)
+	properties, err := peerSettings.ReadFile("peers/worker.properties")
 	if err != nil {
 		return err
 	}
-	p.address, err = testenv.FreeAddress()
-	if err != nil {
-		return err
-	}
-	properties, err := p.writeWorkerFolder(filepath.Join(r.dir, p.settings), r.kafka.Address)
-	if err != nil {
-		return err
-	}
-	args := append(strings.Fields(r.jvm), "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", runtime+"/*",
-		"org.apache.kafka.connect.cli.ConnectStandalone", properties)
-	p.worker, err = testenv.Start(testenv.Command("java", args...))
-	if err != nil {
-		return err
-	}
-	return (&trial{process: p.worker}).await(ctx, func() bool {
-		_, err := p.call(ctx, http.MethodGet, "", nil)
-		return err == nil
+	p.worker, err = testenv.StartConnect(ctx, filepath.Join(r.dir, p.settings), testenv.ConnectOptions{
+		Broker: r.kafka.Address, Plugins: []string{p.jars}, Properties: string(properties), JVM: strings.Fields(r.jvm),
 	})
-}
-
-// writeWorkerFolder gives the worker its plugin and its properties, and returns the path of the properties.
-func (p *peer) writeWorkerFolder(dir, broker string) (string, error) {
-	if err := os.MkdirAll(dir+"/plugins", 0o700); err != nil {
-		return "", err
-	}
-	if err := os.Symlink(p.jars, dir+"/plugins/peer"); err != nil {
-		return "", err
-	}
-	text, err := peerSettings.ReadFile("peers/worker.properties")
-	if err != nil {
-		return "", err
-	}
-	text = fmt.Appendf(text, "bootstrap.servers=%s\nlisteners=http://%s\n", broker, p.address)
-	text = fmt.Appendf(text, "plugin.path=%s/plugins\noffset.storage.file.filename=%[1]s/offsets\n", dir)
-	path := dir + "/worker.properties"
-	return path, os.WriteFile(path, text, 0o600)
+	return err
 }
 
 // launch creates a connector for the trial. overrides replace settings of its file.
@@ -129,32 +92,8 @@ func (p *peer) launch(ctx context.Context, r *rig, t *trial, overrides map[strin
 		}
 	}
 	maps.Copy(config, overrides)
-	body, _ := json.Marshal(config) // strings cannot fail
-	t.begin(p.worker)
-	t.stop = func() { _, _ = p.call(ctx, http.MethodDelete, "/"+j.Name, nil) } // the worker goes at the end anyway
-	t.failed = func() bool {
-		status, _ := p.call(ctx, http.MethodGet, "/"+j.Name+"/status", nil) // it has none at first
-		return bytes.Contains(status, []byte(`"FAILED"`))
-	}
-	_, err = p.call(ctx, http.MethodPut, "/"+j.Name+"/config", body)
-	return err
-}
-
-func (p *peer) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	url := "http://" + p.address + "/connectors" + path
-	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	reply, err := io.ReadAll(response.Body)
-	if response.StatusCode >= http.StatusBadRequest {
-		return nil, fmt.Errorf("%s answers %s: %s", p.name, response.Status, reply)
-	}
-	return reply, err
+	t.begin(p.worker.Process)
+	t.stop = func() { _, _ = p.worker.Call(ctx, http.MethodDelete, "/"+j.Name, nil) } // the worker goes at the end anyway
+	t.failed = func() bool { return p.worker.Failure(ctx, j.Name) != nil }
+	return p.worker.Create(ctx, j.Name, config)
 }
