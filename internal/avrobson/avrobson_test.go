@@ -84,8 +84,7 @@ func TestAProposedSchemaFitsItsDocuments(t *testing.T) {
 		var documents []bson.Raw
 		for _, document := range rapid.SliceOfN(gen.Document(2), 1, 4).Draw(t, "documents") {
 			raw, _ := bson.Marshal(document)
-			if new(avrobson.Proposal).Add(raw) == "" {
-				proposal.Add(raw)
+			if new(avrobson.Proposal).Add(raw) == nil && proposal.Add(raw) == nil {
 				documents = append(documents, raw)
 			}
 		}

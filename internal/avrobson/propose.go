@@ -2,9 +2,11 @@ package avrobson
 
 import (
 	"encoding/json"
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
+	"unicode/utf8"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
@@ -25,21 +27,24 @@ type Proposal struct {
 
 const timestamp = "timestamp-millis"
 
-// Add takes a document. It returns the name of a field whose type Avro has nothing for, if there is one.
-func (p *Proposal) Add(document bsoncore.Document) (unsupported string) {
-	return p.add(bsoncore.Value{Type: bsoncore.TypeEmbeddedDocument, Data: document}, "")
+// Add takes a document. Its error names a field whose type Avro has nothing for.
+func (p *Proposal) Add(document bsoncore.Document) error {
+	if problem := p.add(bsoncore.Value{Type: bsoncore.TypeEmbeddedDocument, Data: document}); problem != nil {
+		return problem
+	}
+	return nil
 }
 
-func (p *Proposal) add(v bsoncore.Value, name string) (unsupported string) {
+func (p *Proposal) add(v bsoncore.Value) (unsupported *misfit) {
 	if v.Type != bsoncore.TypeEmbeddedDocument && v.Type != bsoncore.TypeArray {
 		scalar := scalarFor(v)
 		if scalar == "" {
-			return name
+			return &misfit{why: fmt.Sprintf("has the type %s, which Avro has nothing for", v.Type)}
 		}
 		if !slices.Contains(p.scalars, scalar) {
 			p.scalars = append(p.scalars, scalar)
 		}
-		return ""
+		return nil
 	}
 	if v.Type == bsoncore.TypeArray && p.items == nil {
 		p.items = &Proposal{}
@@ -47,12 +52,15 @@ func (p *Proposal) add(v bsoncore.Value, name string) (unsupported string) {
 	p.isRecord = p.isRecord || v.Type == bsoncore.TypeEmbeddedDocument
 	for element := range rawbson.Elements(rawbson.Fields(v.Data)) {
 		inner := p.items
-		if v.Type == bsoncore.TypeEmbeddedDocument {
-			name = element.Key()
-			inner = p.field(name)
+		if !utf8.Valid(element.KeyBytes()) {
+			unsupported = (&misfit{why: "has a name that is not UTF-8"}).within(element.KeyBytes())
+			continue
 		}
-		if found := inner.add(element.Value(), name); found != "" {
-			unsupported = found
+		if v.Type == bsoncore.TypeEmbeddedDocument {
+			inner = p.field(element.Key())
+		}
+		if found := inner.add(element.Value()); found != nil {
+			unsupported = found.within(element.KeyBytes())
 		}
 	}
 	return unsupported

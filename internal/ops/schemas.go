@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
@@ -45,8 +46,7 @@ func (c Check) checkSchemas(ctx context.Context, r *Report, existing []event.Nam
 // proposeSchema does so if a collection has none, or one that some of its documents do not fit.
 func (c Check) proposeSchema(ctx context.Context, r *Report, sink SinkRules, ns event.Namespace) error {
 	var proposal avrobson.Proposal
-	var misfit error
-	var unsupported string
+	var misfit, unsupported error
 	schema, redactor, examined := sink.Forms.For(ns).Avro, redact.NewChain(sink.View, ns, c.Keys), 0
 	visit := func(id bson.RawValue, document bson.Raw) error {
 		fields, err := redactor.Event(insertEvent(ns, id, document))
@@ -55,9 +55,7 @@ func (c Check) proposeSchema(ctx context.Context, r *Report, sink SinkRules, ns 
 		}
 		_, published, _ := rawbson.Cut(fields, "fullDocument")
 		examined++
-		if name := proposal.Add(published.Data); name != "" {
-			unsupported = name
-		}
+		unsupported = cmp.Or(proposal.Add(published.Data), unsupported)
 		if schema != nil && misfit == nil {
 			_, misfit = schema.Append(nil, published.Data)
 		}
@@ -69,8 +67,8 @@ func (c Check) proposeSchema(ctx context.Context, r *Report, sink SinkRules, ns 
 	switch {
 	case examined == 0 && schema == nil:
 		r.Warn("%s has no document from which to propose an Avro schema", ns)
-	case unsupported != "":
-		r.Warn("%s on %s: a field %q has a type that Avro has nothing for; drop it", ns, sink.Name, unsupported)
+	case unsupported != nil:
+		r.Warn("%s on %s: %v; drop it", ns, sink.Name, unsupported)
 	case misfit != nil:
 		r.Warn("%s on %s: a document does not fit the Avro schema, and would stop the sink: %v", ns, sink.Name, misfit)
 	}

@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"hash/crc32"
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -18,11 +17,9 @@ import (
 // routedWorld has exact images of orders, and no sink yet.
 func routedWorld(t *testing.T) *world {
 	t.Helper()
-	w := newWorld(t)
-	maps.DeleteFunc(w.keys, func(key, _ string) bool { return strings.HasPrefix(key, "sink.") })
+	w := sinklessWorld(t)
 	w.useImages("required", "required")
 	w.createWithImages("orders")
-	w.watch("orders")
 	return w
 }
 
