@@ -7,7 +7,7 @@ BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSI
 # Each of these folders has its own JavaScript tooling.
 JS = examples internal/admin/page
 
-.PHONY: build dist test-dist test-examples demo test simulate test-simulation-catches lint chaos bench bench-peers \
+.PHONY: build dist test-dist test-examples test-interop demo test simulate test-simulation-catches lint chaos bench bench-peers \
 	test-versions fuzz servers clean
 
 build: ## bin/tailrace, statically linked
@@ -63,6 +63,14 @@ test-versions: ## the tests on other versions of the servers
 	.venv/bin/pip install --quiet --disable-pip-version-check -r $< ruff==0.17.8 mypy==2.5.0
 	@touch .venv
 
+.venv-interop: test/e2e/testdata/interop/requirements.txt
+	python3 -m venv .venv-interop
+	.venv-interop/bin/pip install --quiet --disable-pip-version-check -r $<
+	@touch .venv-interop
+
+test-interop: servers .venv-interop ## other people's consumers read the formats that are made for them
+	go test -count=1 -timeout 30m -tags interop -run TestInterop ./test/e2e
+
 test-examples: servers examples/node_modules .venv ## the examples, on real servers
 	go test -count=1 -tags examples -run TestExample ./test/e2e
 
@@ -72,7 +80,7 @@ lint: $(JS:=/node_modules) .venv
 	go vet ./...
 	golangci-lint run
 	for folder in $(JS); do (cd $$folder && npm run --silent lint) || exit 1; done
-	.venv/bin/ruff check --no-cache examples && .venv/bin/ruff format --no-cache --check examples/search-index
+	.venv/bin/ruff check --no-cache examples test/e2e/testdata/interop && .venv/bin/ruff format --no-cache --check examples/search-index
 	.venv/bin/mypy --strict --cache-dir /dev/null examples/search-index
 
 chaos: build servers ## a fault campaign; CHAOS='-for 10m -seed 2' passes flags on

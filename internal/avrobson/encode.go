@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -16,16 +17,16 @@ import (
 // misfit says which field does not fit, and why. It never has a value.
 type misfit struct {
 	// path is empty for the value at hand.
-	path, why string
+	path []string
+	why  string
 }
 
-func (m *misfit) Error() string { return fmt.Sprintf("the field %.200q %s", m.path, m.why) }
+func (m *misfit) Error() string {
+	return fmt.Sprintf("the field %.200q %s", strings.Join(m.path, "."), m.why)
+}
 
 func (m *misfit) within(name []byte) *misfit {
-	if m.path == "" {
-		return &misfit{path: string(name), why: m.why}
-	}
-	return &misfit{path: string(name) + "." + m.path, why: m.why}
+	return &misfit{path: slices.Insert(m.path, 0, string(name)), why: m.why}
 }
 
 var nullValue = bsoncore.Value{Type: bsoncore.TypeNull}
@@ -90,7 +91,7 @@ func (n *node) appendUnion(dst []byte, v bsoncore.Value) ([]byte, *misfit) {
 			if problem == nil {
 				return out, nil
 			}
-			if inner == nil && problem.path != "" {
+			if inner == nil && problem.path != nil {
 				inner = problem
 			}
 		}

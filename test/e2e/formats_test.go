@@ -143,7 +143,7 @@ func TestAForeignFormatStopsAtALargeDocument(t *testing.T) {
 		running := w.start()
 		w.put("orders", bson.M{"_id": 7, "text": megabytes(2, " ")})
 		limit := map[bool]string{true: "max_payload", false: "max.message.bytes of the topic"}[sink.kafka == nil]
-		running.exits(1, `with the key {\"_id\":7}`, limit, "tailrace skip")
+		running.exits(1, `with the key {"_id":7}`, limit, "tailrace skip")
 
 		w.file += "on_too_large = 'reference'"
 		w.start()
@@ -249,7 +249,7 @@ func TestDocumentsInAvro(t *testing.T) {
 		w.awaitSnapshots()
 
 		w.put("orders", bson.M{"_id": 2, "address": bson.M{"zip": 1}})
-		running.exits(1, `the field \"address\" is not in the schema`, "tailrace skip")
+		running.exits(1, `the field "address" is not in the schema`, "tailrace skip")
 		proposeSchema(0)
 		w.start()
 		w.awaitCheckpoint()

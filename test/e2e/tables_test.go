@@ -35,17 +35,16 @@ func (s namedSink) wantTable(collection string, filter bson.M) {
 		}
 		var got, want []row
 		for _, m := range last {
-			var body struct {
-				Alone    row  `bson:",inline"`
-				Document *row `bson:"fullDocument"`
+			if len(m.body) == 0 || s.kafka == nil && event.Op(byOp(m)).Removes() {
+				continue
 			}
-			if len(m.body) > 0 && (s.kafka != nil || !event.Op(byOp(m)).Removes()) {
-				s.w.must(bson.UnmarshalExtJSON(m.body, false, &body))
-				if body.Document != nil {
-					body.Alone = *body.Document
-				}
-				got = append(got, body.Alone)
+			var body bson.Raw
+			s.w.must(bson.UnmarshalExtJSON(m.body, false, &body))
+			if m.header.Get("Tailrace-Format") != "document" {
+				body = body.Lookup("fullDocument").Value
 			}
+			got = append(got, row{})
+			s.w.must(bson.Unmarshal(body, &got[len(got)-1]))
 		}
 		cursor, err := s.w.db.Collection(collection).Find(s.w.Context(), filter)
 		s.w.must(err)
@@ -176,6 +175,6 @@ func TestHistoryIsNotTurnedIntoATableUnasked(t *testing.T) {
 		sink.want(byOp, "insert")
 		running.stop()
 		w.file += "retain = 'latest'"
-		w.launch().exits(1, `sink.s.retain is \"latest\", but`)
+		w.launch().exits(1, `sink.s.retain is "latest", but`)
 	})
 }

@@ -24,18 +24,27 @@ func mongoProgram(name string) (string, error) {
 
 var installMongo = sync.OnceValues(func() (string, error) {
 	return install("mongodb-"+mongoVersion, func(dir string) error {
-		for _, installer := range []string{"micromamba", "mamba", "conda"} {
-			if _, err := exec.LookPath(installer); err == nil {
-				_, err := output(Command(installer, "create", "--yes", "--quiet", "--prefix", dir,
-					"--override-channels", "--channel", "conda-forge", "mongodb="+mongoVersion))
-				return err
-			}
+		if err := fromCondaForge(dir, "mongodb="+mongoVersion); !errors.Is(err, errNoConda) {
+			return err
 		}
 		return fmt.Errorf("MongoDB is needed and was not found. Either put mongod (6.0.9 or later) on PATH, "+
 			"or install micromamba, mamba or conda, with which conda-forge's mongodb %s is then installed",
 			mongoVersion)
 	})
 })
+
+var errNoConda = errors.New("none of micromamba, mamba and conda is on PATH")
+
+func fromCondaForge(dir, spec string) error {
+	for _, installer := range []string{"micromamba", "mamba", "conda"} {
+		if _, err := exec.LookPath(installer); err == nil {
+			_, err := output(Command(installer, "create", "--yes", "--quiet", "--prefix", dir,
+				"--override-channels", "--channel", "conda-forge", spec))
+			return err
+		}
+	}
+	return errNoConda
+}
 
 // install has fill make a folder in the cache, unless it has done so before.
 func install(name string, fill func(dir string) error) (string, error) {
