@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [dist, examples, breakages]
+  build-tags: [dist, examples, breakages, interop]
 
 linters:
   default: standard

@@ -149,7 +149,7 @@ func (s *Sink) flaws(cfg jetstream.StreamConfig) []flaw {
 	ours := s.opts.Prefix + ".>"
 	exactlyOnce := s.opts.Delivery == sink.ExactlyOnce
 	foreign := natsconn.Outside(cfg.Subjects, s.opts.Prefix)
-	var flaws []flaw
+	flaws := s.tableFlaws(cfg)
 	if !natsconn.AnyCovers(cfg.Subjects, ours) {
 		f := flaw{
 			err: fault.Fatalf("the stream %s takes the subjects %v, not all of %s", cfg.Name, cfg.Subjects, ours).
@@ -169,7 +169,6 @@ func (s *Sink) flaws(cfg jetstream.StreamConfig) []flaw {
 			correct: markOwnSubjects,
 		})
 	}
-	flaws = append(flaws, s.tableFlaws(cfg)...)
 	if cfg.NoAck {
 		flaws = append(flaws, flaw{
 			err: fault.Fatalf("the stream %s sends no acknowledgements", cfg.Name).

@@ -16,17 +16,9 @@ func (r *rig) compare(ctx context.Context, rows []contender) error {
 	if err := r.warmUp(ctx, rows, backlog); err != nil {
 		return err
 	}
-	results := make([]result, len(rows))
-	for round := range r.rounds {
-		for i, c := range rows {
-			d, err := r.drain(ctx, c, backlog)
-			if err != nil {
-				return fmt.Errorf("%s: %w", c.name, err)
-			}
-			log.Printf("round %d, %s: %.0f events/s, %.1f µs", round+1, c.name, d.rate, d.cpuMicros)
-			results[i].name = c.name
-			results[i].drains = append(results[i].drains, d)
-		}
+	results, err := r.drainInTurns(ctx, rows, backlog)
+	if err != nil {
+		return err
 	}
 	for round := 0; round < r.rounds && r.delayFor > 0; round++ {
 		for i, c := range rows {
@@ -55,4 +47,20 @@ func (r *rig) warmUp(ctx context.Context, rows []contender, b backlog) error {
 		}
 	}
 	return nil
+}
+
+func (r *rig) drainInTurns(ctx context.Context, rows []contender, b backlog) ([]result, error) {
+	results := make([]result, len(rows))
+	for round := range r.rounds {
+		for i, c := range rows {
+			d, err := r.drain(ctx, c, b)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", c.name, err)
+			}
+			log.Printf("round %d, %s: %.0f events/s, %.1f µs", round+1, c.name, d.rate, d.cpuMicros)
+			results[i].name = c.name
+			results[i].drains = append(results[i].drains, d)
+		}
+	}
+	return results, nil
 }

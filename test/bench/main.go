@@ -40,7 +40,8 @@ func parseFlags() (s settings) {
 	flag.StringVar(&s.beside, "beside", "", "other builds to compare it with: binaries or git commits, with commas "+
 		"between them; without -only, nothing else is measured")
 	flag.StringVar(&s.only, "only", "", "a regular expression for the rows to run beside the bare cursor, and for "+
-		"the parts idle, pipelines, sinks, transactions, snapshot, triggers, realtime, sizes, verify and envelopes")
+		"the parts idle, pipelines, sinks, transactions, formats, sweep, "+
+		"snapshot, triggers, realtime, sizes, verify and envelopes")
 	flag.BoolVar(&s.withPeers, "peers", false, "compare with the Kafka connectors of Debezium and MongoDB")
 	flag.StringVar(&s.debezium, "debezium", "3.5.0.Final", "the version of Debezium")
 	flag.StringVar(&s.jvm, "jvm", "-Xms256m -Xmx512m -XX:+UseParallelGC", "the options of the peers' JVM")
@@ -91,6 +92,8 @@ func (r *rig) parts() []part {
 		{"pipelines", r.comparePipelines},
 		{"sinks", r.compareSinks},
 		{"transactions", r.measureTransactions},
+		{"formats", r.compareFormats},
+		{"sweep", r.measureSweep},
 		{"snapshot", r.compareSnapshot},
 		{"triggers", r.measureTriggers},
 		{"realtime", r.measureRealtime},

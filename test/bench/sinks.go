@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"log"
 	"math/rand/v2"
 	"os/exec"
 	"strings"
@@ -80,16 +79,13 @@ func (r *rig) compareSinks(ctx context.Context) error {
 		{name: "a subject for each of 10,000 tenants", subject: "{prefix}.{doc.region}.{collection}.{op}"},
 		{name: "a subject for each document", subject: "{prefix}.{collection}.{id}"},
 	}
-	results := make([]result, len(rows))
-	for round := range r.rounds {
-		for i, row := range rows {
-			d, err := r.drain(ctx, row.contender(), b)
-			if err != nil {
-				return fmt.Errorf("%s: %w", row.name, err)
-			}
-			log.Printf("round %d, %s: %.0f events/s, %.1f µs", round+1, row.name, d.rate, d.cpuMicros)
-			results[i].drains = append(results[i].drains, d)
-		}
+	var contenders []contender
+	for _, row := range rows {
+		contenders = append(contenders, row.contender())
+	}
+	results, err := r.drainInTurns(ctx, contenders, b)
+	if err != nil {
+		return err
 	}
 	lines := [][]string{
 		{"", "events/s", "× one", "CPU µs/event", "each further sink", "broker µs", "MongoDB µs", "peak MiB"},

@@ -264,8 +264,9 @@ func TestInteropTheChangeOverFromDebezium(t *testing.T) {
 	k, connect, prefix := testenv.SharedKafka(t), w.startConnect(debeziumSource), w.db.Name()+"-dbz"
 	connector := keys{
 		"name": w.db.Name(), "connector.class": "io.debezium.connector.mongodb.MongoDbConnector", "topic.prefix": prefix,
-		"mongodb.connection.string": w.mongo.URI, "collection.include.list": w.ns("orders"),
-		"field.exclude.list": "*.*.secret", "provide.transaction.metadata": "true",
+		"mongodb.connection.string": "mongodb://" + w.mongo.Address + "/?replicaSet=rs0",
+		"collection.include.list":   w.ns("orders"),
+		"field.exclude.list":        "*.*.secret", "provide.transaction.metadata": "true",
 		"topic.creation.default.partitions": "3", "topic.creation.default.replication.factor": "1",
 	}
 	w.seed("orders", seeded)

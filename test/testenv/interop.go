@@ -1,7 +1,6 @@
 package testenv
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -112,7 +111,7 @@ func NewPostgres(tb testing.TB) *Postgres {
 		cmd.Dir = dir
 		if os.Geteuid() == 0 {
 			Must(tb, os.Chown(dir, nobody, nobody))
-			cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
+			cmd.SysProcAttr = childAttributes()
 			cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
 		}
 		return cmd

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -35,7 +36,7 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 	if cmd.Stderr == nil {
 		cmd.Stderr = &p.log
 	}
-	cmd.SysProcAttr = childAttributes()
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, childAttributes())
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}

@@ -6,8 +6,14 @@ import duckdb
 
 documents = duckdb.read_json(sys.argv[1])
 types = dict(zip(documents.columns, map(str, documents.types), strict=True))
-wanted = {"at": "TIMESTAMP", "big": "BIGINT", "ratio": "DOUBLE", "price": "VARCHAR", "owner": "VARCHAR"}
+wanted = {
+    "at": "TIMESTAMP WITH TIME ZONE",
+    "big": "BIGINT",
+    "ratio": "DOUBLE",
+    "price": "VARCHAR",
+    "owner": "VARCHAR",
+}
 assert wanted.items() <= types.items(), types
-assert documents.aggregate("min(year(\"at\")), max(big)").fetchone() == (1950, 2**63 - 1)
+assert documents.aggregate('min(year("at")), max(big)').fetchone() == (1950, 2**63 - 1)
 for row in documents.select("_id, n").fetchall():
     print(*row)
