@@ -84,7 +84,11 @@ func (r *rig) measureSweep(ctx context.Context) error {
 			continue
 		}
 		log.Printf("Sweeping %d keys on %s.", r.documents, c.name)
-		c.command = tailrace(fmt.Sprintf("[sink.%s]\nretain = 'latest'\nformat = 'document'", strings.ToLower(c.name)))
+		section := "[sink.nats]"
+		if c.name == onKafka {
+			section = "[sink.kafka]\ntopic = '{prefix}.compacted'" // the run's usual topic is not
+		}
+		c.command = tailrace(section + "\nretain = 'latest'\nformat = 'document'")
 		took, peak, err := r.sweep(ctx, c)
 		if err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -272,16 +273,7 @@ func TestInteropTheChangeOverFromDebezium(t *testing.T) {
 	w.seed("orders", seeded)
 	w.must(connect.Create(t.Context(), w.db.Name(), connector))
 	topic := prefix + "." + w.ns("orders")
-	awaitRecords := func(least int) (records []*kgo.Record) {
-		testenv.Eventually(t, func() error {
-			w.must(connect.Failure(t.Context(), w.db.Name()))
-			if records, _ = k.Committed(t.Context(), topic); len(records) < least {
-				return fmt.Errorf("there are %d records", len(records))
-			}
-			return nil
-		})
-		return records
-	}
+	awaitRecords := func(least int) []*kgo.Record { return w.awaitRecordsOf(connect, topic, least) }
 	awaitRecords(seeded)
 	inTransaction := func(id int) {
 		w.must(w.transaction(t.Context(), func(ctx context.Context) error {
@@ -289,42 +281,12 @@ func TestInteropTheChangeOverFromDebezium(t *testing.T) {
 			return err
 		}))
 	}
-	w.since = w.now() + 1
+	w.since = w.now()
 	inTransaction(-1)
 	stopWrites := w.churn("orders", seeded)
 	awaitRecords(seeded + 500)
 
-	// The manual's steps.
-	_, err := connect.Call(t.Context(), http.MethodPut, "/"+w.db.Name()+"/stop", nil)
-	w.must(err)
-	var token string
-	testenv.Eventually(t, func() error {
-		status, _ := connect.Call(t.Context(), http.MethodGet, "/"+w.db.Name()+"/status", nil)
-		if !strings.Contains(string(status), `"STOPPED"`) || !strings.Contains(string(status), `"tasks":[]`) {
-			return errors.New(string(status))
-		}
-		var stored struct {
-			Offsets []struct {
-				Offset struct {
-					Token string `json:"resume_token"`
-				} `json:"offset"`
-			} `json:"offsets"`
-		}
-		reply, err := connect.Call(t.Context(), http.MethodGet, "/"+w.db.Name()+"/offsets", nil)
-		w.must(errors.Join(err, json.Unmarshal(reply, &stored)))
-		token = stored.Offsets[0].Offset.Token
-		return nil
-	})
-	asJSON, _ := json.Marshal(connector)
-	worker := w.write("worker.properties", "bootstrap.servers="+k.Address)
-	imported, err := w.command("import", w.write("connector.json", string(asJSON)), "--worker", worker).Output()
-	w.must(err)
-	w.file = string(imported)
-	w.keys["source.start_after"] = token
-	w.keys["checkpoint.lease_ttl"] = "2s"
-	if report := w.output("check"); strings.Contains(report, "keys unlike") {
-		t.Error(report)
-	}
+	w.changeOver(connect, connector, "resume_token")
 	w.with("sink.kafka.", keys{"schema": "none"}, func() { testenv.Contains(t, w.output("check"), "keys unlike") })
 	theirs := awaitRecords(0)
 	running := w.start()
@@ -339,6 +301,100 @@ func TestInteropTheChangeOverFromDebezium(t *testing.T) {
 	bounds, err := k.Committed(t.Context(), prefix+".transaction")
 	w.must(err)
 	w.wantOneSchema(bounds)
+}
+
+func TestInteropTheChangeOverFromMongoDBsConnector(t *testing.T) {
+	w := interopWorld(t)
+	connect, prefix := w.startConnect(testenv.MongoDBConnector), w.db.Name()+"-own"
+	const text = "org.apache.kafka.connect.storage.StringConverter"
+	connector := keys{
+		"name": w.db.Name(), "connector.class": "com.mongodb.kafka.connect.MongoSourceConnector", "topic.prefix": prefix,
+		"connection.uri": w.mongo.URI, "database": w.db.Name(), "collection": "orders", "startup.mode": "copy_existing",
+		"key.converter": text, "value.converter": text, "poll.await.time.ms": "100",
+		"topic.creation.default.partitions": "1", "topic.creation.default.replication.factor": "1",
+	}
+	w.seed("orders", seeded)
+	w.must(connect.Create(t.Context(), w.db.Name(), connector))
+	topic := prefix + "." + w.ns("orders")
+	w.awaitRecordsOf(connect, topic, seeded)
+	w.since = w.now()
+	odd := w.parse(`{'_id': {'$numberLong': '-1'}, 'text': 'é\n😀', 'at': {'$date': '1960-01-01T00:00:00Z'}, 'd': 1e10}`)
+	w.put("orders", odd)
+	w.remove("orders", -1)
+	stopWrites := w.churn("orders", seeded)
+	w.awaitRecordsOf(connect, topic, seeded+500)
+	w.changeOver(connect, connector, "_id")
+	w.start()
+	w.put("orders", odd)
+	stopWrites()
+	w.awaitCheckpoint()
+
+	records := w.awaitRecordsOf(connect, topic, 0)[seeded:]
+	var want, got, odds []string
+	for stream := w.watchFrom(w.since); stream.TryNext(t.Context()); {
+		want = append(want, stream.Current.Lookup("operationType").StringValue()+stream.Current.Lookup("clusterTime").String())
+	}
+	varying := regexp.MustCompile(`"_data": "\w+"(, "_typeBits": {[^}]*})?|"t": \d+, "i": \d+|"wallTime": {"\$date": \d+`)
+	for _, r := range records {
+		var change bson.Raw
+		w.must(bson.UnmarshalExtJSON(r.Value, false, &change))
+		got = append(got, change.Lookup("operationType").StringValue()+change.Lookup("clusterTime").String())
+		if change.Lookup("fullDocument", "text").Type != 0 {
+			odds = append(odds, string(r.Key)+varying.ReplaceAllString(string(r.Value), ""))
+		}
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-MongoDB +Kafka):\n%.2000s", diff)
+	}
+	if len(odds) != 2 || odds[0] != odds[1] {
+		t.Errorf("the connector, and then Tailrace, wrote:\n%s", strings.Join(odds, "\n"))
+	}
+}
+
+// awaitRecordsOf takes the worker whose connector has the database's name.
+func (w *world) awaitRecordsOf(connect *testenv.Connect, topic string, least int) (records []*kgo.Record) {
+	w.Helper()
+	testenv.Eventually(w, func() error {
+		w.must(connect.Failure(w.Context(), w.db.Name()))
+		if records, _ = testenv.SharedKafka(w).Committed(w.Context(), topic); len(records) < least {
+			return fmt.Errorf("there are %d records", len(records))
+		}
+		return nil
+	})
+	return records
+}
+
+// changeOver takes the manual's steps, but for the start. member is where the connector's offset has its token.
+func (w *world) changeOver(connect *testenv.Connect, connector keys, member string) {
+	w.Helper()
+	call := func(method, path string) []byte {
+		reply, err := connect.Call(w.Context(), method, "/"+w.db.Name()+path, nil)
+		w.must(err)
+		return reply
+	}
+	asJSON, _ := json.Marshal(connector)
+	worker := w.write("worker.properties", "bootstrap.servers="+testenv.SharedKafka(w).Address)
+	imported, err := w.command("import", w.write("connector.json", string(asJSON)), "--worker", worker).Output()
+	w.must(err)
+	w.file = string(imported)
+	if report := w.output("check"); strings.Contains(report, "keys unlike") {
+		w.Error(report)
+	}
+	call(http.MethodPut, "/stop")
+	testenv.Eventually(w, func() error {
+		if status := string(call(http.MethodGet, "/status")); !strings.Contains(status, `"tasks":[]`) {
+			return errors.New(status)
+		}
+		return nil
+	})
+	var stored struct {
+		Offsets []struct {
+			Offset map[string]any `json:"offset"`
+		} `json:"offsets"`
+	}
+	w.must(json.Unmarshal(call(http.MethodGet, "/offsets"), &stored))
+	w.keys["source.start_after"] = fmt.Sprint(stored.Offsets[0].Offset[member])
+	w.keys["checkpoint.lease_ttl"] = "2s"
 }
 
 // wantEachChangeOnce takes the records of both producers, which must be as if one had written them all.

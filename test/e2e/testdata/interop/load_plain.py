@@ -14,6 +14,6 @@ wanted = {
     "owner": "VARCHAR",
 }
 assert wanted.items() <= types.items(), types
-assert documents.aggregate('min(year("at")), max(big)').fetchone() == (1950, 2**63 - 1)
+assert documents.aggregate('min(year("at")), max(big)').fetchall() == [(1950, 2**63 - 1)]
 for row in documents.select("_id, n").fetchall():
     print(*row)
