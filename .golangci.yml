@@ -73,7 +73,7 @@ linters:
           files: ["${base-path}/consumer/**", "${base-path}/internal/{trigger,realtime}/**"]
           deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/checkpoint }, { pkg: tailrace/sink }]
         leaves:
-          files: ["${base-path}/internal/{event,rules,extjson,rawbson,seal,wire,conn,preflight,fault,query,retry,textfile}/**"]
+          files: ["${base-path}/internal/{event,rules,extjson,rawbson,seal,wire,conn,preflight,fault,query,retry,textfile,avrobson}/**"]
           deny:
             - { pkg: tailrace/source }
             - { pkg: tailrace/pipeline }

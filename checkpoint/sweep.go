@@ -32,7 +32,10 @@ func (r *Record) HasRoomToSweep(sink string) bool {
 
 // AddSweep takes the place of an earlier one of the same table, all of whose work it does.
 func (r *Record) AddSweep(sweep Sweep) {
-	at := slices.IndexFunc(r.Sweeps, func(s Sweep) bool { return s.Sink == sweep.Sink && s.Namespace == sweep.Namespace })
+	at := slices.IndexFunc(
+		r.Sweeps,
+		func(s Sweep) bool { return s.Sink == sweep.Sink && s.Namespace == sweep.Namespace },
+	)
 	if at < 0 {
 		r.Sweeps = append(r.Sweeps, sweep)
 	} else {

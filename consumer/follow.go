@@ -25,10 +25,6 @@ type Span struct {
 	Filter Filter
 	// Meta adds the messages on the pipelines' own subjects.
 	Meta bool
-	// Subject, unless it is empty, narrows what the server sends.
-	Subject string
-	// HeadersOnly leaves the bodies out.
-	HeadersOnly bool
 	// Passed, if set, is told of a sequence up to which nothing is left to handle.
 	// Follow then also returns ErrOvertaken within a second or two of a loss.
 	Passed func(uint64)
@@ -74,10 +70,7 @@ func (s *Stream) consumerFor(stream jetstream.StreamConfig, span Span) jetstream
 		config.DeliverPolicy = jetstream.DeliverByStartTimePolicy
 		config.OptStartTime = &span.Since
 	}
-	config.HeadersOnly = span.HeadersOnly
-	config.FilterSubject = span.Subject
-	if span.Subject != "" || !natsconn.HasUsualSubjects(stream, s.Prefix) ||
-		slices.ContainsFunc(span.Filter.Ops, event.Op.OfTransaction) {
+	if !natsconn.HasUsualSubjects(stream, s.Prefix) || slices.ContainsFunc(span.Filter.Ops, event.Op.OfTransaction) {
 		return config // only the headers can select
 	}
 	config.FilterSubjects = s.Subjects(span.Filter)
@@ -135,7 +128,7 @@ func (f *follower) check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if bounds.Transformed && f.span.Subject == "" && HasFilter(f.consumer.CachedInfo().Config) {
+	if bounds.Transformed && HasFilter(f.consumer.CachedInfo().Config) {
 		return ErrTransformed
 	}
 	watchesLoss := f.span.Passed != nil
@@ -173,9 +166,6 @@ func (f *follower) take(ctx context.Context, msg *nats.Msg) error {
 	f.watch.read(sequence)
 	m := f.stream.Message(msg.Subject, msg.Header, msg.Data)
 	m.Sequence = sequence
-	if f.span.HeadersOnly {
-		m.stub = nil
-	}
 	m.FollowsLeave = m.Order != "" && m.Op != event.Leave && f.lastOrder == event.OrderOfLeave(m.Order)
 	if m.FollowsLeave {
 		m.Left = f.lastLeft

@@ -16,7 +16,7 @@ import (
 	"tailrace/internal/extjson"
 	"tailrace/internal/rawbson"
 	"tailrace/internal/wire"
-	"tailrace/pipeline/encode"
+	"tailrace/internal/wire/connect"
 )
 
 // The formats that are made for other people's programs are read here, by making Tailrace's own event of each message.
@@ -43,13 +43,15 @@ func (m Message) event(key bsoncore.Document, more []byte) ([]byte, error) {
 		fields = bsoncore.AppendDocumentElement(fields, "documentKey", key)
 	}
 	var w extjson.Writer
-	encode.New(encode.Form{Format: wire.JSON}).WriteBody(&w, &event.Change{ID: m.ID, Fields: append(fields, more...)})
+	w.Raw("{")
+	w.Members(slices.Concat(bsoncore.AppendStringElement(nil, "_id", m.ID), fields, more), extjson.Relaxed)
+	w.Raw("}")
 	return w.Finish()
 }
 
 // eventOfDocument has a body that is no document as its member body, and the key as key if it shows no documentKey.
 func (m Message) eventOfDocument() ([]byte, error) {
-	key := encode.ReadKey(m.Format, m.Key)
+	key := wire.ReadKey(m.Format, m.Key)
 	var more []byte
 	if key == nil {
 		more = bsoncore.AppendStringElement(more, "key", string(m.Key))
@@ -90,8 +92,8 @@ func (m Message) SchemaID() (int, bool) {
 
 // debeziumAvro has the schema of a change, and under true that of a transaction's bounds.
 var debeziumAvro = map[bool]func() *avro.Schema{
-	false: sync.OnceValue(func() *avro.Schema { return avro.MustParse(encode.DebeziumAvro(event.Insert)) }),
-	true:  sync.OnceValue(func() *avro.Schema { return avro.MustParse(encode.DebeziumAvro(event.TransactionEnd)) }),
+	false: sync.OnceValue(func() *avro.Schema { return avro.MustParse(connect.DebeziumAvro(event.Insert)) }),
+	true:  sync.OnceValue(func() *avro.Schema { return avro.MustParse(connect.DebeziumAvro(event.TransactionEnd)) }),
 }
 
 func avroAsJSON(schema *avro.Schema, body []byte) ([]byte, error) {
@@ -143,7 +145,7 @@ func (m Message) eventOfDebezium(body []byte) ([]byte, error) {
 	if e.Payload != nil {
 		e = *e.Payload
 	}
-	key := encode.ReadKey(wire.Debezium, m.Key)
+	key := wire.ReadKey(wire.Debezium, m.Key)
 	if key == nil {
 		return nil, errNoDocumentKey
 	}

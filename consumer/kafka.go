@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -115,14 +114,4 @@ type Partition struct {
 // from returns the partition as the client takes it, to be read from an offset.
 func (p Partition) from(offset int64) map[string]map[int32]kgo.Offset {
 	return map[string]map[int32]kgo.Offset{p.Topic: {p.Number: kgo.NewOffset().At(offset)}}
-}
-
-// Committed adds the options of a client that reads only committed records, and sees how far it has got through the
-// others.
-func Committed(more ...kgo.Opt) []kgo.Opt {
-	return append(more,
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.KeepControlRecords(),
-		kgo.FetchMaxWait(500*time.Millisecond),
-	)
 }

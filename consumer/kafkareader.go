@@ -55,7 +55,7 @@ type kafkaReader struct {
 func (r *kafkaReader) read(ctx context.Context) error {
 	const discoveryInterval = time.Second
 	noPartitions := kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{})
-	client, err := kafkaconn.Dial(ctx, r.kafka.Cluster, Committed(noPartitions)...)
+	client, err := kafkaconn.Dial(ctx, r.kafka.Cluster, kafkaconn.Committed(noPartitions)...)
 	if err != nil {
 		return err
 	}

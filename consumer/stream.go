@@ -30,7 +30,13 @@ type Stream struct {
 // Dial connects. The stream need not exist yet.
 func (n NATS) Dial(ctx context.Context) (*Stream, error) {
 	nc, err := natsconn.Dial(ctx, n.Server)
-	return &Stream{Conn: nc, Name: n.Stream, Prefix: n.Prefix, templates: n.Templates, markersApart: n.MarkersApart}, err
+	return &Stream{
+		Conn:         nc,
+		Name:         n.Stream,
+		Prefix:       n.Prefix,
+		templates:    n.Templates,
+		markersApart: n.MarkersApart,
+	}, err
 }
 
 // Close ends the connection.

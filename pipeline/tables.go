@@ -26,7 +26,11 @@ func (s *sequencer) sweepAfter(ctx context.Context, change *event.Change) error 
 			switch {
 			case out.TableOf(ns) == nil:
 			case s.committer.Record().HasRoomToSweep(out.Name()):
-				sweep := checkpoint.Sweep{Sink: out.Name(), Namespace: ns.String(), Before: change.Position.StartOfNextTime()}
+				sweep := checkpoint.Sweep{
+					Sink:      out.Name(),
+					Namespace: ns.String(),
+					Before:    change.Position.StartOfNextTime(),
+				}
 				s.pending.sweeps = append(s.pending.sweeps, sweep)
 			default:
 				// The copy that repairs this gap waits for room.

@@ -16,7 +16,8 @@ func importCommand() *cobra.Command {
 		Use:   "import FILE",
 		Short: "Print the configuration for a Debezium or MongoDB connector's",
 		Long: "Print the configuration for a Debezium or MongoDB connector's, which is in Connect's JSON or in " +
-			"properties.\n\nIt names each option that it leaves out, and prints nothing if the messages would then differ.",
+			"properties.\n\nIt names each option that it leaves out, " +
+			"and prints nothing if the messages would then differ.",
 		Example: "  tailrace import connector.json --worker connect-distributed.properties > tailrace.toml",
 		Args:    cobra.ExactArgs(1),
 		RunE:    func(cmd *cobra.Command, args []string) error { return runImport(cmd, args[0], worker) },

@@ -49,7 +49,8 @@ func kafkaOptions(cfg *config.Config, s *config.Sink, catalog *source.Catalog, l
 func keyTest(s *config.Sink) func(event.Namespace, bool, []byte) bool {
 	return func(ns event.Namespace, sharedTopic bool, key []byte) bool {
 		if template := s.Routes.Key.For(ns); template != "" {
-			return len(key) > 0 && !strings.ContainsRune("{\x00", rune(key[0])) && (key[0] == '"') == (template[0] == '"')
+			return len(key) > 0 && !strings.ContainsRune("{\x00", rune(key[0])) &&
+				(key[0] == '"') == (template[0] == '"')
 		}
 		options := encode.KeyOptions{WholeKey: s.View.For(ns).Key == rules.WholeKey}
 		if sharedTopic {

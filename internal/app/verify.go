@@ -65,8 +65,9 @@ func NewVerification(cfg *config.Config, opts VerifyOptions) (Verification, erro
 			Broker:     Broker(cfg, s),
 			Form:       form,
 			Table:      s.IsTable(),
-			Tombstones: s.IsTable() || s.TombstonesFor.For(ns) || s.Type == config.KafkaSink && form.Format == wire.Document,
-			Wait:       opts.Wait,
+			Tombstones: s.IsTable() || s.TombstonesFor.For(ns) ||
+				s.Type == config.KafkaSink && form.Format == wire.Document,
+			Wait: opts.Wait,
 		},
 		sourceOptions:  source.Options{Rules: cfg.Rules, ReadPreference: cfg.Snapshot.ReadPreference},
 		repairIfNeeded: opts.Repair,

@@ -52,7 +52,8 @@ type Sink struct {
 
 // Shape is the keys that a sink has, and that each of its entries may override.
 type Shape struct {
-	Format      wire.Format   `toml:"format" oneof:"json json_canonical bson debezium cloudevents document mongodb_kafka"`
+	Format wire.Format `toml:"format" oneof:"json json_canonical bson debezium cloudevents document mongodb_kafka"`
+
 	Values      wire.Values   `toml:"values" oneof:"relaxed canonical plain legacy"`
 	Body        rules.Path    `toml:"body"`
 	Schema      wire.Schema   `toml:"schema" oneof:"none embedded avro"`

@@ -71,9 +71,14 @@ func (t *ResumeToken) UnmarshalText(text []byte) (err error) {
 		Data string `bson:"_data"`
 	}
 	text = bytes.TrimSpace(text)
-	if decoded, err := base64.StdEncoding.DecodeString(string(text)); err == nil && bson.Raw(decoded).Validate() == nil {
+	decoded, err := base64.StdEncoding.DecodeString(string(text))
+	if err == nil && bson.Raw(decoded).Validate() == nil {
 		_ = bson.Unmarshal(decoded, &whole) // without _data it is refused below
-	} else if bson.UnmarshalExtJSON(text, false, &whole) != nil {
+	} else if bson.UnmarshalExtJSON(
+		text,
+		false,
+		&whole,
+	) != nil {
 		whole.Data = string(text)
 	}
 	if t.Time, t.Token, err = event.ParseToken([]byte(whole.Data), false); err != nil {

@@ -65,4 +65,4 @@ func Ops() []Op {
 }
 
 // Removes reports whether a consumer removes the message's document.
-func (o Op) Removes() bool { return o == Delete || o == Leave }
+func (op Op) Removes() bool { return op == Delete || op == Leave }

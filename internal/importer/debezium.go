@@ -9,7 +9,7 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
 	"tailrace/internal/wire"
-	"tailrace/pipeline/encode"
+	"tailrace/internal/wire/connect"
 )
 
 func (c *conversion) debezium() {
@@ -51,7 +51,7 @@ func (c *conversion) debezium() {
 	delimiter := cmp.Or(c.take("topic.delimiter"), ".")
 	if sink.Topic == "" {
 		c.nameTopics(watched, func(ns event.Namespace) string {
-			return encode.LegalInTopic(strings.Join([]string{sink.Prefix, ns.DB, ns.Collection}, delimiter))
+			return connect.LegalInTopic(strings.Join([]string{sink.Prefix, ns.DB, ns.Collection}, delimiter))
 		})
 	}
 }
@@ -154,7 +154,10 @@ func (c *conversion) debeziumSchema(converters converters, watched []rules.Patte
 	}
 	isAdjusted := func(p rules.Pattern) bool {
 		names := strings.ReplaceAll(sink.Prefix+"."+p.String(), "*", "x")
-		return slices.ContainsFunc(strings.Split(names, "."), func(name string) bool { return avrobson.Name(name) != name })
+		return slices.ContainsFunc(
+			strings.Split(names, "."),
+			func(name string) bool { return avrobson.Name(name) != name },
+		)
 	}
 	adjusts := c.choose("schema.name.adjustment.mode", "none", "avro") == "avro"
 	if adjusts && schema == wire.Embedded && slices.ContainsFunc(watched, isAdjusted) {

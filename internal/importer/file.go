@@ -73,7 +73,8 @@ func (f *file) text() (string, error) {
 	if err := toml.NewEncoder(&out).Encode(f); err != nil {
 		return "", err
 	}
-	const startAfter = "[source]\n# For an exact change-over, the token that the connector stored when it was stopped.\n" +
+	const startAfter = "[source]\n" +
+		"# For an exact change-over, the token that the connector stored when it was stopped.\n" +
 		"# start_after = '82...'\n"
 	return strings.NewReplacer("[source]\n", startAfter, "[sink]\n", "").Replace(out.String()), nil
 }

@@ -61,19 +61,20 @@ func loaded(t *testing.T, text string, environ ...string) *config.Config {
 
 func TestItWatchesAndHidesTheSame(t *testing.T) {
 	names := []string{"shop.orders", "shop.users", "shop.a.orders", "shopping.orders", "crm.users"}
-	for options, want := range map[string]string{
-		"": "shop.orders shop.users shop.a.orders shopping.orders crm.users",
-		"collection.include.list=shop.orders, crm\\\\.users":                             "shop.orders crm.users",
-		"collection.include.list=^shop[.](orders|users)$":                                "shop.orders shop.users",
-		"collection.include.list=shop.*":                                                 "shop.orders shop.users shop.a.orders shopping.orders",
-		"collection.include.list=shop.*\ndatabase.include.list=shop":                     "shop.orders shop.users shop.a.orders",
-		"collection.include.list=.*\\\\.orders":                                          "shop.orders shop.a.orders shopping.orders",
-		"collection.include.list=shop\\\\..+":                                            "shop.orders shop.users shop.a.orders",
-		"database.exclude.list=shop.*":                                                   "crm.users",
-		"capture.scope=database\ncapture.target=shop\nsignal.data.collection=shop.users": "shop.orders shop.a.orders",
-		"collection.include.list=crm.users\nfield.exclude.list=*.*.a.b,shop.users.c":     "crm.users[a.b]",
-		"collection.include.list=crm.users\nfield.exclude.list=CRM.Users.c":              "crm.users[c]",
+	for _, c := range [][2]string{
+		{"", "shop.orders shop.users shop.a.orders shopping.orders crm.users"},
+		{"collection.include.list=shop.orders, crm\\\\.users", "shop.orders crm.users"},
+		{"collection.include.list=^shop[.](orders|users)$", "shop.orders shop.users"},
+		{"collection.include.list=shop.*", "shop.orders shop.users shop.a.orders shopping.orders"},
+		{"collection.include.list=shop.*\ndatabase.include.list=shop", "shop.orders shop.users shop.a.orders"},
+		{"collection.include.list=.*\\\\.orders", "shop.orders shop.a.orders shopping.orders"},
+		{"collection.include.list=shop\\\\..+", "shop.orders shop.users shop.a.orders"},
+		{"database.exclude.list=shop.*", "crm.users"},
+		{"capture.scope=database\ncapture.target=shop\nsignal.data.collection=shop.users", "shop.orders shop.a.orders"},
+		{"collection.include.list=crm.users\nfield.exclude.list=*.*.a.b,shop.users.c", "crm.users[a.b]"},
+		{"collection.include.list=crm.users\nfield.exclude.list=CRM.Users.c", "crm.users[c]"},
 	} {
+		options, want := c[0], c[1]
 		cfg := loaded(t, debezium+options)
 		var got []string
 		for _, name := range names {
@@ -95,21 +96,25 @@ func TestItPublishesTheSame(t *testing.T) {
 		outbox = "transforms=o\ntransforms.o.type=io.debezium.connector.mongodb.transforms.outbox.MongoEventRouter\n"
 	)
 	orders := event.Namespace{DB: "shop", Collection: "orders"}
-	for text, want := range map[string]string{
-		debezium: "debezium embedded cdc.shop.orders updateLookup",
-		debezium + schemaless + "capture.mode=change_streams\nskipped.operations=u,t": "debezium cdc.shop.orders off no update",
-		debezium + router + "transforms.r.regex=([^.]+)\\\\.([^.]+)\\\\.(.*)\ntransforms.r.replacement=$3_v2": "debezium " +
-			"embedded orders_v2 updateLookup",
-		debezium + one + "topic.delimiter=-": "debezium embedded cdc-shop-orders updateLookup",
-		debezium + schemaless + unwrap:       "document plain cdc.shop.orders updateLookup",
-		debezium + schemaless + unwrap + "transforms.u.delete.handling.mode=drop": "document plain cdc.shop.orders " +
-			"updateLookup no delete",
-		debezium + one + asText + outbox: "document payload outbox.event.{doc.aggregatetype} {doc.aggregateid} " +
-			"updateLookup no update no delete",
-		mongoDB: "mongodb_kafka shop.orders off",
-		mongoDB + "topic.prefix=p\ntopic.suffix=s\ntopic.namespace.map={\"shop.orders\": \"o\"}": "mongodb_kafka p.o.s off",
-		mongoDB + "publish.full.document.only=true":                                              "document legacy shop.orders updateLookup no delete",
+	for _, c := range [][2]string{
+		{debezium, "debezium embedded cdc.shop.orders updateLookup"},
+		{debezium + schemaless + "capture.mode=change_streams\nskipped.operations=u,t",
+			"debezium cdc.shop.orders off no update"},
+		{debezium + router + "transforms.r.regex=([^.]+)\\\\.([^.]+)\\\\.(.*)\ntransforms.r.replacement=$3_v2",
+			"debezium " +
+				"embedded orders_v2 updateLookup"},
+		{debezium + one + "topic.delimiter=-", "debezium embedded cdc-shop-orders updateLookup"},
+		{debezium + schemaless + unwrap, "document plain cdc.shop.orders updateLookup"},
+		{debezium + schemaless + unwrap + "transforms.u.delete.handling.mode=drop", "document plain cdc.shop.orders " +
+			"updateLookup no delete"},
+		{debezium + one + asText + outbox, "document payload outbox.event.{doc.aggregatetype} {doc.aggregateid} " +
+			"updateLookup no update no delete"},
+		{mongoDB, "mongodb_kafka shop.orders off"},
+		{mongoDB + "topic.prefix=p\ntopic.suffix=s\ntopic.namespace.map={\"shop.orders\": \"o\"}",
+			"mongodb_kafka p.o.s off"},
+		{mongoDB + "publish.full.document.only=true", "document legacy shop.orders updateLookup no delete"},
 	} {
+		text, want := c[0], c[1]
 		cfg := loaded(t, text)
 		s, c := cfg.Sink["kafka"], cfg.Rules.For(orders)
 		form := s.Forms.For(orders)
@@ -148,15 +153,17 @@ func TestEveryWayToKeepAConfigurationGivesTheSame(t *testing.T) {
 func TestNoPasswordIsInClear(t *testing.T) {
 	const avro = "%[1]s.converter=io.confluent.connect.avro.AvroConverter\n" +
 		"%[1]s.converter.schema.registry.url=https://r\n%[1]s.converter.basic.auth.user.info=me:hunter2\n"
-	for options, want := range map[string]string{
-		"mongodb.connection.string=mongodb://me:hunter2@x@h/?w=1":                  "mongodb://me:pw@h/?w=1",
-		"mongodb.user=me\nmongodb.password=hunter2":                                "mongodb://me:pw@localhost/?authSource=admin",
-		"mongodb.user=me\nmongodb.password=${file:/s.properties:mongodb.password}": "mongodb://me:pw@localhost/?authSource=admin",
-		"mongodb.connection.string=${env:URI}":                                     "mongodb://other",
-		fmt.Sprintf(avro, "key") + fmt.Sprintf(avro, "value"):                      "mongodb://localhost",
-		"producer.override.security.protocol=SASL_SSL\nproducer.override.sasl.mechanism=PLAIN\n" +
-			`producer.override.sasl.jaas.config=a required username="me" password="hunter2";`: "mongodb://localhost",
+	for _, c := range [][2]string{
+		{"mongodb.connection.string=mongodb://me:hunter2@x@h/?w=1", "mongodb://me:pw@h/?w=1"},
+		{"mongodb.user=me\nmongodb.password=hunter2", "mongodb://me:pw@localhost/?authSource=admin"},
+		{"mongodb.user=me\nmongodb.password=${file:/s.properties:mongodb.password}",
+			"mongodb://me:pw@localhost/?authSource=admin"},
+		{"mongodb.connection.string=${env:URI}", "mongodb://other"},
+		{fmt.Sprintf(avro, "key") + fmt.Sprintf(avro, "value"), "mongodb://localhost"},
+		{"producer.override.security.protocol=SASL_SSL\nproducer.override.sasl.mechanism=PLAIN\n" +
+			`producer.override.sasl.jaas.config=a required username="me" password="hunter2";`, "mongodb://localhost"},
 	} {
+		options, want := c[0], c[1]
 		if result, _ := imported(debezium + options); strings.Contains(fmt.Sprint(result), "hunter2") {
 			t.Errorf("the password is in %v", result)
 		}
@@ -169,21 +176,22 @@ func TestNoPasswordIsInClear(t *testing.T) {
 }
 
 func TestWhatWouldChangeTheMessagesIsRefusedByName(t *testing.T) {
-	for text, want := range map[string]string{
-		debezium + "field.renames=a.b.c:d":                 "field.renames: Tailrace has nothing for it",
-		debezium + "collection.include.list=shop.o[a-z]+":  "write the names out",
-		debezium + "collection.include.list=shop.orders.+": "write the names out",
-		debezium + "snapshot.mode=initial_only":            "snapshot.mode",
-		debezium + `cursor.pipeline=[{"$addFields": {}}]`:  "its stage $addFields",
-		debezium + asText: "value.converter",
-		debezium + "transforms=a\ntransforms.a.type=x.Mask": `the transform "x.Mask"`,
-		debezium + "transforms=a\ntransforms.a.type=RegexRouter\ntransforms.a.regex=cdc.shop.users\n" +
-			"transforms.a.replacement=u": "do not treat all its names alike",
-		mongoDB + "output.format.value=schema": "output.format.value",
-		mongoDB + schemaless:                   "as StringConverter passes it on",
-		"connector.class=a.PostgresConnector":  "is neither",
-		"{\n\"a\": 1,\n}":                      "line 3 is not valid JSON",
+	for _, c := range [][2]string{
+		{debezium + "field.renames=a.b.c:d", "field.renames: Tailrace has nothing for it"},
+		{debezium + "collection.include.list=shop.o[a-z]+", "write the names out"},
+		{debezium + "collection.include.list=shop.orders.+", "write the names out"},
+		{debezium + "snapshot.mode=initial_only", "snapshot.mode"},
+		{debezium + `cursor.pipeline=[{"$addFields": {}}]`, "its stage $addFields"},
+		{debezium + asText, "value.converter"},
+		{debezium + "transforms=a\ntransforms.a.type=x.Mask", `the transform "x.Mask"`},
+		{debezium + "transforms=a\ntransforms.a.type=RegexRouter\ntransforms.a.regex=cdc.shop.users\n" +
+			"transforms.a.replacement=u", "do not treat all its names alike"},
+		{mongoDB + "output.format.value=schema", "output.format.value"},
+		{mongoDB + schemaless, "as StringConverter passes it on"},
+		{"connector.class=a.PostgresConnector", "is neither"},
+		{"{\n\"a\": 1,\n}", "line 3 is not valid JSON"},
 	} {
+		text, want := c[0], c[1]
 		if result, err := imported(text); err == nil || result.TOML != "" || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}

@@ -124,7 +124,9 @@ func (c *conversion) kafka() {
 	mechanism, user := client("sasl.mechanism"), jaasUser.FindStringSubmatch(client("sasl.jaas.config"))
 	if strings.HasPrefix(protocol, "SASL") && user != nil {
 		sink.SASL = &login{
-			Mechanism: mechanism, User: c.withVariables(user[1]), Password: c.secret("-", "KAFKA_PASSWORD", "Kafka's password"),
+			Mechanism: mechanism,
+			User:      c.withVariables(user[1]),
+			Password:  c.secret("-", "KAFKA_PASSWORD", "Kafka's password"),
 		}
 	} else if strings.HasPrefix(protocol, "SASL") {
 		c.note("Kafka's login is left out; give it in [sink.kafka.sasl]")

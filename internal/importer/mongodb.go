@@ -61,7 +61,7 @@ func (c *conversion) copiedByMongoDB() []rules.Pattern {
 	if !strings.HasPrefix(expression, "^") && !strings.HasPrefix(expression, ".*") {
 		expression = ".*(?:" + expression + ")"
 	}
-	if trimmed := strings.TrimSuffix(expression, ")"); !strings.HasSuffix(trimmed, "$") && !strings.HasSuffix(trimmed, ".*") {
+	if end := strings.TrimSuffix(expression, ")"); !strings.HasSuffix(end, "$") && !strings.HasSuffix(end, ".*") {
 		expression = "(?:" + expression + ").*"
 	}
 	c.options[option] = expression
@@ -76,10 +76,17 @@ func (c *conversion) mongoDBFormat(entry *collection) {
 	c.choose("change.stream.document.key.as.key", "true")
 	c.choose("change.stream.show.expanded.events", "false")
 	if converters := c.converters(text); converters.key != text || converters.value != text {
-		c.refuse("key.converter and value.converter", "Tailrace writes the connector's JSON as StringConverter passes it on")
+		c.refuse(
+			"key.converter and value.converter",
+			"Tailrace writes the connector's JSON as StringConverter passes it on",
+		)
 	}
 	const formatters = "com.mongodb.kafka.connect.source.json.formatter."
-	values := map[string]wire.Values{"DefaultJson": wire.Legacy, "ExtendedJson": wire.Canonical, "SimplifiedJson": wire.Plain}
+	values := map[string]wire.Values{
+		"DefaultJson":    wire.Legacy,
+		"ExtendedJson":   wire.Canonical,
+		"SimplifiedJson": wire.Plain,
+	}
 	formatter := strings.TrimPrefix(c.choose("output.json.formatter",
 		formatters+"DefaultJson", formatters+"ExtendedJson", formatters+"SimplifiedJson"), formatters)
 	tombstones := c.isTrue("publish.full.document.only.tombstone.on.delete")

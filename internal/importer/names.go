@@ -37,7 +37,9 @@ func expand(re *syntax.Regexp) (globs []string) {
 	case re.Op == syntax.OpCapture:
 		return expand(re.Sub[0])
 	case re.Op == syntax.OpQuest:
-		return expand(&syntax.Regexp{Op: syntax.OpAlternate, Sub: []*syntax.Regexp{{Op: syntax.OpEmptyMatch}, re.Sub[0]}})
+		return expand(
+			&syntax.Regexp{Op: syntax.OpAlternate, Sub: []*syntax.Regexp{{Op: syntax.OpEmptyMatch}, re.Sub[0]}},
+		)
 	case re.Op == syntax.OpCharClass:
 		return expandClass(re.Rune)
 	case re.Op == syntax.OpConcat:

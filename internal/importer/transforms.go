@@ -103,5 +103,9 @@ func (c *conversion) outbox(prefix string, entry *collection, converters convert
 		sink.Headers[name] = "{doc." + parts[0] + "}"
 	}
 	c.choose(prefix+"route.tombstone.on.empty.payload", "false")
-	c.take(prefix+"collection.op.invalid.behavior", prefix+"tracing.span.context.field", prefix+"tracing.operation.name")
+	c.take(
+		prefix+"collection.op.invalid.behavior",
+		prefix+"tracing.span.context.field",
+		prefix+"tracing.operation.name",
+	)
 }

@@ -112,11 +112,12 @@ func (v *Verifier) sweepPending() bool {
 // snapshotPending reports whether a whole snapshot of the collection, for this sink, is queued or under way.
 func (v *Verifier) snapshotPending() bool {
 	ns := v.Collection.Namespace
-	return v.sweepPending() || slices.ContainsFunc(v.Client.Checkpoint.Record().Snapshots, func(job checkpoint.SnapshotJob) bool {
-		isWhole := len(job.Filter) == 0
-		forThisSink := job.Sinks.Has(v.Sink)
-		// A job takes its collections in the order of their names.
-		stillToDo := job.Select.Has(ns) && !job.Except.Has(ns) && job.LastFinished < ns.String()
-		return !job.Ended() && isWhole && forThisSink && stillToDo
-	})
+	return v.sweepPending() ||
+		slices.ContainsFunc(v.Client.Checkpoint.Record().Snapshots, func(job checkpoint.SnapshotJob) bool {
+			isWhole := len(job.Filter) == 0
+			forThisSink := job.Sinks.Has(v.Sink)
+			// A job takes its collections in the order of their names.
+			stillToDo := job.Select.Has(ns) && !job.Except.Has(ns) && job.LastFinished < ns.String()
+			return !job.Ended() && isWhole && forThisSink && stillToDo
+		})
 }

@@ -49,6 +49,11 @@ func keyOfMessage(m consumer.Message, change *consumer.Change, mode extjson.Mode
 	if m.ContentType == wire.ContentBSON {
 		return keyOfBSON(bsoncore.Document(m.Body).Lookup("documentKey").Data, mode)
 	}
+	if m.Format.IsForeign() {
+		if key := wire.ReadKey(m.Format, m.Key); key != nil {
+			return keyOfBSON(key, mode)
+		}
+	}
 	var body struct {
 		Exact map[string][]byte `json:"tailraceKey"`
 	}

@@ -12,6 +12,7 @@ import (
 	"tailrace/internal/extjson"
 	"tailrace/internal/rawbson"
 	"tailrace/internal/wire"
+	"tailrace/internal/wire/connect"
 )
 
 var debeziumOps = map[event.Op]string{
@@ -25,15 +26,15 @@ var debeziumOps = map[event.Op]string{
 
 func newDebezium(f Form) Encoder {
 	d := debeziumEncoder{origin: f.Origin}
-	key, value := connectSchemas(f.Origin, f.Namespace)
+	key, value := connect.Debezium(f.Origin, f.Namespace)
 	switch f.Schema {
 	case wire.Embedded:
-		d.keyOpening = `{"schema":` + key.json() + `,"payload":`
-		d.valueOpening = `{"schema":` + value.json() + `,"payload":`
+		d.keyOpening = `{"schema":` + key.JSON() + `,"payload":`
+		d.valueOpening = `{"schema":` + value.JSON() + `,"payload":`
 	case wire.Avro:
-		inAvro := avroDebeziumEncoder{debeziumEncoder: d, valueSchema: value.avro()}
+		inAvro := avroDebeziumEncoder{debeziumEncoder: d, valueSchema: value.Avro()}
 		if !f.TextKeys {
-			inAvro.keySchema = key.avro()
+			inAvro.keySchema = key.Avro()
 		}
 		return inAvro
 	default:

@@ -15,7 +15,7 @@ import (
 )
 
 // avroDebeziumEncoder writes what Debezium's MongoDB connector does through Confluent's Avro converter. Its methods
-// follow the order of the fields in connectSchemas.
+// follow the order of the fields in connect.Debezium.
 type avroDebeziumEncoder struct {
 	debeziumEncoder
 	// keySchema is empty if keys are JSON.

@@ -70,7 +70,8 @@ func TestKeys(t *testing.T) {
 			`{"sha256":"c144c542a979ba8c6fd803fe9dbdee43b2e7dfc18022b5ae946f51933efdd717"}`,
 		},
 	} {
-		key, err := encode.New(encode.Form{Format: c.format, Origin: "cdc"}).AppendKey(nil, change(t, event.Delete, c.event), c.options)
+		key, err := encode.New(encode.Form{Format: c.format, Origin: "cdc"}).
+			AppendKey(nil, change(t, event.Delete, c.event), c.options)
 		if err != nil || string(key) != c.want {
 			t.Errorf("%.100s: got %s (%v), want %s", c.event, key, err, c.want)
 		}

@@ -43,7 +43,8 @@ func TestTheBodiesOfForeignFormats(t *testing.T) {
 			encode.Form{Format: wire.Document, Values: wire.Plain}, event.Insert, document,
 			"{'_id':1,'at':'1970-01-01T00:00:01.000Z','p':{'s':'é\\n','n':[1]}}",
 		},
-		{encode.Form{Format: wire.Document, Values: wire.Legacy}, event.Insert, document, legacy[len("'fullDocument': "):]},
+		{encode.Form{Format: wire.Document, Values: wire.Legacy}, event.Insert, document,
+			legacy[len("'fullDocument': "):]},
 		{encode.Form{Format: wire.Document, Body: "p.s"}, event.Insert, document, "é\n"},
 		{encode.Form{Format: wire.Document, Body: "p.n"}, event.Insert, document, "[1]"},
 		{encode.Form{Format: wire.Document, Body: "q"}, event.Insert, document, ""},
@@ -70,7 +71,8 @@ func TestTheBodiesOfForeignFormats(t *testing.T) {
 }
 
 func TestDebeziumsAvroHasWhatItsJSONHas(t *testing.T) {
-	const update = `{'wallTime': {'$date': '2026-01-01T00:00:00Z'}, 'lsid': {'id': 1}, 'txnNumber': {'$numberLong': '4'},
+	const update = `{'wallTime': {'$date': '2026-01-01T00:00:00Z'}, 'lsid': {'id': 1},
+'txnNumber': {'$numberLong': '4'},
 		'fullDocument': {'s': 'é😀', 'long': 'TEXT'}, 'fullDocumentBeforeChange': {'d': 1e10},
 		'transaction': {'id': 't', 'index': {'$numberLong': '1'}, 'indexInCollection': {'$numberLong': '0'}},
 		'updateDescription': {'updatedFields': {'a': 1, 'b': 2}, 'removedFields': ['c', 'd'],
@@ -112,8 +114,14 @@ func TestDebeziumsAvroHasWhatItsJSONHas(t *testing.T) {
 
 func TestEveryKeyCanBeReadBack(t *testing.T) {
 	forms := []encode.Form{
-		{Format: wire.JSON}, {Format: wire.MongoDBKafka}, {Format: wire.Document, Values: wire.Legacy},
-		{Format: wire.Debezium}, {Format: wire.Debezium, Schema: wire.Embedded}, {Format: wire.Debezium, Schema: wire.Avro},
+		{Format: wire.JSON},
+		{Format: wire.MongoDBKafka},
+		{Format: wire.Document, Values: wire.Legacy},
+		{
+			Format: wire.Debezium,
+		},
+		{Format: wire.Debezium, Schema: wire.Embedded},
+		{Format: wire.Debezium, Schema: wire.Avro},
 	}
 	for i, form := range forms {
 		form.Namespace = orders
@@ -126,7 +134,8 @@ func TestEveryKeyCanBeReadBack(t *testing.T) {
 				raw, _ := bson.Marshal(bson.D{{Key: "documentKey", Value: documentKey}})
 				key, err := encode.New(form).AppendKey(nil, &event.Change{Fields: raw[4 : len(raw)-1]}, options)
 				testenv.Must(t, err)
-				if got := encode.ReadKey(form.Format, key); string(got) != string(bson.Raw(raw).Lookup("documentKey").Value) {
+				got := wire.ReadKey(form.Format, key)
+				if string(got) != string(bson.Raw(raw).Lookup("documentKey").Value) {
 					t.Errorf("%q is read as %s", key, got)
 				}
 				other := forms[(i+3)%len(forms)]

@@ -1,7 +1,9 @@
 package encode
 
 import (
+	"bytes"
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"hash"
 
@@ -10,6 +12,7 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/extjson"
 	"tailrace/internal/rawbson"
+	"tailrace/internal/wire"
 )
 
 // KeyOptions says what a key is made of.
@@ -23,9 +26,6 @@ type KeyOptions struct {
 // maxKey is the longest key that is published as it is. An _id can be larger than any broker's limit, and a key
 // cannot go by reference.
 const maxKey = 16 << 10
-
-// exactKeyField is the member of a key or a JSON body that tells apart the documents whose keys have the same JSON.
-const exactKeyField = "tailraceKey"
 
 // keyStyle is how a key names its document.
 type keyStyle int
@@ -137,7 +137,7 @@ func (s keyStyle) writeStart(w *extjson.Writer, documentKey bsoncore.Document, w
 	}
 }
 
-// writeExactKey writes a comma and the member exactKeyField, if JSON loses something of any of a key's fields. It has
+// writeExactKey writes a comma and wire.ExactKeyField, if JSON loses something of any of a key's fields. It has
 // each such field as a BSON document of its own, in base64. The ids "a\xfe" and "a\xff" are both "a\ufffd" in JSON, and
 // if they shared a key, the tombstone of one would remove the other.
 func writeExactKey(w *extjson.Writer, keyFields []byte) {
@@ -149,7 +149,7 @@ func writeExactKey(w *extjson.Writer, keyFields []byte) {
 		if written {
 			w.Raw(",")
 		} else {
-			w.Raw(`,"` + exactKeyField + `":{`)
+			w.Raw(`,"` + wire.ExactKeyField + `":{`)
 		}
 		written = true
 		w.String(field.KeyBytes())
@@ -160,4 +160,19 @@ func writeExactKey(w *extjson.Writer, keyFields []byte) {
 	if written {
 		w.Raw("}")
 	}
+}
+
+// IsKeyOf reports whether a form gives some document exactly this key. A schema's id in a registry is not compared.
+func IsKeyOf(f Form, options KeyOptions, key []byte) bool {
+	documentKey := wire.ReadKey(f.Format, key)
+	if documentKey == nil {
+		return false
+	}
+	encoder := New(f)
+	if registered, ok := encoder.(Registered); ok && key[0] == 0 {
+		encoder = registered.WithIDs(int(binary.BigEndian.Uint32(key[1:])), 0)
+	}
+	change := event.Change{Fields: bsoncore.AppendDocumentElement(nil, "documentKey", documentKey)}
+	ours, err := encoder.AppendKey(nil, &change, options)
+	return err == nil && bytes.Equal(ours, key)
 }

@@ -104,7 +104,8 @@ func TestOnlyAKeyThatJSONBlursHasItsBytes(t *testing.T) {
 			want: `{"id":"{\"a\": [0` + strings.Repeat(",0", 2999) + `]}"}`,
 		},
 	} {
-		key, err := encode.New(encode.Form{Format: c.format, Origin: "cdc"}).AppendKey(nil, deleteOf(withID(c.id)), c.options)
+		key, err := encode.New(encode.Form{Format: c.format, Origin: "cdc"}).
+			AppendKey(nil, deleteOf(withID(c.id)), c.options)
 		testenv.Must(t, err)
 		if string(key) != c.want {
 			t.Errorf("got %.200s, want %.200s", key, c.want)

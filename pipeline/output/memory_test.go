@@ -170,7 +170,8 @@ func TestTheWorstEventsTakeAboutTheirBSON(t *testing.T) {
 func TestAHugeKeyIsNeverWholeInMemory(t *testing.T) {
 	change := insertOf(strings.Repeat("\x01", 2<<20), 1)
 	allocated := allocatedBy(func() {
-		key, err := encode.New(encode.Form{Format: wire.Debezium, Origin: "cdc"}).AppendKey(nil, change, encode.KeyOptions{})
+		key, err := encode.New(encode.Form{Format: wire.Debezium, Origin: "cdc"}).
+			AppendKey(nil, change, encode.KeyOptions{})
 		testenv.Must(t, err)
 		testenv.Contains(t, string(key), `{"sha256":`)
 	})

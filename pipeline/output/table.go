@@ -8,7 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/internal/event"
-	"tailrace/pipeline/encode"
+	"tailrace/internal/wire"
 	"tailrace/sink"
 )
 
@@ -92,7 +92,7 @@ func (o *Output) AddRemoval(ctx context.Context, deletion *event.Change, stale s
 	}
 	added := &o.router.deliveries[0]
 	added.keyOnly = true
-	if key := encode.ReadKey(c.format.name, stale.Key); key != nil {
+	if key := wire.ReadKey(c.format.name, stale.Key); key != nil {
 		deletion.Fields = bsoncore.AppendDocumentElement(deletion.Fields, "documentKey", key)
 		today, err := added.format.encoder.AppendKey(nil, deletion, added.keyOptions())
 		added.keyOnly = err != nil || !bytes.Equal(today, stale.Key) || c.route.HasKey()

@@ -113,7 +113,10 @@ func (w *world) routes(s shape, subjects bool) route.Settings {
 		switch {
 		case !s.routes(w.entries[pattern]):
 		case subjects:
-			routes.Destination.Add(rules.PatternOf(pattern), "{prefix}.{db}.{collection}.{id}."+placeMark+"{doc.region}")
+			routes.Destination.Add(
+				rules.PatternOf(pattern),
+				"{prefix}.{db}.{collection}.{id}."+placeMark+"{doc.region}",
+			)
 		default:
 			routes.Key.Add(rules.PatternOf(pattern), "{id}."+placeMark+"{doc.region}")
 		}

@@ -16,8 +16,13 @@ func sweepOf(t *testing.T, entries []sink.Entry, budget int) (found []string, pa
 	seed := maphash.MakeSeed()
 	for s, more := (share{}), true; more; passes++ {
 		keys := staleKeys{
-			before: 10, seed: seed, budget: budget, share: s, fresh: map[uint64]struct{}{}, old: map[uint64]*sink.Entry{},
-			hash: func(seed maphash.Seed, _ string, key []byte) uint64 { return maphash.Bytes(seed, key) },
+			before: 10,
+			seed:   seed,
+			budget: budget,
+			share:  s,
+			fresh:  map[uint64]struct{}{},
+			old:    map[uint64]*sink.Entry{},
+			hash:   func(seed maphash.Seed, _ string, key []byte) uint64 { return maphash.Bytes(seed, key) },
 		}
 		for _, e := range entries {
 			if keys.visit(e); keys.size > budget {

@@ -156,8 +156,10 @@ func (s *Sweeper) takeScan(result scanResult) {
 	w.stage = removing
 	if result.err != nil {
 		s.retryAt[w.Sink] = time.Now().Add(sweepRetry)
-		s.opts.OnWait(fmt.Errorf("the table of %s on the sink %s keeps documents that are gone, as it cannot be read: %w",
-			w.Namespace, w.Sink, result.err))
+		s.opts.OnWait(
+			fmt.Errorf("the table of %s on the sink %s keeps documents that are gone, as it cannot be read: %w",
+				w.Namespace, w.Sink, result.err),
+		)
 		s.Close()
 		return
 	}

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"time"
 
+	kafkaconn "tailrace/internal/conn/kafka"
+
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"tailrace/consumer"
 	"tailrace/internal/event"
 	"tailrace/internal/wire"
 )
@@ -34,9 +35,9 @@ func (c *checker) checkKeys(ctx context.Context, topic string, ns event.Namespac
 	}
 	errUnlike := errors.New("unlike")
 	from := max(starts[fullest], ends[fullest]-lastRecords)
-	err := consumer.Kafka{Cluster: c.opts.Cluster}.Scan(ctx, topic, fullest, from, ends[fullest],
+	err := c.opts.Cluster.Scan(ctx, topic, fullest, from, ends[fullest],
 		func(record *kgo.Record) error {
-			isForeign := !record.Attrs.IsControl() && consumer.Headers(record)(wire.HeaderID) == ""
+			isForeign := !record.Attrs.IsControl() && kafkaconn.Headers(record)(wire.HeaderID) == ""
 			if isForeign && !c.opts.IsOurKey(ns, shared, record.Key) {
 				return errUnlike
 			}

@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"tailrace/consumer"
 	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/event"
 	"tailrace/internal/fault"
@@ -42,7 +41,7 @@ func (s *Sink) ScanTable(ctx context.Context, ns event.Namespace, visit func(sin
 	// Another program's records name no collection. In a topic for just this one, they can be of no other.
 	takesForeign := !newNames(s.opts).shared(template) && !template.VariesByMessage()
 	visitRecord := func(record *kgo.Record) error {
-		header := consumer.Headers(record)
+		header := kafkaconn.Headers(record)
 		of, op := header(wire.HeaderNamespace), event.Op(header(wire.HeaderOp))
 		if record.Attrs.IsControl() || op.WholeCollection() {
 			return nil
@@ -93,9 +92,8 @@ func (a *topicAdmin) scanIfCompacted(ctx context.Context, name string, visit fun
 	if err := errors.Join(errStarts, errEnds); err != nil {
 		return err
 	}
-	reader := consumer.Kafka{Cluster: a.opts.Cluster}
 	for partition, end := range ends {
-		if err := reader.Scan(ctx, name, partition, starts[partition], end, visit); err != nil {
+		if err := a.opts.Cluster.Scan(ctx, name, partition, starts[partition], end, visit); err != nil {
 			return err
 		}
 	}

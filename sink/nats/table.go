@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 
+	"github.com/nats-io/nats.go"
+
+	natsconn "tailrace/internal/conn/nats"
+	"tailrace/internal/wire"
+
 	"github.com/nats-io/nats.go/jetstream"
 
-	"tailrace/consumer"
 	"tailrace/internal/event"
 	"tailrace/internal/fault"
-	"tailrace/internal/rules"
 	"tailrace/sink"
 )
 
@@ -31,15 +34,18 @@ func (s *Sink) tableFlaws(cfg jetstream.StreamConfig) []flaw {
 				Fixf("add a sink of another name for the table, or delete the stream"),
 		}}
 	case cfg.MaxAge > 0 || cfg.MaxMsgs > 0 && cfg.Discard == jetstream.DiscardOld || !cfg.AllowMsgTTL:
-		return []flaw{{
-			err: fault.Fatalf("the stream %s would remove documents of its table, or cannot let a delete expire", cfg.Name).
-				Fixf(provision + "correct its limits"),
-			change: "keep each document until it changes",
-			correct: func(c *jetstream.StreamConfig) {
-				makeTable(c)
-				c.Discard = jetstream.DiscardNew
+		return []flaw{
+			{
+				err: fault.Fatalf("the stream %s would remove documents of its table, or cannot let a delete expire",
+					cfg.Name).
+					Fixf(provision + "correct its limits"),
+				change: "keep each document until it changes",
+				correct: func(c *jetstream.StreamConfig) {
+					makeTable(c)
+					c.Discard = jetstream.DiscardNew
+				},
 			},
-		}}
+		}
 	}
 	return nil
 }
@@ -49,33 +55,74 @@ func (s *Sink) ScanTable(ctx context.Context, ns event.Namespace, visit func(sin
 	if !s.opts.Table {
 		return nil
 	}
-	stream, err := consumer.NATS{Server: s.opts.Server, Stream: s.opts.Stream, Prefix: s.opts.Prefix}.Dial(ctx)
+	nc, err := natsconn.Dial(ctx, s.opts.Server)
 	if err != nil {
 		return err
 	}
-	defer stream.Close()
-	bounds, err := stream.Bounds(ctx)
-	if errors.Is(err, consumer.ErrNoStream) {
-		return nil
-	}
-	if err != nil {
+	defer nc.Close()
+	unbind := nc.Bind(ctx)
+	defer unbind()
+	info, err := nc.StreamInfo(ctx, s.opts.Stream)
+	if info == nil {
 		return err
 	}
-	span := consumer.Span{
-		Until:       &bounds.Last,
-		Filter:      consumer.Filter{Namespaces: []rules.Pattern{rules.PatternOf(ns.String())}},
-		Subject:     s.opts.Subjects.For(ns).Filter(s.opts.Prefix, ns),
-		HeadersOnly: true,
+	config := natsconn.ShortLivedConsumer(info.Config)
+	config.HeadersOnly = true
+	config.FilterSubject = s.opts.Subjects.For(ns).Filter(s.opts.Prefix, ns)
+	consumer, err := nc.JS.CreateConsumer(ctx, s.opts.Stream, config)
+	if err == nil {
+		defer nc.RemoveConsumer(consumer)
+		scan := tableScan{namespace: wire.NamespaceHeader(ns), until: info.State.LastSeq, visit: visit}
+		err = scan.run(ctx, nc, consumer)
 	}
-	err = stream.Follow(ctx, span, func(m consumer.Message) error {
-		if m.Namespace == ns && !m.Op.WholeCollection() {
-			at := sink.TimeOf(m.Order, m.ID, m.Op)
-			visit(sink.Entry{Destination: m.Destination, Key: m.Key, Time: at, Removes: m.Op.Removes()})
+	return nc.Explain("read the stream "+s.opts.Stream, err)
+}
+
+// tableScan reads a collection's messages up to a sequence.
+type tableScan struct {
+	namespace string
+	until     uint64
+	visit     func(sink.Entry)
+
+	delivered uint64
+	done      bool
+}
+
+func (t *tableScan) run(ctx context.Context, nc *natsconn.Conn, consumer jetstream.Consumer) error {
+	const batch = 5000
+	for info := consumer.CachedInfo(); info.NumPending > 0 || info.Delivered.Consumer != t.delivered; {
+		if info.Delivered.Consumer != t.delivered {
+			return errMissingMessage
 		}
-		return nil
-	})
-	if errors.Is(err, consumer.ErrOvertaken) {
-		return nil // the last that were pending were marks, and have expired
+		// It asks for no more than there are, as it would otherwise wait for them.
+		err := nc.Pull(ctx, consumer, int(min(info.NumPending, batch)), t.take)
+		if err == nil && !t.done {
+			info, err = consumer.Info(ctx)
+		}
+		if err != nil || t.done {
+			return err
+		}
 	}
-	return err
+	return nil
+}
+
+var errMissingMessage = errors.New("a message went missing on its way")
+
+func (t *tableScan) take(msg *nats.Msg) error {
+	t.delivered++
+	meta, err := msg.Metadata()
+	if err != nil || meta.Sequence.Consumer != t.delivered {
+		return errMissingMessage
+	}
+	t.done = meta.Sequence.Stream >= t.until
+	header := msg.Header.Get
+	if op := event.Op(header(wire.HeaderOp)); header(wire.HeaderNamespace) == t.namespace && !op.WholeCollection() {
+		t.visit(sink.Entry{
+			Destination: msg.Subject,
+			Key:         []byte(header(wire.HeaderKey)),
+			Time:        sink.TimeOf(header(wire.HeaderOrder), header(wire.HeaderID), op),
+			Removes:     op.Removes(),
+		})
+	}
+	return nil
 }

@@ -93,7 +93,7 @@ func (p *peer) launch(ctx context.Context, r *rig, t *trial, overrides map[strin
 	}
 	maps.Copy(config, overrides)
 	t.begin(p.worker.Process)
-	t.stop = func() { _, _ = p.worker.Call(ctx, http.MethodDelete, "/"+j.Name, nil) } // the worker goes at the end anyway
+	t.stop = func() { _, _ = p.worker.Call(ctx, http.MethodDelete, "/"+j.Name, nil) } // the worker goes anyway
 	t.failed = func() bool { return p.worker.Failure(ctx, j.Name) != nil }
 	return p.worker.Create(ctx, j.Name, config)
 }

@@ -55,7 +55,10 @@ func (r *rig) compareFormats(ctx context.Context) error {
 		{"debezium, embedded", "format = 'debezium'\nschema = 'embedded'"},
 		{"debezium, Avro", "format = 'debezium'" + inAvro},
 	} {
-		rows = append(rows, contender{name: row[0], broker: newKafka(true), command: tailrace("[sink.kafka]\n" + row[1])})
+		rows = append(
+			rows,
+			contender{name: row[0], broker: newKafka(true), command: tailrace("[sink.kafka]\n" + row[1])},
+		)
 	}
 	rows[0].warmUps = 4
 	if err := r.warmUp(ctx, rows, b); err != nil {
@@ -93,7 +96,10 @@ func (r *rig) measureSweep(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		lines = append(lines, []string{c.name, strconv.Itoa(r.documents), cell("%.0f", took.Seconds()), cell("%.0f", peak)})
+		lines = append(
+			lines,
+			[]string{c.name, strconv.Itoa(r.documents), cell("%.0f", took.Seconds()), cell("%.0f", peak)},
+		)
 	}
 	return printTable("A table whose collection was dropped", lines)
 }

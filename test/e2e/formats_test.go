@@ -161,13 +161,17 @@ func TestAnOutboxKeepsAnAggregatesEventsInOrder(t *testing.T) {
 	w := sinklessWorld(t)
 	recipe := w.exampleIn("formats.md", `body = "payload"`)
 	k, prefix := testenv.SharedKafka(t), w.db.Name()
-	w.file = strings.NewReplacer("shop.", "DB.", "localhost:9092", k.Address, `"events.`, `"`+prefix+".").Replace(recipe)
+	w.file = strings.NewReplacer("shop.", "DB.", "localhost:9092", k.Address, `"events.`, `"`+prefix+".").
+		Replace(recipe)
 	w.keys["sink.outbox.prefix"] = prefix + "-own"
 	running := w.start()
 	const aggregates, eventsOfEach = 12, 10
 	for n := range aggregates * eventsOfEach {
 		w.put("outbox", bson.M{
-			"aggregateType": "order", "aggregateId": n % aggregates, "type": "Moved", "payload": fmt.Sprint("step ", n/aggregates),
+			"aggregateType": "order",
+			"aggregateId":   n % aggregates,
+			"type":          "Moved",
+			"payload":       fmt.Sprint("step ", n/aggregates),
 		})
 		if n == 50 {
 			running.Kill()
@@ -241,7 +245,11 @@ func TestDocumentsInAvro(t *testing.T) {
 			w.keys["sink.s.schema_file"] = w.write("orders.avsc", string(report.Schemas[0].Schema))
 		}
 		proposeSchema(1)
-		w.with("sink.s.registry.", keys{"password": "wrong"}, func() { w.launch().exits(1, "correct user and password") })
+		w.with(
+			"sink.s.registry.",
+			keys{"password": "wrong"},
+			func() { w.launch().exits(1, "correct user and password") },
+		)
 		away.Store(true)
 		running := w.launch()
 		running.awaitLog("it answers 503")

@@ -42,7 +42,7 @@ func (w *world) endure() *instance {
 	w.Helper()
 	w.keys["snapshot.rate"] = "700"
 	w.keys["checkpoint.lease_ttl"] = "2s"
-	stopWrites := w.churn("orders", seeded)
+	stopWrites := w.churnOrders(seeded)
 	running := w.start()
 	w.awaitRecord("no page is copied", func(r checkpoint.Record) bool {
 		return len(r.Snapshots) > 0 && r.Snapshots[0].Rows() > 0
@@ -92,7 +92,8 @@ func (w *world) wantCopy(filter bson.M, read func() (string, error)) {
 	})
 }
 
-// startConnect starts a worker with the converters of Kafka's own example, and the one setting that the manual asks for.
+// startConnect starts a worker with the converters of Kafka's own example, and the one setting that the manual asks
+// for.
 func (w *world) startConnect(plugins ...func() (string, error)) *testenv.Connect {
 	w.Helper()
 	opts := testenv.ConnectOptions{
@@ -127,11 +128,18 @@ func TestInteropDebeziumsJDBCSink(t *testing.T) {
 	w.seed("orders", seeded)
 	w.endure()
 	w.must(connect.Create(t.Context(), "jdbc", keys{
-		"connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector", "topics.regex": sink.prefix() + ".*",
-		"connection.url":      "jdbc:postgresql://" + postgres.Address + "/postgres",
-		"connection.username": "postgres", "connection.password": "unused", "collection.name.format": "orders",
-		"insert.mode": "upsert", "delete.enabled": "true", "primary.key.mode": "record_key", "schema.evolution": "basic",
-		"transforms": "unwrap", "transforms.unwrap.type": "io.debezium.connector.mongodb.transforms.ExtractNewDocumentState",
+		"connector.class":        "io.debezium.connector.jdbc.JdbcSinkConnector",
+		"topics.regex":           sink.prefix() + ".*",
+		"connection.url":         "jdbc:postgresql://" + postgres.Address + "/postgres",
+		"connection.username":    "postgres",
+		"connection.password":    "unused",
+		"collection.name.format": "orders",
+		"insert.mode":            "upsert",
+		"delete.enabled":         "true",
+		"primary.key.mode":       "record_key",
+		"schema.evolution":       "basic",
+		"transforms":             "unwrap",
+		"transforms.unwrap.type": "io.debezium.connector.mongodb.transforms.ExtractNewDocumentState",
 	}))
 	w.wantCopy(bson.M{}, func() (string, error) {
 		w.must(connect.Failure(t.Context(), "jdbc"))
@@ -150,7 +158,11 @@ func TestInteropMongoDBsSink(t *testing.T) {
 		"dbz": {"change.data.capture.handler": handlers + "debezium.mongodb.ChangeStreamHandler"},
 	}
 	sinks := []namedSink{
-		w.sinkOnKafka("own", "format = 'mongodb_kafka'"), w.sinkOnKafka("dbz", "format = 'debezium'\nschema = 'embedded'"),
+		w.sinkOnKafka(
+			"own",
+			"format = 'mongodb_kafka'",
+		),
+		w.sinkOnKafka("dbz", "format = 'debezium'\nschema = 'embedded'"),
 	}
 	w.seed("orders", seeded)
 	w.put("orders", bson.M{"_id": -1, "n": 0, "small": int64(1)})
@@ -191,7 +203,13 @@ func TestInteropConfluentsClientReadsAvro(t *testing.T) {
 	w.seed("orders", seeded)
 	w.endure()
 	for _, sink := range sinks {
-		lines, err := w.python("read_avro.py", sink.kafka.Address, registry, sink.prefix()+"."+w.ns("orders"), sink.name)
+		lines, err := w.python(
+			"read_avro.py",
+			sink.kafka.Address,
+			registry,
+			sink.prefix()+"."+w.ns("orders"),
+			sink.name,
+		)
 		w.must(err)
 		w.wantCopy(bson.M{}, func() (string, error) { return lines, nil })
 	}
@@ -214,7 +232,8 @@ func TestInteropDuckDBLoadsPlain(t *testing.T) {
 	w := interopWorld(t)
 	sink := w.sinkOnKafka("s", "format = 'document'\nvalues = 'plain'")
 	w.seed("orders", seeded)
-	_, err := w.db.Collection("orders").UpdateMany(t.Context(), bson.M{}, bson.M{"$set": w.parse(`{'big': 1, 'ratio': 2.0,
+	_, err := w.db.Collection("orders").
+		UpdateMany(t.Context(), bson.M{}, bson.M{"$set": w.parse(`{'big': 1, 'ratio': 2.0,
 		'at': {'$date': '2026-01-01T00:00:00Z'}, 'price': {'$numberDecimal': '1.50'},
 		'owner': {'$oid': '0123456789abcdef01234567'}}`)})
 	w.must(err)
@@ -264,11 +283,15 @@ func TestInteropTheChangeOverFromDebezium(t *testing.T) {
 	w := interopWorld(t)
 	k, connect, prefix := testenv.SharedKafka(t), w.startConnect(debeziumSource), w.db.Name()+"-dbz"
 	connector := keys{
-		"name": w.db.Name(), "connector.class": "io.debezium.connector.mongodb.MongoDbConnector", "topic.prefix": prefix,
-		"mongodb.connection.string": "mongodb://" + w.mongo.Address + "/?replicaSet=rs0",
-		"collection.include.list":   w.ns("orders"),
-		"field.exclude.list":        "*.*.secret", "provide.transaction.metadata": "true",
-		"topic.creation.default.partitions": "3", "topic.creation.default.replication.factor": "1",
+		"name":                                      w.db.Name(),
+		"connector.class":                           "io.debezium.connector.mongodb.MongoDbConnector",
+		"topic.prefix":                              prefix,
+		"mongodb.connection.string":                 "mongodb://" + w.mongo.Address + "/?replicaSet=rs0",
+		"collection.include.list":                   w.ns("orders"),
+		"field.exclude.list":                        "*.*.secret",
+		"provide.transaction.metadata":              "true",
+		"topic.creation.default.partitions":         "3",
+		"topic.creation.default.replication.factor": "1",
 	}
 	w.seed("orders", seeded)
 	w.must(connect.Create(t.Context(), w.db.Name(), connector))
@@ -283,7 +306,7 @@ func TestInteropTheChangeOverFromDebezium(t *testing.T) {
 	}
 	w.since = w.now()
 	inTransaction(-1)
-	stopWrites := w.churn("orders", seeded)
+	stopWrites := w.churnOrders(seeded)
 	awaitRecords(seeded + 500)
 
 	w.changeOver(connect, connector, "resume_token")
@@ -308,10 +331,18 @@ func TestInteropTheChangeOverFromMongoDBsConnector(t *testing.T) {
 	connect, prefix := w.startConnect(testenv.MongoDBConnector), w.db.Name()+"-own"
 	const text = "org.apache.kafka.connect.storage.StringConverter"
 	connector := keys{
-		"name": w.db.Name(), "connector.class": "com.mongodb.kafka.connect.MongoSourceConnector", "topic.prefix": prefix,
-		"connection.uri": w.mongo.URI, "database": w.db.Name(), "collection": "orders", "startup.mode": "copy_existing",
-		"key.converter": text, "value.converter": text, "poll.await.time.ms": "100",
-		"topic.creation.default.partitions": "1", "topic.creation.default.replication.factor": "1",
+		"name":                              w.db.Name(),
+		"connector.class":                   "com.mongodb.kafka.connect.MongoSourceConnector",
+		"topic.prefix":                      prefix,
+		"connection.uri":                    w.mongo.URI,
+		"database":                          w.db.Name(),
+		"collection":                        "orders",
+		"startup.mode":                      "copy_existing",
+		"key.converter":                     text,
+		"value.converter":                   text,
+		"poll.await.time.ms":                "100",
+		"topic.creation.default.partitions": "1",
+		"topic.creation.default.replication.factor": "1",
 	}
 	w.seed("orders", seeded)
 	w.must(connect.Create(t.Context(), w.db.Name(), connector))
@@ -321,7 +352,7 @@ func TestInteropTheChangeOverFromMongoDBsConnector(t *testing.T) {
 	odd := w.parse(`{'_id': {'$numberLong': '-1'}, 'text': 'é\n😀', 'at': {'$date': '1960-01-01T00:00:00Z'}, 'd': 1e10}`)
 	w.put("orders", odd)
 	w.remove("orders", -1)
-	stopWrites := w.churn("orders", seeded)
+	stopWrites := w.churnOrders(seeded)
 	w.awaitRecordsOf(connect, topic, seeded+500)
 	w.changeOver(connect, connector, "_id")
 	w.start()
@@ -332,9 +363,14 @@ func TestInteropTheChangeOverFromMongoDBsConnector(t *testing.T) {
 	records := w.awaitRecordsOf(connect, topic, 0)[seeded:]
 	var want, got, odds []string
 	for stream := w.watchFrom(w.since); stream.TryNext(t.Context()); {
-		want = append(want, stream.Current.Lookup("operationType").StringValue()+stream.Current.Lookup("clusterTime").String())
+		want = append(
+			want,
+			stream.Current.Lookup("operationType").StringValue()+stream.Current.Lookup("clusterTime").String(),
+		)
 	}
-	varying := regexp.MustCompile(`"_data": "\w+"(, "_typeBits": {[^}]*})?|"t": \d+, "i": \d+|"wallTime": {"\$date": \d+`)
+	varying := regexp.MustCompile(
+		`"_data": "\w+"(, "_typeBits": {[^}]*})?|"t": \d+, "i": \d+|"wallTime": {"\$date": \d+`,
+	)
 	for _, r := range records {
 		var change bson.Raw
 		w.must(bson.UnmarshalExtJSON(r.Value, false, &change))
@@ -407,7 +443,8 @@ func (w *world) wantEachChangeOnce(records []*kgo.Record) {
 			Payload struct{ ID, Op string } `json:"payload"`
 		}
 		w.must(json.Unmarshal(r.Key, &key))
-		if first, seen := partitions[key.Payload.ID]; seen && first != r.Partition || bytes.Contains(r.Value, []byte(secret)) {
+		if first, seen := partitions[key.Payload.ID]; seen && first != r.Partition ||
+			bytes.Contains(r.Value, []byte(secret)) {
 			w.Fatalf("the document %s has changed partition, or shows its secret", key.Payload.ID)
 		}
 		partitions[key.Payload.ID] = r.Partition

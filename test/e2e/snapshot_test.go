@@ -78,7 +78,7 @@ func TestASnapshotUnderWritesAndKills(t *testing.T) {
 			w.seed("orders", documents)
 			w.copy("orders")
 			w.keys["snapshot.rate"] = "1000"
-			stopChurn := w.churn("orders", documents)
+			stopChurn := w.churnOrders(documents)
 			stopWrites := w.mixedWrites()
 			running := w.start()
 			for kill := range int64(4) {

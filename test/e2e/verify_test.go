@@ -80,7 +80,7 @@ func TestVerifyBlamesNoWriteInFlight(t *testing.T) {
 		w.copy("orders")
 		w.start()
 		w.awaitSnapshots()
-		defer w.churn("orders", 3000)()
+		defer w.churnOrders(3000)()
 		testenv.Eventually(w, func() error {
 			if got := w.verify(0); got.InFlight == 0 {
 				return fmt.Errorf("nothing was in flight: %+v", got)

@@ -166,13 +166,13 @@ func (w *world) seed(collection string, count int) {
 	w.must(err)
 }
 
-// churn changes and deletes seeded documents as fast as it can, so that many
+// churnOrders changes and deletes seeded documents as fast as it can, so that many
 // changes fall on the very time of a page.
-func (w *world) churn(collection string, ids int) (stop func()) {
+func (w *world) churnOrders(ids int) (stop func()) {
 	ctx, cancel := context.WithCancel(w.Context())
 	var writer sync.WaitGroup
 	writer.Go(func() {
-		c := w.db.Collection(collection)
+		c := w.db.Collection("orders")
 		increment := bson.M{"n": 1}
 		for i := 0; retry.Sleep(ctx, 2*time.Millisecond); i++ {
 			id := i * 7919 % ids

@@ -48,7 +48,8 @@ func StartConnect(ctx context.Context, dir string, opts ConnectOptions) (*Connec
 		}
 	}
 	properties := fmt.Appendf(nil, "%s\nbootstrap.servers=%s\nlisteners=http://%s\nplugin.discovery=only_scan\n"+
-		"plugin.path=%s/plugins\noffset.storage.file.filename=%[4]s/offsets\n", opts.Properties, opts.Broker, address, dir)
+		"plugin.path=%s/plugins\noffset.storage.file.filename=%[4]s/offsets\n",
+		opts.Properties, opts.Broker, address, dir)
 	path := dir + "/worker.properties"
 	if err := os.WriteFile(path, properties, 0o600); err != nil {
 		return nil, err
@@ -88,7 +89,12 @@ func (c *Connect) Failure(ctx context.Context, name string) error {
 
 // Call makes a request for a path under /connectors.
 func (c *Connect) Call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+c.address+"/connectors"+path, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(
+		ctx,
+		method,
+		"http://"+c.address+"/connectors"+path,
+		bytes.NewReader(body),
+	)
 	if err != nil {
 		return nil, err
 	}

@@ -134,6 +134,8 @@ func NewPostgres(tb testing.TB) *Postgres {
 
 // Query returns a line for each row, with a space between its values.
 func (p *Postgres) Query(sql string) (string, error) {
-	return output(Command(p.dir+"/program/bin/psql", "--no-psqlrc", "--tuples-only", "--no-align", "--field-separator", " ",
-		"--command", sql, fmt.Sprintf("postgresql://postgres@%s/postgres", p.Address)))
+	return output(
+		Command(p.dir+"/program/bin/psql", "--no-psqlrc", "--tuples-only", "--no-align", "--field-separator", " ",
+			"--command", sql, fmt.Sprintf("postgresql://postgres@%s/postgres", p.Address)),
+	)
 }

@@ -58,7 +58,7 @@ func (q *queue) oldestOf(ctx context.Context, records []kadm.ListedOffset) (olde
 		return nil
 	}
 	for _, r := range records[:min(len(records), sample)] {
-		errScan := q.broker.Scan(ctx, r.Topic, r.Partition, r.Offset, r.Offset+1, note)
+		errScan := q.broker.Cluster.Scan(ctx, r.Topic, r.Partition, r.Offset, r.Offset+1, note)
 		err = cmp.Or(err, errScan)
 	}
 	return oldest, err

@@ -72,7 +72,7 @@ func partitionID(topic string, number int32) consumer.Partition {
 func (g *group) join(ctx context.Context) (err error) {
 	g.life, g.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	wanted, unwanted := g.kafka.Subscription(g.filter)
-	g.member, err = kafkaconn.Dial(ctx, g.kafka.Cluster, consumer.Committed(
+	g.member, err = kafkaconn.Dial(ctx, g.kafka.Cluster, kafkaconn.Committed(
 		kgo.ConsumerGroup(g.name),
 		kgo.ConsumeRegex(),
 		kgo.ConsumeTopics(wanted),

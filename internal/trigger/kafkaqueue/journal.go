@@ -48,7 +48,7 @@ func keyOf(entry trigger.Entry) []byte { return []byte(string(entry.Kind) + "." 
 
 func entryOf(record *kgo.Record) trigger.Entry {
 	kind, id, _ := strings.Cut(string(record.Key), ".")
-	return trigger.EntryOf(trigger.Kind(kind), id, record.Timestamp, consumer.Headers(record), record.Value)
+	return trigger.EntryOf(trigger.Kind(kind), id, record.Timestamp, kafkaconn.Headers(record), record.Value)
 }
 
 func (j *journal) Record(ctx context.Context, entry trigger.Entry) error {
@@ -108,7 +108,7 @@ func (j *journal) Entries(ctx context.Context, kind trigger.Kind, visit func(tri
 		return nil
 	}
 	first, last := entries[0].offset, entries[len(entries)-1].offset
-	return j.kafka.Scan(ctx, j.topic, 0, first, last+1, func(record *kgo.Record) error {
+	return j.kafka.Cluster.Scan(ctx, j.topic, 0, first, last+1, func(record *kgo.Record) error {
 		if _, live := slices.BinarySearchFunc(entries, indexed{offset: record.Offset}, byOffset); !live {
 			return nil
 		}
@@ -147,7 +147,7 @@ func (j *journal) refresh(ctx context.Context) error {
 	if err != nil {
 		return j.client.Explain("read the topic "+j.topic, err)
 	}
-	return j.kafka.Scan(ctx, j.topic, 0, j.next, end, func(record *kgo.Record) error {
+	return j.kafka.Cluster.Scan(ctx, j.topic, 0, j.next, end, func(record *kgo.Record) error {
 		j.next = record.Offset + 1
 		if record.Headers == nil {
 			delete(j.index, string(record.Key))

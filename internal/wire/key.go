@@ -1,7 +1,6 @@
-package encode
+package wire
 
 import (
-	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -9,22 +8,23 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"tailrace/internal/event"
 	"tailrace/internal/rawbson"
-	"tailrace/internal/wire"
 )
 
-// ReadKey undoes AppendKey. It returns nil for a key that does not show its document's, as a digest or a template's
-// does not.
-func ReadKey(format wire.Format, key []byte) bsoncore.Document {
-	if format == wire.Debezium {
+// ExactKeyField is the member of a key or a JSON body that tells apart the documents whose keys have the same JSON.
+const ExactKeyField = "tailraceKey"
+
+// ReadKey returns a message's documentKey. It returns nil for a key that does not show its document's, as a
+// digest or a template's does not.
+func ReadKey(format Format, key []byte) bsoncore.Document {
+	if format == Debezium {
 		return readDebeziumKey(key)
 	}
 	var parsed bson.Raw
 	if bson.UnmarshalExtJSON(key, false, &parsed) != nil || parsed.Lookup("_id").Type == 0 {
 		return nil
 	}
-	fields := rawbson.Without(rawbson.Fields(parsed), exactKeyField)
+	fields := rawbson.Without(rawbson.Fields(parsed), ExactKeyField)
 	if parsed.Lookup("ns", "coll").Type != 0 {
 		fields = rawbson.Without(fields, "ns")
 	}
@@ -56,7 +56,7 @@ func readDebeziumKey(key []byte) bsoncore.Document {
 	return withExactFields(rawbson.Fields(wrapped), key)
 }
 
-// withExactFields puts what a JSON key has in exactKeyField in the place of those fields.
+// withExactFields puts what a JSON key has in ExactKeyField in the place of those fields.
 func withExactFields(fields, key []byte) bsoncore.Document {
 	var parsed struct {
 		Exact map[string][]byte `json:"tailraceKey"`
@@ -70,19 +70,4 @@ func withExactFields(fields, key []byte) bsoncore.Document {
 		exact = append(exact, field...)
 	}
 	return bsoncore.BuildDocument(nil, exact)
-}
-
-// IsKeyOf reports whether a form gives some document exactly this key. A schema's id in a registry is not compared.
-func IsKeyOf(f Form, options KeyOptions, key []byte) bool {
-	documentKey := ReadKey(f.Format, key)
-	if documentKey == nil {
-		return false
-	}
-	encoder := New(f)
-	if registered, ok := encoder.(Registered); ok && key[0] == 0 {
-		encoder = registered.WithIDs(int(binary.BigEndian.Uint32(key[1:])), 0)
-	}
-	change := event.Change{Fields: bsoncore.AppendDocumentElement(nil, "documentKey", documentKey)}
-	ours, err := encoder.AppendKey(nil, &change, options)
-	return err == nil && bytes.Equal(ours, key)
 }

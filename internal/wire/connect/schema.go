@@ -1,4 +1,5 @@
-package encode
+// Package connect has the schemas of Debezium's messages, as Kafka Connect's converters write them.
+package connect
 
 import (
 	"cmp"
@@ -10,12 +11,12 @@ import (
 	"tailrace/internal/event"
 )
 
-// connectSchema is a schema of Kafka Connect. Its members are in the order in which Connect's JSON converter writes
+// Schema is a schema of Kafka Connect. Its members are in the order in which Connect's JSON converter writes
 // them, as a key's bytes decide its partition.
-type connectSchema struct {
+type Schema struct {
 	Type       string          `json:"type"`
-	Fields     []connectSchema `json:"fields,omitempty"`
-	Items      *connectSchema  `json:"items,omitempty"`
+	Fields     []Schema        `json:"fields,omitempty"`
+	Items      *Schema         `json:"items,omitempty"`
 	Optional   bool            `json:"optional"`
 	Name       string          `json:"name,omitempty"`
 	Version    int             `json:"version,omitempty"`
@@ -29,24 +30,24 @@ type enumParameters struct {
 	Allowed string `json:"allowed"`
 }
 
-func required(kind, field string) connectSchema { return connectSchema{Type: kind, Field: field} }
+func required(kind, field string) Schema { return Schema{Type: kind, Field: field} }
 
-func optional(kind, field string) connectSchema {
-	return connectSchema{Type: kind, Field: field, Optional: true}
+func optional(kind, field string) Schema {
+	return Schema{Type: kind, Field: field, Optional: true}
 }
 
-func (s connectSchema) named(name string, fields ...connectSchema) connectSchema {
+func (s Schema) named(name string, fields ...Schema) Schema {
 	s.Name = name
 	s.Version = 1
 	s.Fields = fields
 	return s
 }
 
-func arrayOf(field string, items connectSchema) connectSchema {
-	return connectSchema{Type: "array", Items: &items, Optional: true, Field: field}
+func arrayOf(field string, items Schema) Schema {
+	return Schema{Type: "array", Items: &items, Optional: true, Field: field}
 }
 
-func jsonText(field string) connectSchema {
+func jsonText(field string) Schema {
 	return optional("string", field).named("io.debezium.data.Json")
 }
 
@@ -55,8 +56,8 @@ var notInTopic = regexp.MustCompile(`[^A-Za-z0-9._-]`)
 // LegalInTopic returns a name as Debezium has it in a topic, after which it names the schemas too.
 func LegalInTopic(name string) string { return notInTopic.ReplaceAllString(name, "_") }
 
-// connectSchemas returns those of a collection's messages, or of the bounds of transactions if it is zero.
-func connectSchemas(prefix string, ns event.Namespace) (key, value connectSchema) {
+// Debezium returns those of a collection's messages, or of the bounds of transactions if it is zero.
+func Debezium(prefix string, ns event.Namespace) (key, value Schema) {
 	id := required("string", "id")
 	if ns == (event.Namespace{}) {
 		const common = "io.debezium.connector.common.TransactionMetadata"
@@ -68,8 +69,8 @@ func connectSchemas(prefix string, ns event.Namespace) (key, value connectSchema
 			arrayOf("data_collections", count), required("int64", "ts_ms"))
 	}
 	topic := LegalInTopic(prefix + "." + ns.String())
-	key = connectSchema{Type: "struct", Name: topic + ".Key", Fields: []connectSchema{id}}
-	return key, connectSchema{Type: "struct", Name: topic + ".Envelope", Fields: []connectSchema{
+	key = Schema{Type: "struct", Name: topic + ".Key", Fields: []Schema{id}}
+	return key, Schema{Type: "struct", Name: topic + ".Envelope", Fields: []Schema{
 		jsonText("before"), jsonText("after"), descriptionSchema(), sourceSchema(),
 		optional("string", "op"), optional("int64", "ts_ms"),
 		optional("struct", "transaction").named("event.block",
@@ -77,7 +78,7 @@ func connectSchemas(prefix string, ns event.Namespace) (key, value connectSchema
 	}}
 }
 
-func descriptionSchema() connectSchema {
+func descriptionSchema() Schema {
 	const changeStream = "io.debezium.connector.mongodb.changestream."
 	truncated := required("struct", "").named(changeStream+"truncatedarray",
 		required("string", "field"), required("int32", "size"))
@@ -86,7 +87,7 @@ func descriptionSchema() connectSchema {
 		arrayOf("truncatedArrays", truncated))
 }
 
-func sourceSchema() connectSchema {
+func sourceSchema() Schema {
 	snapshot := optional("string", "snapshot").named("io.debezium.data.Enum")
 	snapshot.Default = "false"
 	snapshot.Parameters = &enumParameters{
@@ -100,7 +101,8 @@ func sourceSchema() connectSchema {
 		optional("int64", "wallTime"))
 }
 
-func (s connectSchema) json() string { return string(marshal(s)) }
+// JSON returns the schema as it is embedded in a message.
+func (s Schema) JSON() string { return string(marshal(s)) }
 
 // marshal is for this file's types, which always have a form.
 func marshal[T any](value T) json.RawMessage {
@@ -129,14 +131,14 @@ type avroField struct {
 
 var avroNames = map[string]string{"struct": "record", "int32": "int", "int64": "long"}
 
-// avro returns the schema in Avro's JSON. What is optional is a union whose first branch is its default's.
-func (s connectSchema) avro() string {
+// Avro returns the schema in Avro's JSON. What is optional is a union whose first branch is its default's.
+func (s Schema) Avro() string {
 	t := avroType{
 		Type: cmp.Or(avroNames[s.Type], s.Type), Version: s.Version, Parameters: s.Parameters, Default: s.Default,
 		Connect: s.Name,
 	}
 	if s.Items != nil {
-		t.Items = json.RawMessage(s.Items.avro())
+		t.Items = json.RawMessage(s.Items.Avro())
 	}
 	if s.Type == "struct" {
 		names := strings.Split(s.Name, ".")
@@ -148,7 +150,7 @@ func (s connectSchema) avro() string {
 		t.Namespace = strings.Join(names[:len(names)-1], ".")
 	}
 	for _, from := range s.Fields {
-		f := avroField{Name: from.Field, Type: json.RawMessage(from.avro())}
+		f := avroField{Name: from.Field, Type: json.RawMessage(from.Avro())}
 		if from.Default != "" {
 			f.Default = marshal(from.Default)
 		} else if from.Optional {
@@ -176,6 +178,6 @@ func DebeziumAvro(op event.Op) string {
 	if op.OfTransaction() {
 		ns = event.Namespace{}
 	}
-	_, value := connectSchemas("prefix", ns)
-	return value.avro()
+	_, value := Debezium("prefix", ns)
+	return value.Avro()
 }
