@@ -57,16 +57,16 @@ func (c *conversion) debezium() {
 }
 
 func (c *conversion) debeziumSource() {
-	uri := c.take("mongodb.connection.string")
+	uri := c.takeWithReferences("mongodb.connection.string")
 	var parameters []string
-	if hosts := c.take("mongodb.hosts"); uri == "" && hosts != "" {
+	if hosts := c.takeWithReferences("mongodb.hosts"); uri == "" && hosts != "" {
 		set, addresses, hasSet := strings.Cut(hosts, "/")
 		if uri = "mongodb://" + hosts; hasSet {
 			uri = "mongodb://" + addresses
 			parameters = append(parameters, "replicaSet="+set)
 		}
 	}
-	user := c.take("mongodb.user")
+	user := c.takeWithReferences("mongodb.user")
 	if source := c.take("mongodb.authsource"); user != "" && !strings.Contains(uri, "authSource=") {
 		parameters = append(parameters, "authSource="+cmp.Or(source, "admin"))
 	}
@@ -77,7 +77,12 @@ func (c *conversion) debeziumSource() {
 		c.note("the other mongodb.ssl options are left out; give certificates in PEM, as tlsCAFile in source.uri")
 	}
 	source := &c.out.Source
-	source.URI = c.mongoURI("mongodb.connection.string", uri, user, c.take("mongodb.password"), parameters...)
+	source.URI = c.mongoURI(
+		"mongodb.connection.string",
+		uri,
+		user,
+		c.takeWithReferences("mongodb.password"),
+		parameters...)
 
 	mode := c.choose("capture.mode", "change_streams_update_full", "change_streams",
 		"change_streams_update_full_with_pre_image", "change_streams_with_pre_image")
@@ -147,7 +152,8 @@ func (c *conversion) debeziumSchema(converters converters, watched []rules.Patte
 	if sink.Schema = schema; !known {
 		c.refuse("value.converter", "Debezium's envelope is written only as by the JSON or the Avro converter")
 	} else if converters.key != converters.value {
-		c.refuse("key.converter", "Tailrace writes keys as it does values, with a schema or without")
+		c.refuse("key.converter", "it differs from value.converter, and Tailrace writes keys as it does values; "+
+			"if the documents may change partition, give it the same")
 	}
 	if schema == wire.Avro {
 		sink.Registry = converters.registry
@@ -186,11 +192,17 @@ func (c *conversion) excludeFields(watched []rules.Pattern) {
 		}
 		if slices.ContainsFunc(watched, pattern.Overlaps) {
 			hide(pattern)
+			c.note("a field is hidden only in a collection whose name has the letter case that %s gives it, "+
+				"though Debezium takes any; do not go past a warning of tailrace check about that", option)
 		}
 		inLowerCase := rules.PatternOf(strings.ToLower(pattern.String()))
 		for _, p := range watched {
-			if !pattern.Contains(p) && inLowerCase.Contains(rules.PatternOf(strings.ToLower(p.String()))) {
+			switch other := rules.PatternOf(strings.ToLower(p.String())); {
+			case pattern.Contains(p):
+			case inLowerCase.Contains(other):
 				hide(p)
+			case inLowerCase.Overlaps(other) && !pattern.Overlaps(p):
+				c.refuse(option, "%s and %s differ in letter case; write both as MongoDB has them", pattern, p)
 			}
 		}
 	}

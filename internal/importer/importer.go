@@ -29,19 +29,22 @@ type conversion struct {
 	// routers rename topics, in order.
 	routers         []router
 	notes, refusals []string
+	// variables has the reference that each stands for.
+	variables map[string]string
 }
 
 // Import takes a connector's options, and those of its worker, which may be nil.
 func Import(connector, worker Options) (Result, error) {
-	c := &conversion{options: maps.Clone(connector), worker: worker}
-	c.out.Name = pipelineName(c.take("name"))
+	c := &conversion{options: maps.Clone(connector), worker: worker, variables: map[string]string{}}
+	c.out.Name = pipelineName(c.takeWithReferences("name"))
 	switch class := c.take("connector.class"); class[strings.LastIndex(class, ".")+1:] {
 	case "MongoDbConnector", "MongoDb":
 		c.debezium()
 	case "MongoSourceConnector", "MongoSource", "MongoDbAtlasSource":
 		c.mongoDB()
 	case "":
-		return Result{}, errors.New("it has no connector.class, so it is no connector's configuration")
+		return Result{}, errors.New("it has no connector.class; want a connector's configuration " +
+			"in Connect's JSON or in properties, and not in YAML")
 	default:
 		return Result{}, fmt.Errorf("the connector.class %q is neither Debezium's for MongoDB "+
 			"nor MongoDB's source connector", class)
@@ -65,7 +68,17 @@ func pipelineName(connector string) string {
 }
 
 // take returns the first of some names for one option that has a value, and counts all as dealt with.
-func (c *conversion) take(names ...string) (value string) {
+func (c *conversion) take(names ...string) string {
+	value := c.takeWithReferences(names...)
+	if reference.MatchString(value) {
+		c.refuse(names[0], "its value is filled in from elsewhere; write it out")
+		return ""
+	}
+	return value
+}
+
+// takeWithReferences is take for a value whose references can become variables.
+func (c *conversion) takeWithReferences(names ...string) (value string) {
 	for _, name := range slices.Backward(names) {
 		if c.options[name] != "" {
 			value = c.options[name]
@@ -122,13 +135,17 @@ var harmless = regexp.MustCompile(`^(tasks\.max|errors\.|heartbeat\.|topic\.hear
 	`(startup\.mode\.)?copy\.existing\.(max\.threads|queue\.size|allow\.disk\.use)|(database|schema)\.history\.|` +
 	`include\.schema\.changes|extended\.headers\.|openlineage\.|.*\.auto\.register\.schemas$)`)
 
+var altersRecords = regexp.MustCompile(`^producer\..*(partitioner|interceptor|serializer)`)
+
 // sortOutTheRest never shows a value, as an unknown option may be a password.
 func (c *conversion) sortOutTheRest() {
 	var unneeded []string
 	for _, name := range slices.Sorted(maps.Keys(c.options)) {
 		switch {
 		case c.options[name] == "":
-		case harmless.MatchString(name):
+		case strings.HasPrefix(name, "column."):
+			c.refuse(name, "it is for Debezium's other connectors; to hide fields, set drop or mask afterwards")
+		case harmless.MatchString(name) && !altersRecords.MatchString(name):
 			unneeded = append(unneeded, name)
 		default:
 			c.refuse(name, "Tailrace has nothing for it")

@@ -158,6 +158,8 @@ func TestNoPasswordIsInClear(t *testing.T) {
 		{"mongodb.user=me\nmongodb.password=hunter2", "mongodb://me:pw@localhost/?authSource=admin"},
 		{"mongodb.user=me\nmongodb.password=${file:/s.properties:mongodb.password}",
 			"mongodb://me:pw@localhost/?authSource=admin"},
+		{"mongodb.connection.string=mongodb://h/?w=1;proxyPassword=hunter2", "mongodb://h/?w=1;proxyPassword=pw"},
+		{"mongodb.connection.string=mongodb://me:${MONGODB_PASSWORD:-hunter2}@h", "mongodb://me:pw@h"},
 		{"mongodb.connection.string=${env:URI}", "mongodb://other"},
 		{fmt.Sprintf(avro, "key") + fmt.Sprintf(avro, "value"), "mongodb://localhost"},
 		{"producer.override.security.protocol=SASL_SSL\nproducer.override.sasl.mechanism=PLAIN\n" +
@@ -168,7 +170,8 @@ func TestNoPasswordIsInClear(t *testing.T) {
 			t.Errorf("the password is in %v", result)
 		}
 		cfg := loaded(t, debezium+options,
-			"MONGODB_PASSWORD=pw", "URI=mongodb://other", "REGISTRY_PASSWORD=pw", "KAFKA_PASSWORD=pw")
+			"MONGODB_PASSWORD=pw", "CONNECT_MONGODB_PASSWORD=pw", "MONGODB_PROXYPASSWORD=pw",
+			"URI=mongodb://other", "REGISTRY_PASSWORD=pw", "KAFKA_PASSWORD=pw")
 		if got := string(cfg.Source.URI); got != want {
 			t.Errorf("%s: got %s, want %s", options, got, want)
 		}
@@ -186,6 +189,12 @@ func TestWhatWouldChangeTheMessagesIsRefusedByName(t *testing.T) {
 		{debezium + "transforms=a\ntransforms.a.type=x.Mask", `the transform "x.Mask"`},
 		{debezium + "transforms=a\ntransforms.a.type=RegexRouter\ntransforms.a.regex=cdc.shop.users\n" +
 			"transforms.a.replacement=u", "do not treat all its names alike"},
+		{debezium + "database.exclude.list=${env:EXCLUDED}", "filled in from elsewhere"},
+		{debezium + "database.exclude.list=hr.private", "escape a dot"},
+		{debezium + `collection.exclude.list=shop\\.audit_20..`, "escape a dot"},
+		{debezium + "database.include.list=shop\nfield.exclude.list=SHOP.users.ssn", "differ in letter case"},
+		{debezium + "producer.override.partitioner.class=x", "partitioner.class"},
+		{debezium + `mongodb.connection.string="mongodb://me:pw@h"`, "without quotes"},
 		{mongoDB + "output.format.value=schema", "output.format.value"},
 		{mongoDB + schemaless, "as StringConverter passes it on"},
 		{"connector.class=a.PostgresConnector", "is neither"},

@@ -74,7 +74,7 @@ func (c *conversion) converterOf(option, class string, settings Options, both *c
 		return unknownConverter
 	}
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		if !slices.Contains(known, name) && kind != text {
+		if !slices.Contains(known, name) && kind != text && !strings.HasPrefix(name, "delegate.") {
 			c.refuse(option+"."+name, "Tailrace has nothing for it")
 		}
 	}
@@ -106,7 +106,7 @@ var jaasUser = regexp.MustCompile(`username\s*=\s*["']([^"']*)["']`)
 func (c *conversion) kafka() {
 	sink := &c.out.Sink.Kafka
 	client := func(name string) string {
-		return cmp.Or(c.take("producer.override."+name), c.worker["producer."+name], c.worker[name])
+		return cmp.Or(c.takeWithReferences("producer.override."+name), c.worker["producer."+name], c.worker[name])
 	}
 	for _, broker := range list(client("bootstrap.servers")) {
 		_, address, _ := strings.Cut(broker, "://")
@@ -145,4 +145,7 @@ func (c *conversion) kafka() {
 	sink.Partitions = number("partitions")
 	sink.Replicas = number("replication.factor")
 	sink.TopicConfig = creation
+	for name, value := range creation {
+		creation[name] = c.withVariables(value)
+	}
 }

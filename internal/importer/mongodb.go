@@ -14,7 +14,7 @@ import (
 
 func (c *conversion) mongoDB() {
 	source, sink := &c.out.Source, &c.out.Sink.Kafka
-	source.URI = c.mongoURI("connection.uri", c.take("connection.uri"), "", "")
+	source.URI = c.mongoURI("connection.uri", c.takeWithReferences("connection.uri"), "", "")
 	if len(c.takeAll("connection.ssl.")) > 0 {
 		c.note("the connection.ssl options are left out; give certificates in PEM, as tlsCAFile in source.uri")
 	}
@@ -78,7 +78,9 @@ func (c *conversion) mongoDBFormat(entry *collection) {
 	if converters := c.converters(text); converters.key != text || converters.value != text {
 		c.refuse(
 			"key.converter and value.converter",
-			"Tailrace writes the connector's JSON as StringConverter passes it on",
+			"Tailrace writes the connector's JSON as StringConverter passes it on; "+
+				"if consumers can do without the quotes or the schema around it, "+
+				"name that converter for both in the connector",
 		)
 	}
 	const formatters = "com.mongodb.kafka.connect.source.json.formatter."

@@ -12,7 +12,7 @@ import (
 const maxGlobs = 200
 
 // globsOf returns the texts, with * for any characters, that a regular expression matches in full. It returns nil if
-// there is no short list of those. A lone dot is taken for itself, as people seldom escape it.
+// there is no short list of those.
 func globsOf(expression string) []string {
 	parsed, err := syntax.Parse(expression, syntax.Perl)
 	if err != nil {
@@ -29,7 +29,7 @@ func expand(re *syntax.Regexp) (globs []string) {
 	case re.Op == syntax.OpLiteral && re.Flags&syntax.FoldCase == 0 && !slices.Contains(re.Rune, '*'):
 		return []string{string(re.Rune)}
 	case isAny(re):
-		return []string{"."}
+		return []string{anyOne}
 	case re.Op == syntax.OpStar && isAny(re.Sub[0]):
 		return []string{"*"}
 	case re.Op == syntax.OpPlus && isAny(re.Sub[0]):
@@ -63,6 +63,10 @@ func expand(re *syntax.Regexp) (globs []string) {
 
 // atLeastOne stands for .+ until it is known to be a whole name, which cannot be empty anyway.
 const atLeastOne = "\x00"
+
+// anyOne stands for a dot that is not escaped. People seldom escape the one after the database, but any other also
+// matches names that no pattern does.
+const anyOne = "\x01"
 
 func expandClass(ranges []rune) (globs []string) {
 	const most = 10
@@ -120,6 +124,9 @@ func (c *conversion) selection(regular, ofDatabases bool, names ...string) (patt
 		}
 		var found []rules.Pattern
 		for _, glob := range globs {
+			if !ofDatabases && !strings.Contains(glob[:max(strings.Index(glob, anyOne), 0)], ".") {
+				glob = strings.Replace(glob, anyOne, ".", 1)
+			}
 			if ofDatabases {
 				found = append(found, patternsOf(glob + ".*")[0])
 			} else {
@@ -128,10 +135,11 @@ func (c *conversion) selection(regular, ofDatabases bool, names ...string) (patt
 		}
 		isInvalid := func(p rules.Pattern) bool {
 			_, err := rules.ParsePattern(p.String())
-			return err != nil || strings.Contains(p.String(), atLeastOne)
+			return err != nil || strings.ContainsAny(p.String(), atLeastOne+anyOne)
 		}
 		if found == nil || slices.ContainsFunc(found, isInvalid) {
-			c.refuse(names[0], "%q is no list of names with * for any characters; write the names out", item)
+			c.refuse(names[0], "%q is no list of names with * for any characters; write the names out, "+
+				"and escape a dot within one", item)
 			continue
 		}
 		patterns = append(patterns, found...)

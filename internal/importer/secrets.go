@@ -14,16 +14,19 @@ var notInVariable = regexp.MustCompile(`[^A-Z0-9_]`)
 // withVariables replaces each reference with a variable that is named after its key.
 func (c *conversion) withVariables(value string) string {
 	return reference.ReplaceAllStringFunc(value, func(found string) string {
-		inner := found[2 : len(found)-1]
+		inner, _, _ := strings.Cut(found[2:len(found)-1], ":-") // a default may be the password itself
 		name := inner[strings.LastIndex(inner, ":")+1:]
-		if !strings.HasPrefix(inner, "env:") && inner != name {
-			name = notInVariable.ReplaceAllString(strings.ToUpper(name), "_")
-		}
-		if inner == name {
+		if inner == name || strings.HasPrefix(inner, "env:") {
 			c.note("set the variable %s", name)
-		} else {
-			c.note("set the variable %s to what Connect put in for %s", name, found)
+			return "${" + name + "}"
 		}
+		// A short name such as USER would be set already.
+		name = "CONNECT_" + notInVariable.ReplaceAllString(strings.ToUpper(name), "_")
+		for c.variables[name] != "" && c.variables[name] != inner {
+			name += "_OTHER"
+		}
+		c.variables[name] = inner
+		c.note("set the variable %s to what Connect put in for %s", name, inner)
 		return "${" + name + "}"
 	})
 }
@@ -40,13 +43,15 @@ func (c *conversion) secret(value, variable, what string) string {
 var (
 	// uriLogin takes the last @, as people leave one unescaped in a password.
 	uriLogin        = regexp.MustCompile(`^([a-z+]+://)((?:\$\{[^{}]*\}|[^:@])*):(.*)@([^@]*)$`)
-	secretParameter = regexp.MustCompile(`(?i)([?&](\w*password|authMechanismProperties)=)([^&]*)`)
+	secretParameter = regexp.MustCompile(`(?i)([?&;](\w*password|authMechanismProperties)=)([^&;]*)`)
 )
 
 // mongoURI returns a connection string without its secrets. user and password may be empty.
 func (c *conversion) mongoURI(option, uri, user, password string, parameters ...string) string {
-	if uri == "" {
-		c.refuse(option, "is missing")
+	isURI := strings.HasPrefix(uri, "mongodb://") || strings.HasPrefix(uri, "mongodb+srv://")
+	if !isURI && (uri == "" || reference.FindString(uri) != uri) {
+		c.refuse(option, "want one that starts with mongodb:// or mongodb+srv://, without quotes around it")
+		return ""
 	}
 	uri = secretParameter.ReplaceAllStringFunc(uri, func(found string) string {
 		parts := secretParameter.FindStringSubmatch(found)

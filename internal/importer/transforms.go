@@ -73,7 +73,7 @@ func (c *conversion) outbox(prefix string, entry *collection, converters convert
 	sink.Body = cmp.Or(c.take(prefix+"collection.field.event.payload"), "payload")
 	sink.Headers = map[string]string{"id": field("collection.field.event.id", "_id")}
 	c.choose(prefix+"route.topic.regex", "(?<routedByValue>.*)")
-	replacement := cmp.Or(c.take(prefix+"route.topic.replacement"), "outbox.event.${routedByValue}")
+	replacement := cmp.Or(c.takeWithReferences(prefix+"route.topic.replacement"), "outbox.event.${routedByValue}")
 	sink.Topic = strings.ReplaceAll(replacement, "${routedByValue}", field("route.by.field", "aggregatetype"))
 	if err := wire.Template(sink.Topic).CheckTopic(); err != nil {
 		c.refuse(prefix+"route.topic.replacement", "%v", err)
