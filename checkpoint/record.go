@@ -65,6 +65,9 @@ type Record struct {
 	Published NameSet `json:"published,omitzero"`
 	// Sweeps are those that have not ended.
 	Sweeps []Sweep `json:"sweeps,omitempty"`
+	// RewoundFrom is a time after every message from before the stream last started over. Until the stream is there
+	// again, a sweep would take those messages for new ones.
+	RewoundFrom event.Time `json:"rewoundFrom,omitzero"`
 }
 
 // LastSeenEvent is the newest event that was read. A MongoDB whose oplog covers that time and has no event there was

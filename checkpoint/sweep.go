@@ -14,7 +14,17 @@ type Sweep struct {
 	Namespace string `json:"namespace"`
 	// Before is a time, with its generation.
 	Before event.Position `json:"before"`
+	// CopyAfter says that keys of an earlier form are being removed. A consumer that reads an id out of each key takes
+	// their tombstones for deletes of documents that exist, so their rows must come once more.
+	CopyAfter bool `json:"copyAfter,omitempty"`
 }
+
+func (s Sweep) isOfSameTable(other Sweep) bool {
+	return s.Sink == other.Sink && s.Namespace == other.Namespace
+}
+
+// NoteRewind says that the stream starts over, and that no message so far is from a time on.
+func (r *Record) NoteRewind(from event.Time) { r.RewoundFrom = max(r.RewoundFrom, from) }
 
 // maxSweeps bounds those of one sink, but for one more for each job that was under way.
 const maxSweeps = 100
@@ -32,21 +42,26 @@ func (r *Record) HasRoomToSweep(sink string) bool {
 
 // AddSweep takes the place of an earlier one of the same table, all of whose work it does.
 func (r *Record) AddSweep(sweep Sweep) {
-	at := slices.IndexFunc(
-		r.Sweeps,
-		func(s Sweep) bool { return s.Sink == sweep.Sink && s.Namespace == sweep.Namespace },
-	)
+	at := slices.IndexFunc(r.Sweeps, sweep.isOfSameTable)
 	if at < 0 {
 		r.Sweeps = append(r.Sweeps, sweep)
 	} else {
 		r.Sweeps[at].Before = event.Later(r.Sweeps[at].Before, sweep.Before)
+		r.Sweeps[at].CopyAfter = r.Sweeps[at].CopyAfter || sweep.CopyAfter
 	}
 }
 
 // FinishSweep says that the sink has acknowledged all removals. If there were any, lastRemoval is the position of the
 // last. Like a marker, it is not in the oplog, so a sink that falls back before it has a gap.
 func (r *Record) FinishSweep(sweep Sweep, lastRemoval event.Position) {
-	r.Sweeps = slices.DeleteFunc(r.Sweeps, func(s Sweep) bool { return s == sweep })
+	// A later sweep may have taken its place, and then stays.
+	if at := slices.IndexFunc(r.Sweeps, sweep.isOfSameTable); at >= 0 && r.Sweeps[at].Before == sweep.Before {
+		if r.Sweeps[at].CopyAfter {
+			only := rules.Selection{Include: []string{sweep.Namespace}}
+			r.QueueSnapshot(SnapshotJob{Reason: Repair, Sinks: SinkSet{sweep.Sink}, Select: only})
+		}
+		r.Sweeps = slices.Delete(r.Sweeps, at, at+1)
+	}
 	if s, configured := r.Sinks[sweep.Sink]; configured {
 		s.LastMarker = event.Later(s.LastMarker, lastRemoval)
 		r.Sinks[sweep.Sink] = s

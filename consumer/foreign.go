@@ -51,7 +51,7 @@ func (m Message) event(key bsoncore.Document, more []byte) ([]byte, error) {
 
 // eventOfDocument has a body that is no document as its member body, and the key as key if it shows no documentKey.
 func (m Message) eventOfDocument() ([]byte, error) {
-	key := wire.ReadKey(m.Format, m.Key)
+	key := wire.ReadKey(m.Format, m.Key, false)
 	var more []byte
 	if key == nil {
 		more = bsoncore.AppendStringElement(more, "key", string(m.Key))
@@ -145,7 +145,7 @@ func (m Message) eventOfDebezium(body []byte) ([]byte, error) {
 	if e.Payload != nil {
 		e = *e.Payload
 	}
-	key := wire.ReadKey(wire.Debezium, m.Key)
+	key, asID := wire.ReadKey(wire.Debezium, m.Key, true), wire.ReadKey(wire.Debezium, m.Key, false)
 	if key == nil {
 		return nil, errNoDocumentKey
 	}
@@ -156,6 +156,9 @@ func (m Message) eventOfDebezium(body []byte) ([]byte, error) {
 		}
 		parsed, err := FromLegacy([]byte(*text))
 		failure = errors.Join(failure, err)
+		if err == nil && parsed.Lookup("_id").Equal(asID.Lookup("_id")) {
+			key = asID // the _id has an _id of its own, and only looks like a whole documentKey
+		}
 		return bson.D{{Key: name, Value: bson.Raw(parsed)}}
 	}
 	fields := slices.Concat(document("fullDocument", e.After), document("fullDocumentBeforeChange", e.Before))

@@ -42,11 +42,14 @@ func (s *sequencer) sweepAfter(ctx context.Context, change *event.Change) error 
 }
 
 // AddRemoval implements snapshot.Publisher.
-func (s *sequencer) AddRemoval(ctx context.Context, out *output.Output, ns event.Namespace, stale sink.Entry) error {
+func (s *sequencer) AddRemoval(
+	ctx context.Context, out *output.Output, ns event.Namespace, stale sink.Entry,
+) (oldForm bool, err error) {
 	deletion := s.synthesizer.SweptDelete(ns, s.watermark.Assign(), stale.Destination+string(stale.Key))
 	deletion.Order = s.orders.At(deletion.Position)
 	if err := s.makeRoom(ctx, out, deletion); err != nil {
-		return err
+		return false, err
 	}
-	return s.dismissIfFailed(ctx, out, out.AddRemoval(ctx, deletion, stale))
+	oldForm, err = out.AddRemoval(ctx, deletion, stale)
+	return oldForm, s.dismissIfFailed(ctx, out, err)
 }

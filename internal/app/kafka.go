@@ -25,6 +25,7 @@ func kafkaOptions(cfg *config.Config, s *config.Sink, catalog *source.Catalog, l
 		Prefix:          s.Prefix,
 		InternalPrefix:  s.InternalPrefix,
 		Table:           s.IsTable(),
+		Tombstones:      s.MayWriteTombstones(),
 		Topics:          s.Routes.Destination,
 		MaxTopics:       s.MaxTopics,
 		Existing: func(ctx context.Context) ([]event.Namespace, error) {

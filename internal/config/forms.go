@@ -24,6 +24,12 @@ func (s *Sink) HasMarkersApart() bool {
 	return s.IsTable() || s.Forms.Format.Any(wire.Format.IsForeign)
 }
 
+// MayWriteTombstones reports whether a Kafka sink has them for any collection.
+func (s *Sink) MayWriteTombstones() bool {
+	return s.TombstonesFor.Any(func(on bool) bool { return on }) ||
+		s.Forms.Format.Any(func(f wire.Format) bool { return f == wire.Document })
+}
+
 // readSchemas checks the registry, and reads the schema files for a command that encodes.
 func (c *checker) readSchemas(s *Sink) {
 	c.checkRegistry(s)
@@ -40,7 +46,8 @@ func (c *checker) readSchemas(s *Sink) {
 			s.Forms.Schemas[path], err = avrobson.Parse(text)
 		}
 		if err != nil {
-			c.fail(key+".schema_file", "%s is no Avro schema that can be read: %v", path, withoutPath(err))
+			c.fail(key+".schema_file", "%s is no Avro schema that can be read: %v; "+
+				"without this key, tailrace check --sample 100 proposes one", path, withoutPath(err))
 		}
 	}
 	read(s.Section(), s.SchemaFile)
@@ -140,7 +147,7 @@ func (c *checker) checkFormKeysAreUsed(s *Sink) {
 		require("schema", shape.Schema == wire.Avro, "the formats debezium and document",
 			func(f encode.Form) bool { return f.Schema != "" })
 		require("schema_file", shape.SchemaFile != "", `the format document with schema = "avro"`,
-			func(f encode.Form) bool { return f.Avro != nil })
+			func(f encode.Form) bool { return f.Schema == wire.Avro && f.Format == wire.Document })
 	}
 	check(s.Section(), rules.Pattern{DB: "*", Collection: "*"}, s.Shape)
 	for i, entry := range s.Collections {
@@ -160,17 +167,18 @@ func (c *checker) checkTable(s *Sink, kind rules.Collection) {
 	switch {
 	case kind.Operations != rules.NewOpSet(event.DocumentOps()):
 		c.fail(retain, "a table of %q needs all of its operations", ns)
-	case kind.Match.JudgesChanges():
+	case kind.Match != "":
 		c.fail(retain, "the match of %q holds changes back, so its table would go wrong; use where", ns)
 	case destination.Has(wire.Op):
 		c.fail(retain, "with {op} in %q, a document would have a last message for each operation", destination)
-	case s.Type == NATSSink && (!destination.Has(wire.ID) || s.subjectsMerge(destination)):
+	case s.Type == NATSSink && (!destination.Has(wire.ID) || s.merges(destination, "")):
 		c.fail(retain, "each document needs a subject of its own, and %q gives none; "+
 			"put {id} in it, and {db} and {collection} where those differ", destination)
 	case kind.Key == rules.WholeKey && (s.Type == NATSSink || key != ""):
 		c.fail(retain, `{id} has only the _id, so the key of %q cannot be "document_key"`, ns)
-	case s.Type == KafkaSink && key != "" && !hasID(key):
-		c.fail(retain, "each document needs a key of its own; put {id} in %q", key)
+	case s.Type == KafkaSink && key != "" && (!hasID(key) || s.merges(destination, key)):
+		c.fail(retain, "each document needs a key of its own; put {id} in %q, "+
+			"and {db} and {collection} where those differ within a topic", key)
 	case s.Type == KafkaSink && c.isSet(s.key("tombstones")) && !s.Tombstones:
 		c.fail(retain, "a table needs tombstones")
 	case policy != "" && policy != "compact":
@@ -182,11 +190,12 @@ func hasID(t wire.Template) bool {
 	return t.Has(wire.ID) || slices.Contains(t.Paths(), string(rules.IDPath))
 }
 
-// subjectsMerge reports whether a template gives the documents of two collections one subject.
-func (s *Sink) subjectsMerge(t wire.Template) bool {
+// merges reports whether a subject, or a topic and a key, can be the same for documents of two collections.
+func (s *Sink) merges(destination, key wire.Template) bool {
+	t := destination + key
 	var users []event.Namespace
 	for _, kind := range s.View.Kinds() {
-		if s.Routes.Destination.For(kind.Namespace) == t {
+		if s.Routes.Destination.For(kind.Namespace) == destination {
 			users = append(users, kind.Namespace)
 		}
 	}

@@ -34,11 +34,19 @@ func TestFormsThatCannotWorkAreRefused(t *testing.T) {
 		{onNATS + table + "subject = '{prefix}.{id}'", "a subject of its own"},
 		{onNATS + table + "subject = '{prefix}.{collection}.{id}.{op}'", "for each operation"},
 		{"key = 'document_key'" + onNATS + table, `cannot be "document_key"`},
+		{`match = '{"fullDocument.n": 1}'` + onKafka + table, "use where"},
+		{onKafka + table + "topic = 'all'\nkey = '{id}'", "a key of its own"},
 		{onKafka + table + "key = '{doc.a}'", "a key of its own"},
 		{onKafka + table + "topic_config = { 'cleanup.policy' = 'delete' }", "is compact, not delete"},
 	} {
 		testenv.Contains(t, strings.Join(problems(t, shop+c.text), "\n"), c.want)
 	}
+}
+
+func TestACommandThatEncodesNothingTakesASchemaFile(t *testing.T) {
+	file := write(t, shop+onKafka+"format = 'document'\nschema_file = 'elsewhere.avsc'\n"+withRegistry)
+	_, err := Load(Inputs{File: file, Need: NeedRecord})
+	testenv.Must(t, err)
 }
 
 func TestATableHasItsOwnDefaults(t *testing.T) {

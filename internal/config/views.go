@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"tailrace/internal/event"
+	"tailrace/internal/route"
 	"tailrace/internal/rules"
 	"tailrace/internal/wire"
 )
@@ -50,12 +51,16 @@ func (c *checker) buildView(s *Sink) {
 	}
 	view, errs := rules.NewView(c.config.Rules, entries)
 	c.failEntries(s.key("collection"), errs)
+	view.Placement = s.Routes.Placement()
 	if s.IsTable() {
+		// A table in another form needs all its documents again, and perhaps under other keys.
+		view.Placement = append(view.Placement,
+			route.AsText(s.Forms.Format), route.AsText(s.Forms.Schema, wire.NoSchema),
+			route.AsText(s.Forms.Values, wire.Relaxed), route.AsText(s.Forms.Body))
 		// After the entries' own choices. Without a copy, a table would have only the documents that change.
 		everything := rules.Choice[bool]{Pattern: rules.Pattern{DB: "*", Collection: "*"}, Value: true}
 		view.Snapshot.Choices = append(view.Snapshot.Choices, everything)
 	}
-	view.Placement = s.Routes.Placement()
 	s.View = view
 	if s.Transactions && s.Routes.Destination.Any(func(t wire.Template) bool { return t.Has(wire.Doc) }) {
 		c.warn("%s has transactions beside {doc.…}: an end counts every value's changes, "+

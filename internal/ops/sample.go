@@ -41,12 +41,16 @@ func (c Check) sample(ctx context.Context, r *Report, existing []event.Namespace
 	}
 }
 
-// checkPlaceholders warns of a {doc.…} that none of a collection's documents has.
+// checkPlaceholders warns of a {doc.…}, or a body, that none of a collection's documents has.
 func (c Check) checkPlaceholders(ctx context.Context, r *Report, sink SinkRules, ns event.Namespace) error {
 	collection := sink.View.For(ns)
 	var paths []rules.Path
 	for _, path := range sink.Routes.For(collection).Paths() {
 		paths = append(paths, rules.Path(path))
+	}
+	placeholders := len(paths)
+	if body := sink.Forms.For(ns).Body; body != "" {
+		paths = append(paths, rules.Path(body))
 	}
 	if !collection.Watched || paths == nil {
 		return nil
@@ -56,7 +60,10 @@ func (c Check) checkPlaceholders(ctx context.Context, r *Report, sink SinkRules,
 		return err
 	}
 	for i, path := range paths {
-		if !reached[i] {
+		if !reached[i] && i >= placeholders {
+			r.Warn("%s on %s: body %q matched nothing in %d documents, which would stop the sink; check its spelling",
+				ns, sink.Name, path, examined)
+		} else if !reached[i] {
 			r.Warn("%s on %s: {doc.%s} matched nothing in %d documents, and is _none for those; check its spelling",
 				ns, sink.Name, path, examined)
 		}

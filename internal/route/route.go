@@ -36,11 +36,12 @@ func (s Settings) Placement() []rules.Setting[string] {
 		partitions = s.Partitions
 	}
 	return []rules.Setting[string]{
-		asText(s.Destination, wire.DefaultSubject, wire.DefaultTopic), asText(s.Key), asText(partitions),
+		AsText(s.Destination, wire.DefaultSubject, wire.DefaultTopic), AsText(s.Key), AsText(partitions),
 	}
 }
 
-func asText[T comparable](setting rules.Setting[T], defaults ...T) (text rules.Setting[string]) {
+// AsText returns a setting in the form of rules.View.Placement.
+func AsText[T comparable](setting rules.Setting[T], defaults ...T) (text rules.Setting[string]) {
 	var zero T
 	everything := rules.Choice[T]{Pattern: rules.Pattern{DB: "*", Collection: "*"}, Value: setting.Default}
 	for _, choice := range append(slices.Clip(setting.Choices), everything) {

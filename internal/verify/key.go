@@ -45,12 +45,13 @@ func keyOfBSON(raw []byte, mode extjson.Mode) (key documentKey, err error) {
 }
 
 // keyOfMessage returns the key of a message that has one, and has been decoded.
-func keyOfMessage(m consumer.Message, change *consumer.Change, mode extjson.Mode) (documentKey, error) {
+func (v *Verifier) keyOfMessage(m consumer.Message, change *consumer.Change) (documentKey, error) {
+	mode := v.mode()
 	if m.ContentType == wire.ContentBSON {
 		return keyOfBSON(bsoncore.Document(m.Body).Lookup("documentKey").Data, mode)
 	}
 	if m.Format.IsForeign() {
-		if key := wire.ReadKey(m.Format, m.Key); key != nil {
+		if key := wire.ReadKey(m.Format, m.Key, v.usesWholeKey()); key != nil {
 			return keyOfBSON(key, mode)
 		}
 	}

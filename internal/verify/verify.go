@@ -171,7 +171,7 @@ func (v *Verifier) apply(l *ledger, m consumer.Message, keep keepFunc) error {
 	if !change.Key.Present() {
 		return nil
 	}
-	key, err := keyOfMessage(m, change, v.mode())
+	key, err := v.keyOfMessage(m, change)
 	if err != nil {
 		return unverifiable(m, errors.New("its key is malformed")) // the parser's own error could quote it
 	}

@@ -16,9 +16,11 @@ const ExactKeyField = "tailraceKey"
 
 // ReadKey returns a message's documentKey. It returns nil for a key that does not show its document's, as a
 // digest or a template's does not.
-func ReadKey(format Format, key []byte) bsoncore.Document {
+//
+// mayBeWhole says that a debezium id which has an _id of its own is a whole documentKey.
+func ReadKey(format Format, key []byte, mayBeWhole bool) bsoncore.Document {
 	if format == Debezium {
-		return readDebeziumKey(key)
+		return readDebeziumKey(key, mayBeWhole)
 	}
 	var parsed bson.Raw
 	if bson.UnmarshalExtJSON(key, false, &parsed) != nil || parsed.Lookup("_id").Type == 0 {
@@ -31,7 +33,7 @@ func ReadKey(format Format, key []byte) bsoncore.Document {
 	return withExactFields(fields, key)
 }
 
-func readDebeziumKey(key []byte) bsoncore.Document {
+func readDebeziumKey(key []byte, mayBeWhole bool) bsoncore.Document {
 	var parsed struct {
 		ID      string          `json:"id"`
 		Payload json.RawMessage `json:"payload"`
@@ -44,13 +46,13 @@ func readDebeziumKey(key []byte) bsoncore.Document {
 			parsed.ID = string(key)
 		}
 	} else if json.Unmarshal(key, &parsed) == nil && parsed.Payload != nil {
-		return readDebeziumKey(parsed.Payload)
+		return readDebeziumKey(parsed.Payload, mayBeWhole)
 	}
 	var wrapped bson.Raw
 	if bson.UnmarshalExtJSON(fmt.Appendf(nil, `{"_id":%s}`, parsed.ID), false, &wrapped) != nil {
 		return nil
 	}
-	if wrapped.Lookup("_id", "_id").Type != 0 { // it is a whole documentKey
+	if mayBeWhole && wrapped.Lookup("_id", "_id").Type != 0 {
 		wrapped = wrapped.Lookup("_id").Value
 	}
 	return withExactFields(rawbson.Fields(wrapped), key)

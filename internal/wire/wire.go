@@ -21,6 +21,8 @@ const (
 	HeaderRefOffset = "Tailrace-Ref-Offset"
 	// HeaderKey holds the key on a broker whose messages have none.
 	HeaderKey = "Tailrace-Key"
+	// HeaderWriter names the pipeline that wrote a Kafka record, where that may have to remove its key later.
+	HeaderWriter = "Tailrace-Writer"
 	// HeaderFollows says where the writer of a position believed the destination to end.
 	HeaderFollows = "Tailrace-Follows"
 )

@@ -123,7 +123,7 @@ func (e avroDocumentEncoder) WriteBody(w *extjson.Writer, change *event.Change) 
 		dst, err := e.schema.Append(appendSchemaID(dst, e.id), DocumentOf(change).Data)
 		if err != nil {
 			return nil, fault.Fatalf("it does not fit its Avro schema: %v", err).
-				Fixf("correct the sink's schema_file or drop that field, and reload")
+				Fixf("correct the sink's schema_file or drop that field, and reload or start again")
 		}
 		return dst, nil
 	})

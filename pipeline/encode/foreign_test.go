@@ -126,7 +126,7 @@ func TestEveryKeyCanBeReadBack(t *testing.T) {
 	for i, form := range forms {
 		form.Namespace = orders
 		for _, options := range []encode.KeyOptions{{}, {WholeKey: true}, {Namespace: orders}} {
-			for _, id := range []any{int32(7), "a\"é", "a\xff", bson.ObjectID{1}, bson.D{{Key: "a", Value: 1.5}}} {
+			for _, id := range []any{int32(7), "a\"é", "a\xff", bson.ObjectID{1}, bson.D{{Key: "_id", Value: 1.5}}} {
 				documentKey := bson.D{{Key: "_id", Value: id}}
 				if options.WholeKey {
 					documentKey = append(bson.D{{Key: "zone", Value: "z"}}, documentKey...)
@@ -134,7 +134,7 @@ func TestEveryKeyCanBeReadBack(t *testing.T) {
 				raw, _ := bson.Marshal(bson.D{{Key: "documentKey", Value: documentKey}})
 				key, err := encode.New(form).AppendKey(nil, &event.Change{Fields: raw[4 : len(raw)-1]}, options)
 				testenv.Must(t, err)
-				got := wire.ReadKey(form.Format, key)
+				got := wire.ReadKey(form.Format, key, options.WholeKey)
 				if string(got) != string(bson.Raw(raw).Lookup("documentKey").Value) {
 					t.Errorf("%q is read as %s", key, got)
 				}

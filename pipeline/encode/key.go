@@ -164,7 +164,7 @@ func writeExactKey(w *extjson.Writer, keyFields []byte) {
 
 // IsKeyOf reports whether a form gives some document exactly this key. A schema's id in a registry is not compared.
 func IsKeyOf(f Form, options KeyOptions, key []byte) bool {
-	documentKey := wire.ReadKey(f.Format, key)
+	documentKey := wire.ReadKey(f.Format, key, options.WholeKey)
 	if documentKey == nil {
 		return false
 	}

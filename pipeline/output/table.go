@@ -78,8 +78,9 @@ func (w *KeyWatch) MayHaveChanged(e sink.Entry) bool {
 // AddRemoval adds what removes an entry from a table. deletion is a delete without a documentKey.
 //
 // It is a whole delete, as if MongoDB had sent it, if the entry's key is the one that its document would have today.
-// Otherwise that document may live on under another key, and only a tombstone goes out.
-func (o *Output) AddRemoval(ctx context.Context, deletion *event.Change, stale sink.Entry) error {
+// Otherwise that document may live on under another key, and only a tombstone goes out. oldForm says that this
+// is known to be why.
+func (o *Output) AddRemoval(ctx context.Context, deletion *event.Change, stale sink.Entry) (oldForm bool, _ error) {
 	o.router.begin()
 	c := o.router.collections.of(deletion.Namespace)
 	d := delivery{change: deletion, format: &c.format, collection: c, destination: stale.Destination, stale: &stale}
@@ -88,14 +89,17 @@ func (o *Output) AddRemoval(ctx context.Context, deletion *event.Change, stale s
 		d.target.Topic = stale.Destination
 	}
 	if err := o.router.add(ctx, d); err != nil {
-		return unlessLeft(err)
+		return false, unlessLeft(err)
 	}
 	added := &o.router.deliveries[0]
 	added.keyOnly = true
-	if key := wire.ReadKey(c.format.name, stale.Key); key != nil {
+	if key := wire.ReadKey(c.format.name, stale.Key, added.keyOptions().WholeKey); key != nil {
 		deletion.Fields = bsoncore.AppendDocumentElement(deletion.Fields, "documentKey", key)
 		today, err := added.format.encoder.AppendKey(nil, deletion, added.keyOptions())
 		added.keyOnly = err != nil || !bytes.Equal(today, stale.Key) || c.route.HasKey()
+		oldForm = added.keyOnly
+	} else {
+		oldForm = !c.route.HasKey()
 	}
-	return unlessLeft(o.addUnit(ctx, deletion))
+	return oldForm, unlessLeft(o.addUnit(ctx, deletion))
 }

@@ -46,6 +46,8 @@ type opening struct {
 	watched        rules.Selection
 	completedReset event.Time
 	newTimeline    bool
+	// rewoundFrom is for a new timeline.
+	rewoundFrom event.Time
 }
 
 // Warning is something that a person should know.
@@ -92,6 +94,7 @@ func (o *opening) apply(r *checkpoint.Record) {
 	r.CompleteReset(o.completedReset)
 	if o.newTimeline {
 		r.ForgetPoisons()
+		r.NoteRewind(o.rewoundFrom)
 	}
 }
 
@@ -145,6 +148,7 @@ func (d *decision) opening() *opening {
 		completedReset: record.ResetTo,
 		newTimeline:    d.newTimeline,
 	}
+	o.rewoundFrom = max(d.in.Cluster.Latest, record.Furthest().Time) + 1
 	if !d.newTimeline && d.scopeHas(record.LastSeenEvent.Scope) {
 		o.lastSeen.Time = record.LastSeenEvent.Time
 	}

@@ -62,9 +62,9 @@ type State struct {
 	// Collections is what the job is to copy, in order, if Listed is set.
 	Collections []event.Namespace
 	Listed      bool
-	// Sweeps says that a table is to be swept after the next collection's copy, and SweepsFull that the record has no
-	// room for that yet.
-	Sweeps, SweepsFull bool
+	// Sweeps says that a table is to be swept after the next collection's copy, and SweepMustWait that the record has
+	// no room for that yet, or that the table may have messages from later than the watermark.
+	Sweeps, SweepMustWait bool
 
 	// The rest is about the job's Subject. Watched and FilterDigest are as the rules say now.
 	Watched      bool
@@ -126,7 +126,7 @@ func nextBetweenCollections(s State) Action {
 		// A document that was just inserted would have no row, as rows are read as of the time before, and no change
 		// after the marker either. A consumer would delete it at the end of the copy.
 		return AwaitWatermark
-	case s.SweepsFull, s.Sweeps && s.Job.State == checkpoint.Queued && s.Watermark.hasRows():
+	case s.SweepMustWait, s.Sweeps && s.Job.State == checkpoint.Queued && s.Watermark.hasRows():
 		// A sweep tells this copy's rows from an earlier job's by their times alone.
 		return AwaitWatermark
 	}

@@ -33,8 +33,9 @@ type Checkpoint interface {
 type Publisher interface {
 	// AddRow gives a row or a removal the next position, and adds it for the members among some sinks.
 	AddRow(ctx context.Context, sinks checkpoint.SinkSet, row *transform.Result) error
-	// AddRemoval is AddRow for the removal of an entry from one sink's table.
-	AddRemoval(ctx context.Context, out *output.Output, ns event.Namespace, stale sink.Entry) error
+	// AddRemoval is AddRow for the removal of an entry from one sink's table. It reports whether the entry's key
+	// is of an earlier form.
+	AddRemoval(ctx context.Context, out *output.Output, ns event.Namespace, stale sink.Entry) (bool, error)
 	// FlushRows queues the rows that were added.
 	FlushRows(ctx context.Context) error
 	// Announce stores a change to the record together with the markers that it returns, and then queues those.
@@ -169,7 +170,8 @@ func (s *Snapshotter) state(job checkpoint.SnapshotJob) State {
 		tables := s.tables(s.takers(job, next), next)
 		state.Sweeps = len(tables) > 0 && !s.isPartial(job, next)
 		hasNoRoom := func(sink string) bool { return !s.opts.Checkpoint.Record().HasRoomToSweep(sink) }
-		state.SweepsFull = state.Sweeps && slices.ContainsFunc(tables, hasNoRoom)
+		replaying := s.opts.Watermark.Position().Time < s.opts.Checkpoint.Record().RewoundFrom
+		state.SweepMustWait = state.Sweeps && (replaying || slices.ContainsFunc(tables, hasNoRoom))
 	}
 	if job.Copying() {
 		if s.pager == nil || s.pager.serial != job.Current.Serial || s.pagedJob != job.ID {

@@ -35,10 +35,16 @@ type staleKeys struct {
 	budget int
 
 	share share
-	// fresh has the keys with a later message. That can be in any partition, and so be read first.
-	fresh map[uint64]struct{}
-	old   map[uint64]*sink.Entry
+	// fresh says of each key with a later message whether that has left it with a value.
+	fresh map[uint64]bool
+	old   map[place]*sink.Entry
 	size  int
+}
+
+// place is a key in one partition. A topic that has gained partitions can have a value of one key in each.
+type place struct {
+	hash      uint64
+	partition int32
 }
 
 // What a key takes in each of the maps, beside its own bytes.
@@ -51,33 +57,34 @@ func sizeOf(e *sink.Entry) int { return oldSize + len(e.Key) + len(e.Destination
 
 func (s *staleKeys) visit(e sink.Entry) {
 	hash := s.hash(s.seed, e.Destination, e.Key)
-	if _, isFresh := s.fresh[hash]; isFresh || !s.share.has(hash) {
+	if !s.share.has(hash) {
 		return
 	}
-	last := s.old[hash]
-	// A tombstone removes nothing from another partition.
-	if last != nil && (e.Time >= s.before || !e.Removes || e.Partition == last.Partition) {
+	at := place{hash: hash, partition: e.Partition}
+	if last := s.old[at]; last != nil {
 		s.size -= sizeOf(last)
-		delete(s.old, hash)
+		delete(s.old, at)
 	}
 	if e.Time >= s.before {
-		s.fresh[hash] = struct{}{}
-		s.size += freshSize
+		if _, known := s.fresh[hash]; !known {
+			s.size += freshSize
+		}
+		s.fresh[hash] = !e.Removes
 	} else if !e.Removes {
 		kept := e
 		kept.Key = bytes.Clone(e.Key)
-		s.old[hash] = &kept
+		s.old[at] = &kept
 		s.size += sizeOf(&kept)
 	}
-	for s.size > s.budget && len(s.old)+len(s.fresh) > 1 {
+	for s.size > s.budget && s.share.bits < 32 {
 		s.narrow()
 	}
 }
 
 func (s *staleKeys) narrow() {
 	s.share.bits++
-	maps.DeleteFunc(s.fresh, func(hash uint64, _ struct{}) bool { return !s.share.has(hash) })
-	maps.DeleteFunc(s.old, func(hash uint64, _ *sink.Entry) bool { return !s.share.has(hash) })
+	maps.DeleteFunc(s.fresh, func(hash uint64, _ bool) bool { return !s.share.has(hash) })
+	maps.DeleteFunc(s.old, func(p place, _ *sink.Entry) bool { return !s.share.has(p.hash) })
 	s.size = freshSize * len(s.fresh)
 	for _, e := range s.old {
 		s.size += sizeOf(e)
@@ -86,7 +93,9 @@ func (s *staleKeys) narrow() {
 
 // found returns the stale entries in a steady order.
 func (s *staleKeys) found() []*sink.Entry {
+	maps.DeleteFunc(s.old, func(p place, _ *sink.Entry) bool { return s.fresh[p.hash] })
 	return slices.SortedFunc(maps.Values(s.old), func(a, b *sink.Entry) int {
-		return cmp.Or(cmp.Compare(a.Destination, b.Destination), bytes.Compare(a.Key, b.Key))
+		return cmp.Or(cmp.Compare(a.Destination, b.Destination), bytes.Compare(a.Key, b.Key),
+			cmp.Compare(a.Partition, b.Partition))
 	})
 }

@@ -20,8 +20,8 @@ func sweepOf(t *testing.T, entries []sink.Entry, budget int) (found []string, pa
 			seed:   seed,
 			budget: budget,
 			share:  s,
-			fresh:  map[uint64]struct{}{},
-			old:    map[uint64]*sink.Entry{},
+			fresh:  map[uint64]bool{},
+			old:    map[place]*sink.Entry{},
 			hash:   func(seed maphash.Seed, _ string, key []byte) uint64 { return maphash.Bytes(seed, key) },
 		}
 		for _, e := range entries {
@@ -46,13 +46,13 @@ func TestWhichKeysAreStale(t *testing.T) {
 		return sink.Entry{Key: []byte(key), Partition: partition, Time: 5, Removes: true}
 	}
 	got, _ := sweepOf(t, []sink.Entry{
-		value("gone", 0, 9),
+		value("gone", 0, 9), value("gone", 3, 9),
 		value("copied", 0, 1), value("copied", 0, 10),
 		value("copied elsewhere", 1, 10), value("copied elsewhere", 2, 1),
 		value("deleted", 0, 1), tombstone("deleted", 0),
 		value("deleted elsewhere", 0, 1), tombstone("deleted elsewhere", 1),
 	}, 1<<20)
-	if want := []string{"deleted elsewhere in 0", "gone in 0"}; !slices.Equal(got, want) {
+	if want := []string{"deleted elsewhere in 0", "gone in 0", "gone in 3"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

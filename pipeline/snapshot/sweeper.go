@@ -136,7 +136,7 @@ func (s *Sweeper) startScan(ctx context.Context) {
 	w := s.sweep
 	keys := staleKeys{
 		before: w.Before.Time, hash: w.watch.Hash, seed: w.seed, budget: s.budget, share: w.share,
-		fresh: map[uint64]struct{}{}, old: map[uint64]*sink.Entry{},
+		fresh: map[uint64]bool{}, old: map[place]*sink.Entry{},
 	}
 	table, ns, scanned := w.out.TableOf(w.namespace), w.namespace, make(chan scanResult, 1)
 	ctx, cancel := context.WithCancel(ctx)
@@ -179,7 +179,12 @@ func (s *Sweeper) removeSome(ctx context.Context) error {
 			w.passedOver = true
 			continue
 		}
-		if err := s.opts.Publisher.AddRemoval(ctx, w.out, w.namespace, *stale); err != nil {
+		oldForm, err := s.opts.Publisher.AddRemoval(ctx, w.out, w.namespace, *stale)
+		if err == nil && oldForm && !w.CopyAfter {
+			w.CopyAfter = true // it is stored before that removal is flushed
+			err = s.commit(ctx, func(r *checkpoint.Record) { r.AddSweep(w.Sweep) })
+		}
+		if err != nil {
 			return err
 		}
 		w.removed++
@@ -212,9 +217,15 @@ func (s *Sweeper) finish(ctx context.Context) error {
 		s.opts.Log.Info("removed the keys that are gone from the table",
 			"sink", w.Sink, "collection", w.Namespace, "keys", w.removed)
 	}
+	return s.commit(ctx, func(r *checkpoint.Record) { r.FinishSweep(w.Sweep, w.lastRemoval) })
+}
+
+// commit stores nothing for a sink that has left, as another session may have taken it over.
+func (s *Sweeper) commit(ctx context.Context, change func(*checkpoint.Record)) error {
+	out := s.sweep.out
 	return s.opts.Checkpoint.Commit(ctx, func(r *checkpoint.Record) {
-		if !w.out.HasLeft() {
-			r.FinishSweep(w.Sweep, w.lastRemoval)
+		if !out.HasLeft() {
+			change(r)
 		}
 	})
 }

@@ -33,8 +33,10 @@ type Options struct {
 	// InternalPrefix is that of Tailrace's own topics, unless it is empty.
 	InternalPrefix string
 	// Table says that the collections' topics are to be compacted.
-	Table  bool
-	Topics rules.Setting[wire.Template]
+	Table bool
+	// Tombstones says that the sink may write them, so that a topic may be a table made by hand.
+	Tombstones bool
+	Topics     rules.Setting[wire.Template]
 	// MaxTopics bounds those whose names come from documents.
 	MaxTopics int
 	// Transactions is the topic for the ends of transactions, or is empty.
@@ -187,6 +189,7 @@ func (s *Sink) dialWriter(ctx context.Context, stamp sink.Stamper) (*writer, err
 		client:   topics.client,
 		topics:   topics,
 		stamp:    stamp,
+		name:     s.opts.writerName(),
 		names:    s.names,
 		pace:     s.pace,
 		refuted:  s.refuted,

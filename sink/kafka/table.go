@@ -16,6 +16,15 @@ import (
 	"tailrace/sink"
 )
 
+// writerName tells this pipeline's records from those of another that shares a topic. It is empty for a sink that
+// never sweeps.
+func (o Options) writerName() string {
+	if !o.Tombstones {
+		return ""
+	}
+	return o.metaTopic()
+}
+
 // checkTable refuses a collection's topic that would lose documents of a table, or keep all their versions.
 func (o Options) checkTable(t topic) error {
 	if _, reported := t.config[keyPolicy]; o.Table && reported && t.config[keyPolicy] != "compact" {
@@ -38,7 +47,9 @@ func (s *Sink) ScanTable(ctx context.Context, ns event.Namespace, visit func(sin
 		return admin.client.Explain("list the topics", err)
 	}
 	template, name := s.opts.Topics.For(ns), wire.NamespaceHeader(ns)
-	// Another program's records name no collection. In a topic for just this one, they can be of no other.
+	// A record that names no writer is taken over only if the configuration has claimed the topic as its table. Another
+	// program's also names no collection, but in a topic for just this one, it can be of no other.
+	ours := s.opts.writerName()
 	takesForeign := !newNames(s.opts).shared(template) && !template.VariesByMessage()
 	visitRecord := func(record *kgo.Record) error {
 		header := kafkaconn.Headers(record)
@@ -46,7 +57,8 @@ func (s *Sink) ScanTable(ctx context.Context, ns event.Namespace, visit func(sin
 		if record.Attrs.IsControl() || op.WholeCollection() {
 			return nil
 		}
-		isOthers := of != name && (of != "" || !takesForeign)
+		writer := header(wire.HeaderWriter)
+		isOthers := of != name && (of != "" || !takesForeign) || writer != ours && (writer != "" || !s.opts.Table)
 		entry := sink.Entry{
 			Partition: record.Partition,
 			Key:       record.Key,

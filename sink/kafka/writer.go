@@ -26,6 +26,8 @@ type writer struct {
 	client *kafkaconn.Conn
 	topics *topicAdmin
 	stamp  sink.Stamper
+	// name is from Options.writerName.
+	name string
 	// names, pace and refuted are the Sink's.
 	names   *names
 	pace    *pace
@@ -68,7 +70,7 @@ func (w *writer) Prepare(ctx context.Context, to sink.Target) (sink.Limit, error
 	defer w.mu.Unlock()
 	w.routes[to] = route{topic: t, namespace: []byte(wire.NamespaceHeader(ns))}
 	return sink.Limit{
-		Bytes:    t.maxBytes - recordRoom - sink.NamespaceRoom(ns),
+		Bytes:    t.maxBytes - recordRoom - len(w.name) - sink.NamespaceRoom(ns),
 		Shared:   shared,
 		Topic:    t.name,
 		Setting:  keyMaxBytes + " of the topic " + t.name,
@@ -172,6 +174,9 @@ func (w *writer) add(ctx context.Context, m *sink.Message) error {
 	header(wire.HeaderContentType, m.ContentType)
 	header(wire.HeaderFormat, string(m.Format))
 	header(wire.HeaderOrder, m.Order)
+	if w.name != "" {
+		header(wire.HeaderWriter, w.name)
+	}
 	for _, h := range m.Headers {
 		header(h.Name, h.Value)
 	}

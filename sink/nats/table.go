@@ -33,7 +33,7 @@ func (s *Sink) tableFlaws(cfg jetstream.StreamConfig) []flaw {
 				s.key("retain"), cfg.Name).
 				Fixf("add a sink of another name for the table, or delete the stream"),
 		}}
-	case cfg.MaxAge > 0 || cfg.MaxMsgs > 0 && cfg.Discard == jetstream.DiscardOld || !cfg.AllowMsgTTL:
+	case cfg.MaxAge > 0 || natsconn.DropsOld(cfg) || !cfg.AllowMsgTTL:
 		return []flaw{
 			{
 				err: fault.Fatalf("the stream %s would remove documents of its table, or cannot let a delete expire",

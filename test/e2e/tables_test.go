@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -177,4 +178,41 @@ func TestHistoryIsNotTurnedIntoATableUnasked(t *testing.T) {
 		w.file += "retain = 'latest'"
 		w.launch().exits(1, `sink.s.retain is "latest", but`)
 	})
+}
+
+func TestASweepSparesAnotherPipelinesRecords(t *testing.T) {
+	w := sinklessWorld(t)
+	w.put("orders", bson.M{"_id": 1, "n": 1})
+	w.put("orders", bson.M{"_id": 2, "n": 2})
+	var table namedSink
+	for n := 1; n <= 2; n++ {
+		w.copy("orders")
+		w.file += fmt.Sprintf("where = { n = %d }\n", n)
+		w.keys["name"] = fmt.Sprint(w.db.Name(), strings.Repeat("b", n-1))
+		table = w.sinkOnKafka("s", "format = 'document'\ntopic_config = { 'cleanup.policy' = 'compact' }")
+		running := w.start()
+		running.awaitLog("the snapshot has ended")
+		w.awaitSweeps()
+		running.stop()
+	}
+	table.wantTable("orders", bson.M{})
+}
+
+func TestATableInAnotherFormEndsWithItsRows(t *testing.T) {
+	w := sinklessWorld(t)
+	w.seed("orders", 1)
+	table := w.sinkOnKafka("s", "retain = 'latest'\nformat = 'debezium'")
+	running := w.start()
+	w.awaitSweeps()
+	running.stop()
+	w.file += "schema = 'embedded'"
+	w.start()
+	want := slices.Repeat([]string{"marker"}, 6)
+	// A consumer that reads the id out of each key must not be left with the old key's tombstone.
+	table.want(func(m message) string {
+		if strings.HasPrefix(m.subject, "_tailrace") {
+			return "marker"
+		}
+		return byOp(m) + " " + m.header.Get("Key")[:5]
+	}, append(want, `snapshot {"id"`, `snapshot {"sch`, `delete {"id"`, `snapshot {"sch`)...)
 }
