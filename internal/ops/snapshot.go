@@ -218,7 +218,12 @@ func (c Client) Follow(ctx context.Context, id string, progress *Progress) (repo
 		}
 		job := slowestPart(parts)
 		report = newSnapshotReport(job)
-		progress.show(report)
+		if poison, stopped := stopThatHolds(r, job); stopped {
+			progress.write(fmt.Sprintf("the sink %s waits at %s: %s; correct that, or pass it with tailrace skip",
+				strings.Join(poison.Stopped, " and "), poison, poison.Cause))
+		} else {
+			progress.show(report)
+		}
 		return job.Ended()
 	})
 	// The record keeps a stop for a while after it is cured, so it counts only once no instance leads.
@@ -230,6 +235,16 @@ func (c Client) Follow(ctx context.Context, id string, progress *Progress) (repo
 			Fixf("correct that, or pass it with tailrace skip; then start the pipeline, and the snapshot goes on")
 	}
 	return report, err
+}
+
+// stopThatHolds returns the change at which a sink that waits for a job has stopped.
+func stopThatHolds(r *checkpoint.Record, job checkpoint.SnapshotJob) (checkpoint.Poison, bool) {
+	for _, sink := range job.Sinks.Among(r.SinkNames()) {
+		if poison := r.StopOf(sink); poison != nil && !job.Ended() {
+			return *poison, true
+		}
+	}
+	return checkpoint.Poison{}, false
 }
 
 // Cancellation is the snapshots that the leader was asked to end.

@@ -156,6 +156,15 @@ func TestAForeignFormatStopsAtALargeDocument(t *testing.T) {
 	})
 }
 
+func TestASnapshotSaysWhichSinkWaitsAtARow(t *testing.T) {
+	w := sinklessWorld(t)
+	w.put("orders", bson.M{"_id": 7, "text": megabytes(2, " ")})
+	w.sinkOnNATS("ours", "")
+	w.sinkOnNATS("theirs", "format = 'document'")
+	w.start()
+	w.spawn(w.command("snapshot", w.ns("orders"))).awaitLog("the sink theirs waits at the row")
+}
+
 // The recipe is the manual's own.
 func TestAnOutboxKeepsAnAggregatesEventsInOrder(t *testing.T) {
 	w := sinklessWorld(t)
@@ -255,6 +264,7 @@ func TestDocumentsInAvro(t *testing.T) {
 		running.awaitLog("it answers 503")
 		away.Store(false)
 		w.awaitSnapshots()
+		w.wantAgreement()
 
 		w.put("orders", bson.M{"_id": 2, "address": bson.M{"zip": 1}})
 		running.exits(1, `the field "address" is not in the schema`, "tailrace skip")
