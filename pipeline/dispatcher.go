@@ -14,12 +14,11 @@ import (
 	"tailrace/pipeline/transform"
 )
 
-// dispatcher takes the cursor's batches and the steps of snapshots in turn, on one goroutine. That is what gives
+// dispatcher takes the cursor's events and the steps of snapshots in turn, on one goroutine. That is what gives
 // changes, rows and markers one order.
 type dispatcher struct {
-	stream Stream
-	from   event.Time
-	// oplogStartKnown says that recovery knew where the oplog starts, and so has checked from against it.
+	feed *feed
+	// oplogStartKnown says that recovery knew where the oplog starts, and so has checked the feed's start against it.
 	oplogStartKnown bool
 	sharded         bool
 
@@ -39,7 +38,7 @@ type dispatcher struct {
 	// onOpen is called when the stream is open.
 	onOpen func()
 
-	// replies counts the cursor's batches.
+	// replies counts the rounds, of which each of the cursor's replies makes at least one.
 	replies  int
 	openedAt time.Time
 	// snapshotWait is what the snapshotter's next step waits for.
@@ -50,34 +49,25 @@ type dispatcher struct {
 
 // run works until reading ends or something fails. What has been read by then is still queued, unless ctx ends too.
 func (d *dispatcher) run(ctx, reading context.Context) error {
-	reading, cancel := context.WithCancel(reading)
-	defer cancel()
 	defer d.sweeper.Close()
+	feeding, stopFeeding := context.WithCancel(ctx)
+	defer stopFeeding()
+	reading, stopReading := context.WithCancel(reading)
+	defer stopReading()
 
-	batches := make(chan event.Batch)
-	readResult := make(chan error, 1)
+	deliveries := make(chan delivery)
+	feedResult := make(chan error, 1)
 	go func() {
-		defer close(batches)
-		readResult <- d.read(reading, batches)
+		defer close(deliveries)
+		feedResult <- d.feed.run(feeding, reading, deliveries)
 	}()
-	err := d.dispatch(ctx, reading, batches)
-	cancel()
-	return cmp.Or(err, <-readResult)
+	err := d.dispatch(ctx, reading, deliveries)
+	stopReading()
+	stopFeeding()
+	return cmp.Or(err, <-feedResult)
 }
 
-// read has a goroutine of its own, so that MongoDB prepares the next batch while the last one is transformed.
-func (d *dispatcher) read(ctx context.Context, batches chan<- event.Batch) error {
-	return d.stream.Read(ctx, d.from, func(batch event.Batch) error {
-		select {
-		case batches <- batch:
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	})
-}
-
-func (d *dispatcher) dispatch(ctx, reading context.Context, batches <-chan event.Batch) error {
+func (d *dispatcher) dispatch(ctx, reading context.Context, deliveries <-chan delivery) error {
 	if err := d.sequencer.publishLeftOver(ctx); err != nil {
 		return err
 	}
@@ -88,14 +78,14 @@ func (d *dispatcher) dispatch(ctx, reading context.Context, batches <-chan event
 		if err := d.stepSnapshot(ctx, reading); err != nil {
 			return err
 		}
-		batch, open := d.await(batches)
+		next, open := d.await(deliveries)
 		if !open {
 			return nil
 		}
-		if batch == nil {
+		if next == nil {
 			continue
 		}
-		if err := d.dispatchBatch(ctx, reading, *batch); err != nil {
+		if err := d.take(ctx, reading, *next); err != nil {
 			return err
 		}
 		if ahead := d.keptWaiting(); ahead != nil {
@@ -124,18 +114,18 @@ func (d *dispatcher) keptWaiting() (ahead []string) {
 	return ahead
 }
 
-// await returns the next batch, or nil if a snapshot's step is due first. A batch that has already come goes first, so
-// a live change waits for at most one step.
-func (d *dispatcher) await(batches <-chan event.Batch) (_ *event.Batch, open bool) {
+// await returns the next delivery, or nil if a snapshot's step is due first. One that has already come goes first, so a
+// live change waits for at most one step.
+func (d *dispatcher) await(deliveries <-chan delivery) (_ *delivery, open bool) {
 	select {
-	case batch, open := <-batches:
-		return &batch, open
+	case next, open := <-deliveries:
+		return &next, open
 	default:
 	}
 	defer d.accountForWait(time.Now(), d.copyIsHeldUp())
 	select {
-	case batch, open := <-batches:
-		return &batch, open
+	case next, open := <-deliveries:
+		return &next, open
 	case <-d.snapshotWait.Ready:
 	case <-d.snapshotWait.Timer:
 	case <-d.sweepDue:
@@ -183,19 +173,28 @@ func (d *dispatcher) stepSnapshot(ctx, reading context.Context) error {
 	return err
 }
 
-// dispatchBatch queues a batch's changes. If one fails, those before it are still queued.
-func (d *dispatcher) dispatchBatch(ctx, reading context.Context, batch event.Batch) error {
+func (d *dispatcher) take(ctx, reading context.Context, next delivery) (err error) {
+	if next.roomFor > 0 {
+		err = d.sequencer.outputs.AwaitRoomFor(ctx, next.roomFor)
+	} else {
+		err = d.dispatchRound(ctx, reading, next.round)
+	}
+	if err == nil && next.done != nil {
+		close(next.done)
+	}
+	return err
+}
+
+// dispatchRound queues a round's changes. If one fails, those before it are still queued.
+func (d *dispatcher) dispatchRound(ctx, reading context.Context, round transform.Round) error {
 	d.replies++
 	if d.replies == 1 {
 		d.openedAt = time.Now()
 		d.onOpen()
 	} else {
-		d.sequencer.batchAge = d.meter.reply(batch, d.sequencer.outputs.Members())
+		d.sequencer.batchAge = d.meter.reply(round, d.sequencer.outputs.Members())
 	}
-	if err := d.sequencer.outputs.AwaitRoomFor(ctx, batch); err != nil {
-		return err
-	}
-	err := d.transformer.Batch(ctx, batch, func(result *transform.Result) error {
+	err := d.transformer.Apply(ctx, round, func(result *transform.Result) error {
 		return d.dispatchEvent(ctx, reading, result)
 	})
 	if err != nil {
@@ -203,12 +202,12 @@ func (d *dispatcher) dispatchBatch(ctx, reading context.Context, batch event.Bat
 	}
 	// A replica set sends all of a transaction at once, so silence shows its end. Otherwise that would wait for the
 	// next write, which can take ten seconds. Through mongos, another shard may still have events of the same time.
-	if batch.Quiet && !d.sharded {
-		if err := d.sequencer.endTransactionsBefore(ctx, batch.Reached+1); err != nil {
+	if round.Quiet && !d.sharded {
+		if err := d.sequencer.endTransactionsBefore(ctx, round.Reached+1); err != nil {
 			return err
 		}
 	}
-	return d.sequencer.advanceWatermark(ctx, batch.Reached)
+	return d.sequencer.advanceWatermark(ctx, round.Reached)
 }
 
 func (d *dispatcher) dispatchEvent(ctx, reading context.Context, result *transform.Result) error {
@@ -234,13 +233,13 @@ func (d *dispatcher) dispatchEvent(ctx, reading context.Context, result *transfo
 }
 
 // yieldToSnapshot lets a snapshot take a step just before the first event of a cluster time, when nothing has changed
-// at that time yet. In a collection that is never quiet, every batch ends with a change, so there is no other chance.
+// at that time yet. In a collection that is never quiet, every round ends with a change, so there is no other chance.
 func (d *dispatcher) yieldToSnapshot(ctx, reading context.Context, at event.Time) error {
 	if err := d.sequencer.advanceWatermark(ctx, at); err != nil {
 		return err
 	}
 	err := d.stepSnapshot(ctx, reading)
-	d.snapshotWait = snapshot.Wait{} // one step in each batch is enough
+	d.snapshotWait = snapshot.Wait{} // one step in each round is enough
 	return err
 }
 

@@ -84,17 +84,15 @@ func (m *meter) watch(out *output.Output) {
 
 // reply notes a reply of some outputs' cursor, and returns how old its first change is. That can be far behind the
 // time that the reply has reached, which other collections' writes move.
-func (m *meter) reply(batch event.Batch, outputs []*output.Output) time.Duration {
-	upTo := batch.Reached
-	if len(batch.Events) > 0 {
-		if first, err := transform.TimeOf(batch.Events[0]); err == nil {
-			upTo = first
-		}
+func (m *meter) reply(round transform.Round, outputs []*output.Output) time.Duration {
+	upTo, hasEvents := round.FirstTime()
+	if !hasEvents {
+		upTo = round.Reached
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now, readUpTo := time.Now(), m.local(upTo)
-	if len(batch.Events) == 0 {
+	if !hasEvents {
 		readUpTo = readUpTo.Add(idleAge)
 	}
 	for _, out := range outputs {

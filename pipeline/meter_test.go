@@ -9,7 +9,10 @@ import (
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
 	"tailrace/internal/query"
+	"tailrace/internal/rules"
 	"tailrace/pipeline/output"
+	"tailrace/pipeline/transform"
+	"tailrace/test/testenv"
 )
 
 func TestAChangeThatIsReadAgainKeepsItsAge(t *testing.T) {
@@ -20,7 +23,16 @@ func TestAChangeThatIsReadAgainKeepsItsAge(t *testing.T) {
 	m.lead(query.Cluster{Clock: now}, &checkpoint.Record{}, []string{"nats"})
 	outputs := output.NewGroup(output.Options{Config: output.Config{Name: "nats"}}).Members()
 	m.watch(outputs[0])
-	m.reply(event.Batch{Events: [][]byte{change}, Reached: event.TimeAt(now)}, outputs)
+	set, _ := rules.New(rules.Options{})
+	batch := event.Batch{Events: [][]byte{change}, Reached: event.TimeAt(now)}
+	testenv.Must(
+		t,
+		transform.NewResolver(transform.Options{Rules: set}).
+			Batch(t.Context(), batch, func(round transform.Round) error {
+				m.reply(round, outputs)
+				return nil
+			}),
+	)
 	if lag := m.lag("nats"); lag.Round(time.Minute) != time.Hour {
 		t.Errorf("the lag is %s", lag)
 	}

@@ -67,7 +67,7 @@ func (p *Pipeline) newSession(
 	if transactions {
 		transformFrom = from.StartOfTime() // the changes that the sinks have of a transaction are counted again
 	}
-	transformer := transform.New(transform.Options{
+	transforming := transform.Options{
 		Rules:        settings.Rules,
 		Documents:    settings.Source.Documents,
 		Keys:         p.opts.Keys,
@@ -76,13 +76,16 @@ func (p *Pipeline) newSession(
 		Transactions: transactions,
 		Sharded:      cluster.Sharded(),
 		Log:          p.opts.Log,
-	})
+	}
 	dispatcher := &dispatcher{
-		stream:          settings.Source.Stream,
-		from:            readFrom,
+		feed: &feed{
+			stream:   settings.Source.Stream,
+			from:     readFrom,
+			resolver: transform.NewResolver(transforming),
+		},
 		sharded:         cluster.Sharded(),
 		oplogStartKnown: cluster.Oldest != 0,
-		transformer:     transformer,
+		transformer:     transform.New(transforming),
 		snapshotter:     snapshot.New(copying),
 		rereader:        snapshot.NewRereader(rereading, doubts),
 		sweeper:         snapshot.NewSweeper(sweeping, p.opts.Buffer*3/4),

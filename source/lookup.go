@@ -92,7 +92,11 @@ func (d *Documents) find(ctx context.Context, lookup query.Lookup, c rules.Colle
 	//nolint:staticcheck // the driver has no other way to set collectionUUID
 	opts := options.Aggregate().SetBatchSize(int32(len(lookup.Keys) + 1)).
 		SetCustom(bson.M{"collectionUUID": bson.Binary{Subtype: bson.TypeBinaryUUID, Data: lookup.Collection}})
-	pipeline := []bson.D{{{Key: "$match", Value: keysFilter(lookup.Keys)}}, stages.Documents(c)}
+	pipeline := []bson.D{{{Key: "$match", Value: keysFilter(lookup.Keys)}}}
+	parse := wholeDocument
+	if !c.Redaction.Empty() || c.Where != "" {
+		pipeline, parse = append(pipeline, stages.Documents(c)), parseFound
+	}
 	collection := client.Database(lookup.Namespace.DB).
 		Collection(lookup.Namespace.Collection, options.Collection().SetReadConcern(readconcern.Majority()))
 
@@ -105,17 +109,23 @@ func (d *Documents) find(ctx context.Context, lookup query.Lookup, c rules.Colle
 	if err := session.AdvanceOperationTime(new(timestamp(lookup.NotBefore))); err != nil {
 		return answer, err
 	}
+	answer.Found = make([]query.Found, 0, len(lookup.Keys))
 	err = d.lookupPatience.run(mongo.NewSessionContext(ctx, session), queryTimeout, func(ctx context.Context) error {
 		results, err := collection.Aggregate(ctx, pipeline, opts)
 		if err != nil {
 			return err
 		}
 		return visitUpTo(ctx, results, byteLimit(len(lookup.Keys), lookup.MaxBytes), func(result bson.Raw) {
-			answer.Found = append(answer.Found, parseFound(bsoncore.Document(result)))
+			answer.Found = append(answer.Found, parse(bsoncore.Document(result)))
 		})
 	})
 	answer.At = clusterTime(*session.OperationTime())
 	return answer, err
+}
+
+// wholeDocument reads one result of a lookup without stages.
+func wholeDocument(result bsoncore.Document) query.Found {
+	return query.Found{ID: result.Lookup("_id"), Document: result, Selected: true}
 }
 
 // parseFound reads one result of stages.Documents.

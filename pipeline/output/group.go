@@ -76,19 +76,12 @@ func (g *Group) NoteRecheckFrom(at event.Time) {
 	}
 }
 
-// AwaitRoomFor returns once the queues have room for the copies that are made of a batch's largest event on its way
-// here: to join its fragments, to add its document, and to redact it. The largest events are thus transformed while the
-// queues are empty, and the two never take their memory at once. An ordinary batch does not wait.
-func (g *Group) AwaitRoomFor(ctx context.Context, batch event.Batch) error {
-	const largestOrdinary, copies = 1 << 20, 4
-	largest := 0
-	for _, raw := range batch.Events {
-		largest = max(largest, len(raw))
-	}
-	if largest <= largestOrdinary {
-		return nil
-	}
-	return g.await(ctx, func(o *Output) bool { return o.queue.hasRoom(copies * largest / len(g.members)) })
+// AwaitRoomFor returns once the queues have room for the copies that are made of an event on its way here: to join its
+// fragments, to add its document, and to redact it. The largest events are thus transformed while the queues are empty,
+// and the two never take their memory at once.
+func (g *Group) AwaitRoomFor(ctx context.Context, eventBytes int) error {
+	const copies = 4
+	return g.await(ctx, func(o *Output) bool { return o.queue.hasRoom(copies * eventBytes / len(g.members)) })
 }
 
 // Drain waits until every member has acknowledged all that was flushed.

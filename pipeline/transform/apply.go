@@ -42,7 +42,7 @@ func (t *Transformer) applyRules(ctx context.Context, e *pendingEvent) error {
 }
 
 func (t *Transformer) applyToRename(e *pendingEvent) error {
-	from, to := e.collection.rules, t.collections.of(e.to).rules
+	from, to := e.collection.rules, e.renamedTo.rules
 	t.result.Change.RenamedTo = to.Namespace
 	if e.alreadyPublished || !from.Watched && !to.Watched {
 		return nil

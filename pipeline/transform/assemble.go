@@ -85,9 +85,3 @@ func parseResumeToken(id bsoncore.Value, split bool) (event.Time, event.Token, e
 	data, _ := rawbson.String(token.Lookup("_data"))
 	return event.ParseToken(data, split)
 }
-
-// TimeOf returns the cluster time of a raw event or fragment.
-func TimeOf(raw []byte) (event.Time, error) {
-	at, _, err := parseResumeToken(bsoncore.Document(raw).Lookup("_id"), false)
-	return at, err
-}

@@ -13,7 +13,8 @@ import (
 	"tailrace/pipeline/redact"
 )
 
-// collection is what is worked out once for each namespace.
+// collection is what is worked out once for each namespace. Its redactor belongs to the Transformer, and its shard key
+// to the Resolver. The rest never changes.
 type collection struct {
 	rules rules.Collection
 	// ns is the name as events have it.

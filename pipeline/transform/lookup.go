@@ -3,7 +3,6 @@ package transform
 import (
 	"bytes"
 	"context"
-	"errors"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
@@ -12,13 +11,27 @@ import (
 	"tailrace/internal/rawbson"
 )
 
-// The size of documents is not known before they are read, so a batch grows while they are small, and is halved when
-// they are not.
-const (
-	firstLookupBatch = 16
-	maxLookupBatch   = 1000
-	maxLookupBytes   = 8 << 20
-)
+const maxLookupBytes = 8 << 20
+
+// lookupSizer says how many documents to look up at once. Their size is not known before they are read, so it starts
+// with few, and goes by the last round.
+type lookupSizer struct{ limit, most int }
+
+func newLookupSizer(sharded bool) lookupSizer {
+	if sharded {
+		// A key with a shard key is a clause of its own, and MongoDB plans each of those.
+		return lookupSizer{limit: 16, most: 1000}
+	}
+	return lookupSizer{limit: 16, most: 10_000}
+}
+
+func (s *lookupSizer) tooLarge(keys int) { s.limit = keys / 2 }
+
+func (s *lookupSizer) observe(keys, bytes int) {
+	const growth, aim = 4, maxLookupBytes * 3 / 4
+	fitting := max(aim/(bytes/keys+1), 1)
+	s.limit = min(fitting, max(s.limit, growth*keys), s.most)
+}
 
 // lacksDocument reports whether the sidecar must read an update's document: to publish it, or for where to judge when
 // the cursor brought none.
@@ -32,131 +45,95 @@ func (e *pendingEvent) lacksDocument() bool {
 
 func (e *pendingEvent) needsLookup() bool { return e.lookupKey != nil }
 
-// lookupBatch holds events back so that their documents can be read together.
-type lookupBatch struct {
-	documents Documents
-	events    []pendingEvent
-	// limit is how many events are looked up at once.
-	limit int
-}
-
-// mayWait reports whether the batch has a lookup to make, and room for more events to share it.
-func (b *lookupBatch) mayWait() bool { return b.events[0].needsLookup() && len(b.events) < b.limit }
-
-// flush makes the lookups, and passes each event to finish in order. The batch is empty afterwards, even on an error.
-func (b *lookupBatch) flush(ctx context.Context, finish func(*pendingEvent) error) error {
-	defer func() {
-		clear(b.events)
-		b.events = b.events[:0]
-	}()
-	if len(b.events) == 1 && !b.events[0].needsLookup() {
-		return finish(&b.events[0])
-	}
-	for waiting := b.events; len(waiting) > 0; {
-		lookups, n := planLookups(waiting[:min(len(waiting), b.limit)])
-		size, err := b.lookUp(ctx, lookups, waiting[:n])
-		if errors.Is(err, query.ErrResultTooLarge) && n > 1 {
-			b.limit = n / 2
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		if size > maxLookupBytes {
-			b.limit = max(n/2, 1)
-		} else if n == b.limit && size < maxLookupBytes/4 {
-			b.limit = min(2*n, maxLookupBatch)
-		}
-		for i := range n {
-			if err := finish(&waiting[i]); err != nil {
-				return err
-			}
-		}
-		clear(waiting[:n]) // frees their documents before the next are read
-		waiting = waiting[n:]
-	}
-	return nil
-}
-
-// documentID tells documents apart within one round of lookups.
-type documentID struct {
-	collection *collection
-	id         string
-}
-
-func (e *pendingEvent) documentID() documentID {
-	return documentID{collection: e.collection, id: IDText(e.documentKey.Lookup("_id"))}
-}
-
-// collectionLookup is the query for one collection's documents.
+// collectionLookup is the query for one collection's documents, and then its answer.
 type collectionLookup struct {
-	collection *collection
-	query      query.Lookup
+	query query.Lookup
+	// indexOf has each key's place in the query, by the IDText of its _id.
+	indexOf map[string]int
+	answer  query.Answer
+	// found has the answer to each key, or nil.
+	found []*query.Found
 }
 
-// planLookups returns a lookup for each collection among the first n events. It stops where one answer could be taken
-// for another: at an _id that is on two shards, or at a name that has come to mean another collection.
-func planLookups(events []pendingEvent) (lookups []collectionLookup, n int) {
-	indexOf := map[*collection]int{}
-	keys := map[documentID][]byte{}
-	keyBytes := 0
+// lookupPlan is the queries for a round's events. Each document is in it once, however often it has changed.
+type lookupPlan struct {
+	events  []pendingEvent
+	lookups []*collectionLookup
+	keys    int
+}
+
+// planLookups plans for as many of the events as have at most so many documents. It also stops where one answer could
+// be taken for another: at an _id that is on two shards, or at a name that has come to mean another collection.
+func planLookups(events []pendingEvent, mostKeys int) lookupPlan {
+	var plan lookupPlan
+	lookupOf := map[*collection]*collectionLookup{}
+	n, keyBytes := 0, 0
 	for ; n < len(events) && keyBytes < maxLookupBytes/2; n++ {
 		e := &events[n]
 		if !e.needsLookup() {
 			continue
 		}
-		uuid := e.position.Token.Collection()
-		if _, planned := indexOf[e.collection]; !planned {
-			indexOf[e.collection] = len(lookups)
-			empty := query.Lookup{Namespace: e.collection.rules.Namespace, Collection: uuid}
-			lookups = append(lookups, collectionLookup{collection: e.collection, query: empty})
+		uuid, id := e.position.Token.Collection(), IDText(e.documentKey.Lookup("_id"))
+		lookup := lookupOf[e.collection]
+		if lookup == nil {
+			lookup = &collectionLookup{
+				query:   query.Lookup{Namespace: e.collection.rules.Namespace, Collection: uuid},
+				indexOf: map[string]int{},
+			}
+			lookupOf[e.collection] = lookup
 		}
-		lookup := &lookups[indexOf[e.collection]].query
-		id := e.documentID()
-		earlierKey, repeated := keys[id]
-		otherCollection := !bytes.Equal(lookup.Collection, uuid)
-		otherShard := repeated && !bytes.Equal(earlierKey, e.lookupKey)
-		if otherCollection || otherShard {
+		index, repeated := lookup.indexOf[id]
+		otherCollection := !bytes.Equal(lookup.query.Collection, uuid)
+		otherShard := repeated && !bytes.Equal(lookup.query.Keys[index], e.lookupKey)
+		if otherCollection || otherShard || !repeated && plan.keys == mostKeys {
 			break
 		}
-		lookup.NotBefore = e.position.Time
 		if !repeated {
-			keys[id] = e.lookupKey
+			index = len(lookup.query.Keys)
+			if index == 0 {
+				plan.lookups = append(plan.lookups, lookup)
+			}
+			lookup.indexOf[id] = index
+			lookup.query.Keys = append(lookup.query.Keys, e.lookupKey)
 			keyBytes += len(e.lookupKey)
-			lookup.Keys = append(lookup.Keys, e.lookupKey)
+			plan.keys++
 		}
+		lookup.query.NotBefore = e.position.Time
+		e.lookup, e.keyIndex = lookup, index
 	}
-	return lookups, n
+	plan.events = events[:n]
+	return plan
 }
 
-// lookUp sets found in each event that needs it, and returns the bytes read.
-func (b *lookupBatch) lookUp(
-	ctx context.Context, lookups []collectionLookup, events []pendingEvent,
-) (size int, err error) {
-	answers := map[*collection]query.Answer{}
-	found := make(map[documentID]*query.Found, len(events))
-	for _, lookup := range lookups {
+// run gives each event its answer, and returns the bytes read.
+func (p lookupPlan) run(ctx context.Context, documents Documents) (size int, err error) {
+	defer func() {
+		for i := range p.events {
+			p.events[i].lookup = nil // an event that is left for the next round must not keep this one's documents
+		}
+	}()
+	for _, lookup := range p.lookups {
 		lookup.query.MaxBytes = maxLookupBytes - size
 		if lookup.query.MaxBytes <= 0 {
 			return 0, query.ErrResultTooLarge
 		}
-		answer, err := b.documents.Lookup(ctx, lookup.query)
-		if err != nil {
+		if lookup.answer, err = documents.Lookup(ctx, lookup.query); err != nil {
 			return 0, err
 		}
-		answers[lookup.collection] = answer
-		for i := range answer.Found {
-			document := &answer.Found[i]
-			found[documentID{collection: lookup.collection, id: IDText(document.ID)}] = document
-			size += len(document.Document)
+		lookup.found = make([]*query.Found, len(lookup.query.Keys))
+		for i := range lookup.answer.Found {
+			found := &lookup.answer.Found[i]
+			if index, asked := lookup.indexOf[IDText(found.ID)]; asked {
+				lookup.found[index] = found
+			}
+			size += len(found.Document)
 		}
 	}
-	for i := range events {
-		if e := &events[i]; e.needsLookup() {
-			answer := answers[e.collection]
-			e.found = found[e.documentID()]
-			e.lookedUpAt = answer.At
-			e.unknownCollection = answer.UnknownCollection
+	for i := range p.events {
+		if e := &p.events[i]; e.needsLookup() {
+			e.found = e.lookup.found[e.keyIndex]
+			e.lookedUpAt = e.lookup.answer.At
+			e.unknownCollection = e.lookup.answer.UnknownCollection
 		}
 	}
 	return size, nil

@@ -44,7 +44,7 @@ const (
 
 // planOnShards finds the key that an event leaves its document with, and decides what to look up. It does so for the
 // events that every sink already has too, as their doubts may still be open.
-func (t *Transformer) planOnShards(ctx context.Context, e *pendingEvent) error {
+func (r *Resolver) planOnShards(ctx context.Context, e *pendingEvent) error {
 	c := e.collection
 	switch e.op {
 	case event.Rekey, event.Drop:
@@ -57,7 +57,7 @@ func (t *Transformer) planOnShards(ctx context.Context, e *pendingEvent) error {
 		wholeKey := c.rules.Key == rules.WholeKey
 		if wholeKey && !c.shardKeyKnown {
 			// An event's key lacks the fields of the shard key that its document lacks.
-			paths, err := t.opts.Documents.ShardKey(ctx, c.rules.Namespace)
+			paths, err := r.opts.Documents.ShardKey(ctx, c.rules.Namespace)
 			if err != nil {
 				return err
 			}

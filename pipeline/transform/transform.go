@@ -3,7 +3,6 @@
 package transform
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 
@@ -25,7 +24,7 @@ type Documents interface {
 	ShardKey(ctx context.Context, ns event.Namespace) ([]string, error)
 }
 
-// Options configures a Transformer.
+// Options configures a Resolver, and the Transformer that takes its rounds.
 type Options struct {
 	Rules     *rules.Set
 	Documents Documents
@@ -71,102 +70,31 @@ type Gap struct {
 	Namespace event.Namespace
 }
 
-// Transformer transforms the events of one cursor. From batch to batch it keeps only an unfinished split event, and
-// caches. It belongs to one goroutine.
+// Transformer is the half of the work that applies the rules, to the rounds of one Resolver. It belongs to one
+// goroutine.
 type Transformer struct {
-	opts        Options
-	ids         *idMaker
-	collections *collections
-	assembler   assembler
-	lookups     lookupBatch
+	opts Options
+	ids  *idMaker
 
 	// These are used again for each event.
 	result                            Result
 	withLookup, redacted, redactedKey rawbson.Scratch
 }
 
-// New returns a Transformer for a cursor that has delivered nothing yet.
-func New(opts Options) *Transformer {
-	return &Transformer{
-		opts:        opts,
-		ids:         newIDMaker(opts.Salt),
-		collections: newCollections(opts.Rules, opts.Keys),
-		lookups:     lookupBatch{documents: opts.Documents, limit: firstLookupBatch},
-	}
-}
+// New returns a Transformer.
+func New(opts Options) *Transformer { return &Transformer{opts: opts, ids: newIDMaker(opts.Salt)} }
 
-// Batch calls emit with the result of each event that a batch completes, in the stream's order. A result is good only
+// Apply calls emit with the result of each of a round's events, in order, and uses the round up. A result is good only
 // until emit returns. If an event fails, those before it have still been emitted.
-//
-// The results are not returned as a list, because the documents that one batch looks up may not fit in memory together.
-func (t *Transformer) Batch(ctx context.Context, batch event.Batch, emit func(*Result) error) error {
-	finish := func(e *pendingEvent) error {
-		if err := t.applyRules(ctx, e); err != nil {
+func (t *Transformer) Apply(ctx context.Context, round Round, emit func(*Result) error) error {
+	defer clear(round.events) // the batch's later rounds would keep this one's documents in memory
+	for i := range round.events {
+		if err := t.applyRules(ctx, &round.events[i]); err != nil {
 			return err
 		}
-		return emit(&t.result)
-	}
-	var err error
-	for _, raw := range batch.Events {
-		err = t.add(ctx, raw, finish)
-		if err != nil {
-			break
-		}
-	}
-	return cmp.Or(t.lookups.flush(ctx, finish), err)
-}
-
-// pendingEvent is a whole event whose rules are not applied yet.
-type pendingEvent struct {
-	header
-	position    event.Position
-	fields      []byte
-	collection  *collection
-	reassembled bool
-	// alreadyPublished says that every sink has it.
-	alreadyPublished bool
-	// newKey is the documentKey that the document has after the change, if that is known to be another.
-	newKey bsoncore.Document
-
-	// lookupKey is the key by which the document is to be looked up, or nil.
-	lookupKey bsoncore.Document
-	// found is the answer, if the lookup found something. lookedUpAt is when it was made, and unknownCollection says
-	// that it had no collection to look in.
-	found             *query.Found
-	lookedUpAt        event.Time
-	unknownCollection bool
-}
-
-// add takes an event or a fragment. An event that needs a lookup waits for others to share it, and to keep the order,
-// so does every event behind it.
-func (t *Transformer) add(ctx context.Context, raw []byte, finish func(*pendingEvent) error) error {
-	whole, complete, err := t.assembler.add(raw)
-	if !complete {
-		return err
-	}
-	e := pendingEvent{
-		header:      readHeader(whole.fields),
-		position:    event.Position{Generation: t.opts.From.Generation, Time: whole.time, Token: whole.token},
-		fields:      whole.fields,
-		reassembled: whole.split,
-	}
-	e.collection = t.collections.of(e.ns)
-	e.alreadyPublished = t.opts.From.Covers(e.position)
-	switch {
-	case e.op == event.Rename:
-		e.collection.shardKeyKnown = false
-		t.collections.of(e.to).shardKeyKnown = false
-	case !e.collection.rules.Watched:
-	case t.opts.Sharded:
-		if err := t.planOnShards(ctx, &e); err != nil {
+		if err := emit(&t.result); err != nil {
 			return err
 		}
-	case !e.alreadyPublished && e.lacksDocument():
-		e.lookupKey = e.documentKey
 	}
-	t.lookups.events = append(t.lookups.events, e)
-	if t.lookups.mayWait() {
-		return nil
-	}
-	return t.lookups.flush(ctx, finish)
+	return nil
 }

@@ -39,8 +39,8 @@ func (d *documents) Lookup(_ context.Context, lookup query.Lookup) (answer query
 	return answer, nil
 }
 
-// newTransformer watches shop.users, whose ssn is dropped, and shop.audit, which has exact images.
-func newTransformer(from event.Time, documents Documents) *Transformer {
+// optionsOf watches shop.users, whose ssn is dropped, and shop.audit, which has exact images.
+func optionsOf(from event.Time, documents Documents) Options {
 	users, audit := rules.PatternOf("shop.users"), rules.PatternOf("shop.audit")
 	set, _ := rules.New(rules.Options{
 		Watch: []rules.Pattern{users, audit},
@@ -51,7 +51,7 @@ func newTransformer(from event.Time, documents Documents) *Transformer {
 		After:  event.ImageLookup,
 		Before: event.ImageOff,
 	})
-	return New(Options{Rules: set, Documents: documents, From: event.Position{Time: from}})
+	return Options{Rules: set, Documents: documents, From: event.Position{Time: from}}
 }
 
 // batchOf makes an event at the times 1, 2 and so on of each text: an operation, a collection, and the document's id or
@@ -75,9 +75,9 @@ func batchOf(t *testing.T, texts ...string) event.Batch {
 }
 
 // results describes each: its time, and if it is published, its looked-up document and its gaps.
-func results(t *testing.T, transformer *Transformer, batch event.Batch) (texts []string, err error) {
+func results(t *testing.T, opts Options, batch event.Batch) (texts []string, err error) {
 	t.Helper()
-	err = transformer.Batch(t.Context(), batch, func(r *Result) error {
+	describe := func(r *Result) error {
 		words := []string{fmt.Sprint(uint64(r.Change.Position.Time))}
 		if !r.Publish {
 			words = append(words, "left out")
@@ -90,13 +90,17 @@ func results(t *testing.T, transformer *Transformer, batch event.Batch) (texts [
 		}
 		texts = append(texts, strings.Join(words, " "))
 		return nil
+	}
+	transformer := New(opts)
+	err = NewResolver(opts).Batch(t.Context(), batch, func(round Round) error {
+		return transformer.Apply(t.Context(), round, describe)
 	})
 	return texts, err
 }
 
 func TestEveryEventHasAResultInOrder(t *testing.T) {
 	source := &documents{most: 10}
-	got, err := results(t, newTransformer(2, source), batchOf(t,
+	got, err := results(t, optionsOf(2, source), batchOf(t,
 		"update users 1", "update users 2", "delete users 3", "update stock 4", "update audit 5", "update users 2",
 		"rename stock audit"))
 	want := []string{
@@ -111,15 +115,60 @@ func TestEveryEventHasAResultInOrder(t *testing.T) {
 func TestALookupThatIsTooLargeIsHalved(t *testing.T) {
 	source := &documents{most: 2}
 	batch := batchOf(t, "update users 1", "update users 2", "update users 3", "update users 4")
-	got, err := results(t, newTransformer(0, source), batch)
+	got, err := results(t, optionsOf(0, source), batch)
 	if err != nil || len(got) != 4 || !slices.Equal(source.lookups, []int{4, 2, 2}) {
 		t.Errorf("got %q (%v) after lookups of %v keys", got, err, source.lookups)
 	}
 }
 
+func TestARoundReachesOnlyAsFarAsItsLastEvent(t *testing.T) {
+	batch := batchOf(t, "update users 1", "update users 2", "update users 1", "update users 3", "insert users 4")
+	batch.Reached = 9
+	source := &documents{most: 2}
+	resolver := NewResolver(optionsOf(0, source))
+	resolver.sizer.limit = 2
+	var reached []event.Time
+	testenv.Must(t, resolver.Batch(t.Context(), batch, func(round Round) error {
+		reached = append(reached, round.Reached)
+		return nil
+	}))
+	if !slices.Equal(reached, []event.Time{3, 9}) || !slices.Equal(source.lookups, []int{2, 1}) {
+		t.Errorf("the rounds reach %v after lookups of %v keys", reached, source.lookups)
+	}
+}
+
+func TestAFailedLookupLetsNoRoundPassItsEvent(t *testing.T) {
+	batch := batchOf(t, "insert users 1", "update users 2", "insert users 3")
+	batch.Reached = 9
+	var reached []event.Time
+	err := NewResolver(optionsOf(0, &documents{})).Batch(t.Context(), batch, func(round Round) error {
+		reached = append(reached, round.Reached)
+		return nil
+	})
+	if err == nil || !slices.Equal(reached, []event.Time{1}) {
+		t.Errorf("the rounds reach %v, and then %v", reached, err)
+	}
+}
+
+func TestLookupsGoByTheSizeOfTheLast(t *testing.T) {
+	for _, c := range []struct{ limit, keys, bytesEach, want int }{
+		{limit: 16, keys: 16, bytesEach: 1000, want: 64},
+		{limit: 4096, keys: 4096, bytesEach: 1023, want: 6144},
+		{limit: 4096, keys: 4096, bytesEach: 0, want: 10_000},
+		{limit: 4096, keys: 1, bytesEach: 1000, want: 4096},
+		{limit: 4096, keys: 1, bytesEach: 16 << 20, want: 1},
+	} {
+		sizer := newLookupSizer(false)
+		sizer.limit = c.limit
+		if sizer.observe(c.keys, c.keys*c.bytesEach); sizer.limit != c.want {
+			t.Errorf("%+v: got %d", c, sizer.limit)
+		}
+	}
+}
+
 func TestTheEventsBeforeOneThatFailsAreEmitted(t *testing.T) {
 	batch := batchOf(t, "update users 1", "rename users audit", "insert audit 1")
-	got, err := results(t, newTransformer(0, &documents{most: 10}), batch)
+	got, err := results(t, optionsOf(0, &documents{most: 10}), batch)
 	if !fault.IsFatal(err) || len(got) != 1 {
 		t.Errorf("got %q, and then %v", got, err)
 	}
