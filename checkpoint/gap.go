@@ -60,6 +60,8 @@ type Gap struct {
 	Unrepaired []string   `json:"open,omitempty"`
 	From       event.Time `json:"from"`
 	To         event.Time `json:"to"`
+	// ListedAt is about when Namespaces was read from the catalog, or zero if it was not.
+	ListedAt event.Time `json:"listed,omitempty"`
 	// Keys are redacted documentKeys in JSON. MoreKeys says that they are not all.
 	Keys     []string `json:"keys,omitempty"`
 	MoreKeys bool     `json:"moreKeys,omitempty"`
@@ -78,6 +80,14 @@ type Gap struct {
 
 // IsOpen reports whether the gap still needs repair.
 func (g Gap) IsOpen() bool { return g.Resolved.IsZero() }
+
+// MayHaveOverlooked reports whether a collection that is dropped or renamed at a position may have lost changes in the
+// gap, and been gone by the time that the gap's collections were listed.
+func (g Gap) MayHaveOverlooked(ns event.Namespace, goneAt event.Position) bool {
+	const longestListing = time.Minute
+	inTime := g.From <= goneAt.Time && goneAt.Time.Wall().Before(g.ListedAt.Wall().Add(longestListing))
+	return inTime && g.RepairableFrom.Generation == goneAt.Generation && !slices.Contains(g.Namespaces, ns.String())
+}
 
 // RepairCommand returns the command that repairs an open gap.
 func (g Gap) RepairCommand() string { return SnapshotCommand(g.Unrepaired, g.Sinks) }
@@ -106,6 +116,7 @@ func (g *Gap) AddKey(key string) {
 func (g *Gap) Merge(other Gap) {
 	g.From = min(g.From, other.From)
 	g.To = max(g.To, other.To)
+	g.ListedAt = max(g.ListedAt, other.ListedAt)
 	g.RepairableFrom = event.Later(g.RepairableFrom, other.RepairableFrom)
 	if other.Unannounced || !g.Sinks.contains(other.Sinks) {
 		g.Unannounced = true

@@ -158,16 +158,7 @@ func (s *sequencer) announceGaps(ctx context.Context) ([]checkpoint.Announcement
 	err := s.Announce(ctx, func(r *checkpoint.Record, members []string) (markers []checkpoint.Marker) {
 		taken = r.TakeUnannouncedGaps(members)
 		for _, due := range taken {
-			marker := checkpoint.Marker{
-				Op:         event.Gap,
-				ID:         due.Gap.ID,
-				Reason:     due.Gap.Reason,
-				Namespaces: due.Gap.Namespaces,
-				From:       due.Gap.From,
-				To:         due.Gap.To,
-				Serial:     checkpoint.NewID(),
-				Time:       s.watermarkTime(),
-			}
+			marker := s.markerOf(due.Gap)
 			// Only the collections that exist are named, and a sink's own may have been dropped during a longer gap.
 			concerned := slices.DeleteFunc(slices.Clone(due.Sinks), func(sink string) bool {
 				touched := slices.ContainsFunc(rules.PatternsOf(marker.Namespaces), r.Views[sink].Touches)
@@ -181,4 +172,40 @@ func (s *sequencer) announceGaps(ctx context.Context) ([]checkpoint.Announcement
 		return nil, err
 	}
 	return taken, nil
+}
+
+// announceOverlooked comes before a drop or a rename, and tells the collection of each gap that could not name it. Only
+// this event shows that a collection existed if it had had no message before the gap, and was gone before recovery.
+func (s *sequencer) announceOverlooked(ctx context.Context, change *event.Change) error {
+	var markers []checkpoint.Marker
+	for _, gap := range s.committer.Record().Gaps {
+		if !gap.MayHaveOverlooked(change.Namespace, change.Position) {
+			continue
+		}
+		marker := s.markerOf(gap)
+		marker.Namespaces = []string{change.Namespace.String()}
+		for _, out := range s.takers(change.Namespace, gap.Sinks) {
+			if !out.Holds(change.Position) {
+				marker.Sink = out.Name()
+				markers = append(markers, marker)
+			}
+		}
+	}
+	if len(markers) == 0 {
+		return nil
+	}
+	return s.Announce(ctx, func(*checkpoint.Record, []string) []checkpoint.Marker { return markers })
+}
+
+func (s *sequencer) markerOf(gap checkpoint.Gap) checkpoint.Marker {
+	return checkpoint.Marker{
+		Op:         event.Gap,
+		ID:         gap.ID,
+		Reason:     gap.Reason,
+		Namespaces: gap.Namespaces,
+		From:       gap.From,
+		To:         gap.To,
+		Serial:     checkpoint.NewID(),
+		Time:       s.watermarkTime(),
+	}
 }

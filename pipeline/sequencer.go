@@ -45,6 +45,11 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 	if err := s.endTransactionsBefore(ctx, change.Position.Time); err != nil {
 		return err
 	}
+	if result.Publish && change.Op.WholeCollection() {
+		if err := s.announceOverlooked(ctx, change); err != nil {
+			return err
+		}
+	}
 	s.orders.Pass(change.Position)
 	if result.Poison != nil || change.Op == event.Rekey {
 		// Rows take the watermark's token into the brokers. This one may hold a key that the rules hide, and recovery

@@ -223,6 +223,20 @@ func TestACollectionThatIsDroppedDuringAGapIsEmptied(t *testing.T) {
 	})
 }
 
+func TestACollectionThatIsGoneBeforeItsFirstMessageIsToldOfAGap(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.config.entries = map[string]entry{"logs.*": {}, "shop.orders": {}}
+		w.startAndSettle()
+		w.whileDown(func() {
+			w.fill(visits, 1)
+			w.rollOplog()
+			w.model.wrote(w.mongo.Drop(visits))
+		})
+		w.settle()
+		w.wantOps(event.Gap, event.Gap, event.Drop)
+	})
+}
+
 func TestAnImageThatHasExpiredIsAGapOnlyForTheSinkThatReadsItAgain(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.config.entries["shop.orders"] = entry{after: event.ImageRequired}

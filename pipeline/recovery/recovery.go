@@ -224,6 +224,7 @@ func (d *decision) addGap(gap checkpoint.Gap, repairableFrom event.Position) err
 		gap.From, gap.To = gap.To, gap.From
 	}
 	gap.RepairableFrom = repairableFrom.StartOfTime()
+	gap.ListedAt = d.in.Cluster.Latest
 	gap.Unannounced = true
 	d.gaps = append(d.gaps, gap)
 	return nil
