@@ -52,6 +52,8 @@ type shape struct {
 	// collections, if it is set, is the number of those that are written to in turn.
 	collections int
 	images      bool
+	// existing is the number of documents that are there before the backlog.
+	existing int
 	// write makes the events from first on, up to end.
 	write func(ctx context.Context, c *mongo.Collection, first, end int) error
 }
@@ -132,9 +134,8 @@ func (r *rig) fill(ctx context.Context, b *backlog, s shape) error {
 			return err
 		}
 	}
-	if s.images {
-		// These are the documents that the backlog updates.
-		if err := inserts(order)(ctx, r.collection(b.Collection), 0, s.perWrite); err != nil {
+	if s.existing > 0 {
+		if err := inserts(order)(ctx, r.collection(b.Collection), 0, s.existing); err != nil {
 			return err
 		}
 	}

@@ -4,12 +4,32 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"regexp"
+	"slices"
+	"strings"
 )
 
+// compareWorkloads runs the rows that -only asks for, on each workload that -workloads does.
+func (r *rig) compareWorkloads(ctx context.Context, only *regexp.Regexp) error {
+	for _, w := range workloads(r.events) {
+		rows := slices.DeleteFunc(r.contenders(), func(c contender) bool {
+			wanted := only.MatchString(c.name) && (r.only != "" || !c.onRequest)
+			inWorkload := w.rows == nil || slices.Contains(w.rows, c.name) || c.peer != nil || c.otherBuild
+			return c.name != bareCursor && (!wanted || !inWorkload)
+		})
+		if len(rows) > 1 && slices.Contains(strings.Split(r.workloads, ","), w.name) {
+			if err := r.compare(ctx, w, rows); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // compare interleaves the contenders, so that a drifting machine is fair to all.
-func (r *rig) compare(ctx context.Context, rows []contender) error {
-	log.Printf("Writing a backlog of %d events.", r.events)
-	backlog, err := r.writeBacklog(ctx, "orders", orders(r.events))
+func (r *rig) compare(ctx context.Context, w workload, rows []contender) error {
+	log.Printf("Writing a backlog of %d events: %s.", r.events, w.name)
+	backlog, err := r.writeBacklog(ctx, w.name, w.shape)
 	if err != nil {
 		return err
 	}
@@ -22,9 +42,9 @@ func (r *rig) compare(ctx context.Context, rows []contender) error {
 	}
 	for round := 0; round < r.rounds && r.delayFor > 0; round++ {
 		for i, c := range rows {
-			d, err := r.delay(ctx, c)
+			d, err := r.delay(ctx, c, w.updatesLive)
 			if err == nil && round == 0 && c.warmUps > 0 {
-				d, err = r.delay(ctx, c)
+				d, err = r.delay(ctx, c, w.updatesLive)
 			}
 			if err != nil {
 				return fmt.Errorf("%s: %w", c.name, err)

@@ -18,6 +18,7 @@ const (
 	bareCursor  = "bare cursor"
 	plainBridge = "plain bridge"
 	noRules     = "NATS"
+	threeDrops  = "NATS, 3 drops"
 	onKafka     = "Kafka"
 )
 
@@ -29,6 +30,8 @@ type contender struct {
 	warmUps int
 	// onRequest leaves the row out unless -only names it.
 	onRequest bool
+	// otherBuild says that -beside has named it.
+	otherBuild bool
 	// A contender has a command, or is a peer.
 	command func(*rig, job) (*exec.Cmd, error)
 	peer    *peer
@@ -54,13 +57,17 @@ func (r *rig) contenders() []contender {
 		{name: plainBridge, broker: newNATS, command: baseline},
 		{name: noRules, broker: newNATS, command: tailrace("")},
 		{name: "NATS, at least once", broker: newNATS, command: tailrace("[sink.nats]\ndelivery = 'at_least_once'")},
-		{name: "NATS, 3 drops and a hash", broker: newNATS, command: tailrace(fewRules + key)},
+		{name: threeDrops, broker: newNATS, command: tailrace(drops)},
+		{name: "NATS, 3 drops and a hash", broker: newNATS, command: tailrace(drops + hash + key)},
 		{name: "NATS, 200 × 10 rules", broker: newNATS, command: tailrace(manyRules() + key)},
 	}...)
 	for _, other := range r.others {
-		all = append(all, contender{name: "NATS, build " + other.name, broker: newNATS, command: other.command})
+		all = append(all, contender{
+			name: "NATS, build " + other.name, broker: newNATS, command: other.command, otherBuild: true,
+		})
 		kafka = append(kafka, contender{
 			name: "Kafka, build " + other.name, broker: newKafka(true), warmUps: 1, command: other.command,
+			otherBuild: true,
 		})
 	}
 	if !testenv.HasJava() {
@@ -79,10 +86,9 @@ func (r *rig) contenders() []contender {
 const (
 	kafkaAtLeastOnce = "[sink.kafka]\ndelivery = 'at_least_once'"
 
-	fewRules = `drop = ["customer.ssn", "customer.phone", "cards.number"]
-hash = ["customer.email"]
-`
-	key = "[redaction]\nkey = \"a key for the benchmark and nothing else\"\n"
+	drops = "drop = ['customer.ssn', 'customer.phone', 'cards.number']\n"
+	hash  = "hash = ['customer.email']\n"
+	key   = "[redaction]\nkey = \"a key for the benchmark and nothing else\"\n"
 )
 
 // manyRules gives ten rules to the collection that is written to, and to 199 others.

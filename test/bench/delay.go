@@ -19,16 +19,17 @@ const (
 // delays are in milliseconds.
 type delays struct{ median, p99 float64 }
 
-// delay measures from the start of each insert until a consumer has its event.
-// One writer makes the inserts in turn, so the nth event is that of the nth.
-func (r *rig) delay(ctx context.Context, c contender) (delays, error) {
+// delay measures from the start of each write until a consumer has its event.
+// One writer makes the inserts or updates in turn, so the nth event is that of the nth.
+func (r *rig) delay(ctx context.Context, c contender, updates bool) (delays, error) {
 	j := job{
-		MongoURI: r.mongo.URI, Collection: fmt.Sprintf("live%d", rand.Uint32()), Start: time.Now(),
+		MongoURI: r.mongo.URI, Collection: fmt.Sprintf("live%d", rand.Uint32()),
 		Events: warmUp + int(r.delayFor.Seconds()*writesPerSecond),
 	}
-	if err := r.mongo.Client.Database(database).CreateCollection(ctx, j.Collection); err != nil {
+	if err := inserts(order)(ctx, r.collection(j.Collection), -j.Events, 0); err != nil {
 		return delays{}, err
 	}
+	j.Start = nextSecond()
 	ctx, cancel := context.WithTimeout(ctx, r.delayFor+time.Minute)
 	defer cancel()
 	var sent, received []time.Time
@@ -56,7 +57,7 @@ func (r *rig) delay(ctx context.Context, c contender) (delays, error) {
 	var both errgroup.Group
 	both.Go(consume)
 	both.Go(func() (err error) {
-		sent, err = r.writeSteadily(ctx, j)
+		sent, err = r.writeSteadily(ctx, j, updates)
 		return err
 	})
 	if err := both.Wait(); err != nil {
@@ -69,7 +70,7 @@ func (r *rig) delay(ctx context.Context, c contender) (delays, error) {
 	return delays{median: percentile(millis, 50), p99: percentile(millis, 99)}, nil
 }
 
-func (r *rig) writeSteadily(ctx context.Context, j job) ([]time.Time, error) {
+func (r *rig) writeSteadily(ctx context.Context, j job, updates bool) ([]time.Time, error) {
 	collection := r.collection(j.Collection)
 	random := rand.New(rand.NewPCG(3, 4))
 	sent := make([]time.Time, j.Events)
@@ -79,7 +80,13 @@ func (r *rig) writeSteadily(ctx context.Context, j job) ([]time.Time, error) {
 		o := order(random, int64(i))
 		<-tick.C
 		sent[i] = time.Now()
-		if _, err := collection.InsertOne(ctx, o); err != nil {
+		var err error
+		if updates {
+			_, err = collection.UpdateByID(ctx, int64(i-j.Events), bson.M{"$inc": bson.M{"total": 1}})
+		} else {
+			_, err = collection.InsertOne(ctx, o)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
-	"slices"
 	"syscall"
 	"time"
 
@@ -25,6 +24,7 @@ type settings struct {
 	binary    string
 	beside    string
 	only      string
+	workloads string
 	withPeers bool
 	debezium  string
 	jvm       string
@@ -40,8 +40,9 @@ func parseFlags() (s settings) {
 	flag.StringVar(&s.beside, "beside", "", "other builds to compare it with: binaries or git commits, with commas "+
 		"between them; without -only, nothing else is measured")
 	flag.StringVar(&s.only, "only", "", "a regular expression for the rows to run beside the bare cursor, and for "+
-		"the parts idle, pipelines, sinks, transactions, formats, sweep, "+
+		"the parts idle, distance, pipelines, sinks, transactions, formats, sweep, "+
 		"snapshot, triggers, realtime, sizes, verify and envelopes")
+	flag.StringVar(&s.workloads, "workloads", "mixed,updates,inserts", "the backlogs on which the rows are run")
 	flag.BoolVar(&s.withPeers, "peers", false, "compare with the Kafka connectors of Debezium and MongoDB")
 	flag.StringVar(&s.debezium, "debezium", "3.5.0.Final", "the version of Debezium")
 	flag.StringVar(&s.jvm, "jvm", "-Xms256m -Xmx512m -XX:+UseParallelGC", "the options of the peers' JVM")
@@ -89,6 +90,7 @@ func (r *rig) parts() []part {
 	}
 	return []part{
 		{"idle", r.measureIdle},
+		{"distance", r.compareDistances},
 		{"pipelines", r.comparePipelines},
 		{"sinks", r.compareSinks},
 		{"transactions", r.measureTransactions},
@@ -140,14 +142,8 @@ func run() error {
 		r.delayFor = 0
 		r.fetchPeers()
 	}
-	rows := slices.DeleteFunc(r.contenders(), func(c contender) bool {
-		wanted := only.MatchString(c.name) && (s.only != "" || !c.onRequest)
-		return c.name != bareCursor && !wanted
-	})
-	if len(rows) > 1 {
-		if err := r.compare(ctx, rows); err != nil {
-			return err
-		}
+	if err := r.compareWorkloads(ctx, only); err != nil {
+		return err
 	}
 	for _, part := range r.parts() {
 		if only.MatchString(part.name) {

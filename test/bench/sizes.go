@@ -18,7 +18,7 @@ func (r *rig) compareSizes(ctx context.Context) error {
 	for n, s := range []shape{
 		{name: "200-byte documents", events: 1_000_000, perWrite: 1000, write: inserts(blobs(200))},
 		{name: "100 KB documents", events: 10_000, perWrite: 50, write: inserts(blobs(100_000))},
-		{name: "updates with images", events: 200_000, perWrite: 1000, images: true, write: updateAll},
+		{name: "updates with images", events: 200_000, perWrite: 1000, images: true, existing: 1000, write: updateAll},
 		{name: "1,000 collections", events: 500_000, perWrite: 10, collections: 1000, write: inserts(order)},
 	} {
 		log.Printf("Writing %d events: %s.", s.events, s.name)
