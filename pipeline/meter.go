@@ -70,6 +70,13 @@ func (m *meter) lead(cluster query.Cluster, record *checkpoint.Record, sinks []s
 // local returns the end of t's second, so that rounding never shows as lag.
 func (m *meter) local(t event.Time) time.Time { return t.Wall().Add(time.Second + m.skew) }
 
+// isPast reports whether MongoDB's clock has left t's second.
+func (m *meter) isPast(t event.Time) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return time.Now().After(m.local(t))
+}
+
 func (m *meter) standBy() {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -38,6 +38,8 @@ type Options struct {
 	StartAfter event.Position
 	// Buffer bounds, in bytes, the messages that wait for acknowledgement. One larger event passes alone.
 	Buffer int
+	// ReadAheadBytes is what the cursors of a backlog may hold together.
+	ReadAheadBytes int
 	// Interval is the time between checkpoints while events flow.
 	Interval time.Duration
 	// ReloadCredentials is called after each fault. It reports whether a credential has been rotated, so that a

@@ -22,6 +22,8 @@ type Settings struct {
 	SnapshotRate int
 	// CatchUpCursors bounds the cursors beside the first. It is at least one.
 	CatchUpCursors int
+	// Readers is the most cursors that read one backlog at once.
+	Readers int
 }
 
 func (s Settings) sinkNames() (names []string) {

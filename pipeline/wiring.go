@@ -7,6 +7,7 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/query"
 	"tailrace/pipeline/output"
+	"tailrace/pipeline/readahead"
 	"tailrace/pipeline/recovery"
 	"tailrace/pipeline/snapshot"
 	"tailrace/pipeline/transform"
@@ -79,7 +80,7 @@ func (p *Pipeline) newSession(
 	}
 	dispatcher := &dispatcher{
 		feed: &feed{
-			stream:   settings.Source.Stream,
+			stream:   p.streamFor(len(sinks)),
 			from:     readFrom,
 			resolver: transform.NewResolver(transforming),
 		},
@@ -104,6 +105,22 @@ func (p *Pipeline) newSession(
 		group:      outputs,
 		outputs:    outputs.Members(),
 		status:     cursor,
+	}
+}
+
+// streamFor returns the stream of a session, which may read ahead by the shares of so many sinks.
+func (p *Pipeline) streamFor(sinks int) Stream {
+	settings := p.opts.Settings
+	if settings.Rules.Cursor.After == event.ImageLookup {
+		// A cursor that is ahead would look a later change's document up first, and so give it an earlier version.
+		return settings.Source.Stream
+	}
+	return readahead.Stream{
+		Source:  settings.Source.Stream,
+		Readers: settings.Readers,
+		Bytes:   p.opts.ReadAheadBytes * sinks / len(settings.Outputs),
+		IsPast:  p.meter.isPast,
+		OnJoin:  func(at event.Time) { p.opts.Log.Debug("a cursor that has read ahead takes over", "at", at.String()) },
 	}
 }
 

@@ -21,6 +21,7 @@ func TestTheStreamThroughMongos(t *testing.T) {
 		"a lookup that finds none":  matchOfAMissedLookup,
 		"new shard keys":            newShardKeys,
 		"a URI that leads past one": uriOfOneShard,
+		"reading ahead":             readingAheadOnTwoShards,
 	} {
 		t.Run(name, func(t *testing.T) { test(newHistory(t, mongos)) })
 	}

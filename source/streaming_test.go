@@ -14,6 +14,7 @@ import (
 	mongoconn "tailrace/internal/conn/mongo"
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
+	"tailrace/pipeline/readahead"
 	"tailrace/test/testenv"
 )
 
@@ -111,12 +112,17 @@ func (h *history) admin(format string) {
 // earlier batch has reached.
 func (h *history) read(s Source) (events []bson.Raw, err error) {
 	h.Helper()
+	return h.readStream(s.Stream)
+}
+
+func (h *history) readStream(stream readahead.Source) (events []bson.Raw, err error) {
+	h.Helper()
 	until := h.now()
 	ctx, cancel := context.WithTimeout(h.Context(), testenv.Patience)
 	defer cancel()
 	done := errors.New("done")
 	var reached event.Time
-	err = s.Stream.Read(ctx, h.from, func(batch event.Batch) error {
+	err = stream.Read(ctx, h.from, func(batch event.Batch) error {
 		for _, raw := range batch.Events {
 			if at, _ := timeOf(boundOf(raw)); at < reached {
 				h.Errorf("an event at %s follows a batch that reached %s", at, reached)

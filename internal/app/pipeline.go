@@ -109,6 +109,7 @@ func (p Process) newInstance(mongo *mongoconn.Conn, store store, buffer int) *in
 		Start:              time.Time(cfg.Source.Start),
 		StartAfter:         startAfter(cfg),
 		Buffer:             buffer,
+		ReadAheadBytes:     i.readAheadBytes(),
 		Interval:           time.Duration(cfg.Checkpoint.Interval),
 		Observer:           i.counters,
 		Log:                i.log,
@@ -125,12 +126,16 @@ func (p Process) newInstance(mongo *mongoconn.Conn, store store, buffer int) *in
 
 func (i *instance) source(cfg *config.Config) source.Source {
 	const maxBatchBytes = 4 << 20
+	// A cursor's last reply reaches into the next one's slice, so it should be a small part of that.
+	slice := i.readAheadBytes() / cfg.Source.Readers
 	return source.New(i.mongo, source.Options{
 		Rules:          cfg.Rules,
-		BatchBytes:     min(i.buffer/8, maxBatchBytes),
+		BatchBytes:     min(i.buffer/8, slice/4, maxBatchBytes),
 		ReadPreference: cfg.Snapshot.ReadPreference,
 	})
 }
+
+func (i *instance) readAheadBytes() int { return i.buffer / 2 }
 
 // settings builds the parts of the pipeline that a reload replaces.
 func (i *instance) settings(cfg *config.Config) pipeline.Settings {
@@ -151,6 +156,7 @@ func newSettings(cfg *config.Config, from source.Source, log *slog.Logger) pipel
 		StopOnLoss:   cfg.Source.OnHistoryLost == config.Stop,
 		SnapshotRate: cfg.Snapshot.Rate,
 
+		Readers:        cfg.Source.Readers,
 		CatchUpCursors: cfg.Pipeline.CatchUpCursors,
 	}
 }

@@ -61,6 +61,7 @@ type Source struct {
 	BeforeChange  event.ImageMode `toml:"full_document_before_change" oneof:"off whenAvailable required"`
 	OnHistoryLost OnHistoryLost   `toml:"on_history_lost" oneof:"recover stop"`
 	Exclude       []rules.Pattern `toml:"exclude"`
+	Readers       int             `toml:"readers"`
 }
 
 // OnHistoryLost is what to do when the stream cannot go on from its position.
@@ -165,8 +166,13 @@ type Log struct {
 // depend on other keys; see derive.
 func defaults() Config {
 	return Config{
-		Name:     "tailrace",
-		Source:   Source{FullDocument: event.ImageLookup, BeforeChange: event.ImageOff, OnHistoryLost: Recover},
+		Name: "tailrace",
+		Source: Source{
+			FullDocument:  event.ImageLookup,
+			BeforeChange:  event.ImageOff,
+			OnHistoryLost: Recover,
+			Readers:       2,
+		},
 		Snapshot: Snapshot{ReadPreference: "primary"},
 		Pipeline: Pipeline{Buffer: 64 << 20, CatchUpCursors: 3},
 		Embedded: Embedded{Listen: "127.0.0.1:4222", DataDir: "tailrace-data"},

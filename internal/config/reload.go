@@ -9,7 +9,7 @@ import (
 // reloadable is the keys and tables that a running instance takes over, or does not use.
 var reloadable = []string{
 	"collection", "source.exclude", "source.full_document", "source.full_document_before_change",
-	"source.on_history_lost", "snapshot", "pipeline.catch_up_cursors", "log.level",
+	"source.on_history_lost", "source.readers", "snapshot", "pipeline.catch_up_cursors", "log.level",
 	"sink", "triggers", "trigger", "realtime",
 }
 

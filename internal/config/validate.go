@@ -20,6 +20,9 @@ func (c *checker) validate() {
 	if config.Pipeline.Buffer < 1<<20 {
 		c.fail("pipeline.buffer", "want 1MiB or more")
 	}
+	if n := config.Source.Readers; n < 1 || n > 16 {
+		c.fail("source.readers", "want 1 to 16, not %d", n)
+	}
 	if n := config.Pipeline.CatchUpCursors; n < 1 || n > 64 {
 		c.fail("pipeline.catch_up_cursors", "want 1 to 64, not %d", n)
 	}

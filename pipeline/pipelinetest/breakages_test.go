@@ -31,6 +31,12 @@ var unredactedRows = breakage{
 
 var breakages = []breakage{
 	{
+		name:  "a cursor hands over to the next without the last events of its slice",
+		file:  "readahead/readahead.go",
+		right: "Events: batch.Events[:join],",
+		wrong: "Events: batch.Events[:join/2],",
+	},
+	{
 		name:  "the checkpoint follows the reader, not the acknowledgements",
 		file:  "output/queue.go",
 		right: "if len(q.units) == 0 {\n\t\tq.state",

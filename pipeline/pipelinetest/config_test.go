@@ -36,6 +36,7 @@ type config struct {
 	snapshotRate   int
 	stopOnLoss     bool
 	catchUpCursors int
+	readers        int
 }
 
 // entry is a [[collection]] table.

@@ -94,7 +94,7 @@ func (m *model) cursorOpened(open int, c config) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.cursors++
-	if open > 1+c.catchUpCursors {
+	if open > (1+c.catchUpCursors)*c.readers {
 		m.w.Errorf("%s: %d cursors are open", bounded, open)
 	}
 }

@@ -81,6 +81,7 @@ func TestASinkInTroubleDelaysNoOtherByASecond(t *testing.T) {
 func TestASinkThatFlapsCostsEverFewerCursors(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.withSinks(2)
+		w.config.readers = 1
 		w.startAndSettle()
 		const flaps = 200
 		for range flaps {

@@ -45,6 +45,7 @@ func (w *world) start() *process {
 		Keys:               w.keys,
 		Start:              w.startAt,
 		Buffer:             buffer,
+		ReadAheadBytes:     16_000, // a slice is a few events, so that most backlogs have many
 		Interval:           time.Second,
 		ReloadCredentials:  func() bool { return false },
 		NewBackoff:         func() retry.Backoff { return retry.Exponential(50*time.Millisecond, 3*time.Second, 0) },
@@ -72,6 +73,7 @@ func (w *world) settings(link *pipelinetest.Link) pipeline.Settings {
 		SnapshotRate: w.config.snapshotRate,
 
 		CatchUpCursors: w.config.catchUpCursors,
+		Readers:        w.config.readers,
 	}
 	settings.Source.Stream = announcedStream{
 		stream: settings.Source.Stream, model: w.model, config: w.config, open: new(atomic.Int32),

@@ -130,6 +130,7 @@ func (w *world) randomSetUp() {
 		w.config.sinks = append(w.config.sinks, w.addRandomSink())
 	}
 	w.config.catchUpCursors = pick(w, 1, 3)
+	w.config.readers = pick(w, 1, 2, 2, 4)
 	// At this rate a page has a few rows, so that much can happen during a snapshot.
 	w.config.snapshotRate = pick(w, 0, 20, 50)
 	for _, ns := range collections {

@@ -66,7 +66,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 		store:   &pipelinetest.Store{},
 		brokers: map[string]*pipelinetest.Broker{},
 		shapes:  map[string]shape{},
-		config:  config{entries: map[string]entry{"shop.orders": {}}, catchUpCursors: 3},
+		config:  config{entries: map[string]entry{"shop.orders": {}}, catchUpCursors: 3, readers: 2},
 	}
 	w.model = newModel(w)
 	w.store.OnSave = func(value []byte) {

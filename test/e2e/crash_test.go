@@ -5,6 +5,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -61,6 +62,26 @@ func TestKilledUnderLoad(t *testing.T) {
 		w.killRepeatedly()
 		w.wantAtLeastOnce()
 	})
+}
+
+func TestKilledWhileReadingAhead(t *testing.T) {
+	w := newWorld(t)
+	link := testenv.NewProxy(t, w.mongo.Address)
+	link.Throttle(500 << 10) // for each connection, so that one cursor is the limit on any machine
+	w.keys["source.uri"] = testenv.MongoURI("", link.Address)
+	w.keys["pipeline.buffer"] = "1MiB"
+	w.keys["source.readers"] = "3"
+	running := w.start()
+	for range 3 {
+		running.Kill()
+		for range 40 {
+			w.insert("orders", 100)
+		}
+		time.Sleep(2 * time.Second) // only a second that has passed is read ahead
+		running = w.launch()
+		running.awaitLog("a cursor that has read ahead takes over")
+	}
+	w.wantExactly(w.oracle())
 }
 
 func TestEachServerRestartsUnderLoad(t *testing.T) {
