@@ -92,11 +92,12 @@ func (d *Documents) find(ctx context.Context, lookup query.Lookup, c rules.Colle
 	//nolint:staticcheck // the driver has no other way to set collectionUUID
 	opts := options.Aggregate().SetBatchSize(int32(len(lookup.Keys) + 1)).
 		SetCustom(bson.M{"collectionUUID": bson.Binary{Subtype: bson.TypeBinaryUUID, Data: lookup.Collection}})
-	pipeline := []bson.D{{{Key: "$match", Value: keysFilter(lookup.Keys)}}}
+	redacting, isPlain := stages.PlainDocuments(c)
 	parse := wholeDocument
-	if !c.Redaction.Empty() || c.Where != "" {
-		pipeline, parse = append(pipeline, stages.Documents(c)), parseFound
+	if !isPlain {
+		redacting, parse = []bson.D{stages.Documents(c)}, parseFound
 	}
+	pipeline := append([]bson.D{{{Key: "$match", Value: keysFilter(lookup.Keys)}}}, redacting...)
 	collection := client.Database(lookup.Namespace.DB).
 		Collection(lookup.Namespace.Collection, options.Collection().SetReadConcern(readconcern.Majority()))
 
@@ -123,7 +124,7 @@ func (d *Documents) find(ctx context.Context, lookup query.Lookup, c rules.Colle
 	return answer, err
 }
 
-// wholeDocument reads one result of a lookup without stages.
+// wholeDocument reads one result of stages.PlainDocuments.
 func wholeDocument(result bsoncore.Document) query.Found {
 	return query.Found{ID: result.Lookup("_id"), Document: result, Selected: true}
 }

@@ -31,6 +31,19 @@ func Documents(c rules.Collection) bson.D {
 	return doc("$replaceWith", fields)
 }
 
+// PlainDocuments returns stages that yield the documents themselves, redacted as by Documents at less cost. It reports
+// false if the rules need more than a $unset.
+func PlainDocuments(c rules.Collection) (_ []bson.D, ok bool) {
+	paths, ok := plainDrops([]rules.Entry{{Redaction: serverShare(c.Redaction)}})
+	if !ok || c.Where != "" || c.Redaction.KeysOnly {
+		return nil, false
+	}
+	if len(paths) == 0 {
+		return nil, true
+	}
+	return []bson.D{doc("$unset", paths)}, true
+}
+
 func redactedRoot(c rules.Collection) expr {
 	if c.Redaction.KeysOnly {
 		return doc("_id", "$_id")

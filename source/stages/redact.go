@@ -70,7 +70,21 @@ func unsetEvents(paths []rules.Path) []bson.D {
 	strippedPair := let("doc", nestPair(), strip(dropping(paths...), "$$doc"))
 	updated := objectOf(mapOver("$$pairs", "pair", bson.D{field("k", "$$pair.k"), field("v", unnest(strippedPair))}))
 	description := let("pairs", updatedPairs(), cond("$$pairs", withUpdated(updated), "$updateDescription"))
+	description = cond(updatesAnyOf(paths), description, "$updateDescription")
 	return []bson.D{doc("$unset", fields), doc("$set", doc("updateDescription", description))}
+}
+
+// updatesAnyOf is true if one of an event's updated fields starts with the same name as one of the paths. Most updates
+// have no such field, and finding that out costs a fraction of stripping them.
+func updatesAnyOf(paths []rules.Path) expr {
+	var names []string
+	for _, path := range paths {
+		names = append(names, path.Segments()[0])
+	}
+	const fields = "$updateDescription.updatedFields"
+	firstName := op("$first", op("$split", "$$pair.k", "."))
+	isNamed := op("$in", firstName, literal(slices.Compact(names)))
+	return op("$and", fields, op("$anyElementTrue", mapOver(op("$objectToArray", fields), "pair", isNamed)))
 }
 
 // withUpdated is the event's updateDescription, with these as its updatedFields. $$pairs has the original ones. A key
