@@ -70,6 +70,8 @@ type Pipeline struct {
 	// startedAt is when Run began, and hasWaited says that it has had to try again since.
 	startedAt time.Time
 	hasWaited bool
+	// rotatedAt is when a credential was last found to have changed.
+	rotatedAt time.Time
 	// Each of these is done once for each Settings.
 	rulesValidated, failedSnapshotsRetried bool
 	// lastCluster is the identity of the MongoDB that this process last read.
@@ -129,13 +131,15 @@ func (p *Pipeline) Run(ctx context.Context) error {
 	return nil
 }
 
-// isFinal reports whether a fault needs a person. A refusal does not if a credential has been rotated meanwhile.
+// isFinal reports whether a fault needs a person. A refusal does not if a credential has just been rotated: several
+// requests can be under way with the old one, and each is refused in its own time.
 func (p *Pipeline) isFinal(err error) bool {
-	rotated := p.opts.ReloadCredentials()
-	if rotated {
+	const longestLogin = 10 * time.Second
+	if p.opts.ReloadCredentials() {
 		p.opts.Log.Info("a certificate or credential file has changed, and is read again")
+		p.rotatedAt = time.Now()
 	}
-	return !rotated && fault.IsFatal(err)
+	return fault.IsFatal(err) && time.Since(p.rotatedAt) > longestLogin
 }
 
 // attempt is the one way in, at start and after every fault that leaves no sink working: take the lease, and supervise

@@ -27,6 +27,7 @@ func TestTheLargestEventsStayWithinTheBound(t *testing.T) {
 			}
 			w.binary = plainBinary
 			w.keys["sink."+c.sink+".format"] = c.format
+			w.keys["sink."+c.sink+".on_too_large"] = "reference"
 			w.keys["checkpoint.lease_ttl"] = "60s"
 			w.useImages("required", "required")
 			w.createWithImages("orders")
