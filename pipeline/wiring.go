@@ -119,8 +119,12 @@ func (p *Pipeline) streamFor(sinks int) Stream {
 		Source:  settings.Source.Stream,
 		Readers: settings.Readers,
 		Bytes:   p.opts.ReadAheadBytes * sinks / len(settings.Outputs),
-		IsPast:  p.meter.isPast,
-		OnJoin:  func(at event.Time) { p.opts.Log.Debug("a cursor that has read ahead takes over", "at", at.String()) },
+		MayOpen: func(at event.Time) bool {
+			// The stream itself notices a slow sink only once the whole buffer is full.
+			sinksKeepUp := int(p.Buffered()) < p.opts.Buffer/8
+			return sinksKeepUp && p.meter.isPast(at)
+		},
+		OnJoin: func(at event.Time) { p.opts.Log.Debug("a cursor that has read ahead takes over", "at", at.String()) },
 	}
 }
 

@@ -54,8 +54,8 @@ func (h *history) wantSameWhenReadAhead(s Source) {
 	s.Stream.batchBytes = 10_000
 	got, err := h.readStream(readahead.Stream{
 		Source: s.Stream, Readers: 3, Bytes: 3 * 50_000,
-		IsPast: func(at event.Time) bool { return at < until },
-		OnJoin: func(event.Time) { joins++ },
+		MayOpen: func(at event.Time) bool { return at < until },
+		OnJoin:  func(event.Time) { joins++ },
 	})
 	h.must(err)
 	if !slices.EqualFunc(got, want, slices.Equal) || joins == 0 {

@@ -39,8 +39,8 @@ type Stream struct {
 	Readers int
 	// Bytes is shared among them. One that holds its share asks for no further reply.
 	Bytes int
-	// IsPast reports whether MongoDB's clock has passed a time.
-	IsPast func(event.Time) bool
+	// MayOpen reports whether there is a use for a further cursor at a time.
+	MayOpen func(event.Time) bool
 	// OnJoin, unless it is nil, is told the time at which a cursor has taken over.
 	OnJoin func(event.Time)
 }
@@ -153,7 +153,7 @@ func (r *reading) adjust(ctx context.Context, delivered event.Batch) {
 func (r *reading) openAhead(ctx context.Context) {
 	for len(r.cursors) < r.Readers {
 		from := r.pace.sliceAfter(r.cursors[len(r.cursors)-1].position())
-		if !r.IsPast(from) {
+		if !r.MayOpen(from) {
 			return
 		}
 		r.open(ctx, from)

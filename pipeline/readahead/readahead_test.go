@@ -108,7 +108,7 @@ func (o *oplog) drain(t *testing.T, readers int, perEvent time.Duration) (took t
 	synctest.Test(t, func(t *testing.T) {
 		stream := Stream{
 			Source: o, Readers: readers, Bytes: readers * sliceEvents * eventBytes,
-			IsPast: func(at event.Time) bool { return at <= timeOf(o.events[len(o.events)-1]) },
+			MayOpen: func(at event.Time) bool { return at <= timeOf(o.events[len(o.events)-1]) },
 		}
 		started, left, reached := time.Now(), o.events, event.Time(0)
 		err := stream.Read(t.Context(), 1, func(batch event.Batch) error {
@@ -212,7 +212,7 @@ func TestTheFaultOfALaterCursorComesAfterItsEvents(t *testing.T) {
 		}
 		var got [][]byte
 		stream := Stream{Source: o, Readers: 2, Bytes: 2 * sliceEvents * eventBytes}
-		stream.IsPast = func(event.Time) bool { return last == nil }
+		stream.MayOpen = func(event.Time) bool { return last == nil }
 		err := stream.Read(t.Context(), 1, func(batch event.Batch) error {
 			got = append(got, batch.Events...)
 			return nil
@@ -229,7 +229,7 @@ func TestAStalledConsumerBoundsWhatIsRead(t *testing.T) {
 		const readers = 3
 		o, delivered := steady(20_000, 100), 0
 		stream := Stream{Source: o, Readers: readers, Bytes: readers * sliceEvents * eventBytes}
-		stream.IsPast = func(event.Time) bool { return true }
+		stream.MayOpen = func(event.Time) bool { return true }
 		_ = stream.Read(t.Context(), 1, func(batch event.Batch) error {
 			if delivered += len(batch.Events); o.mostOpenNow() < readers {
 				return nil

@@ -56,6 +56,7 @@ func (r *rig) contenders() []contender {
 		{name: "cursor that splits large events", command: splitting},
 		{name: plainBridge, broker: newNATS, command: baseline},
 		{name: noRules, broker: newNATS, command: tailrace("")},
+		{name: "NATS, one reader", broker: newNATS, command: tailrace("[source]\nreaders = 1")},
 		{name: "NATS, at least once", broker: newNATS, command: tailrace("[sink.nats]\ndelivery = 'at_least_once'")},
 		{name: threeDrops, broker: newNATS, command: tailrace(drops)},
 		{name: "NATS, 3 drops and a hash", broker: newNATS, command: tailrace(drops + hash + key)},

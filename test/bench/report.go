@@ -55,8 +55,11 @@ func report(s settings, b backlog, results []result) error {
 			cell("%.2f", median(r.delays, func(d delays) float64 { return d.p99 })),
 		})
 	}
-	return printTable(fmt.Sprintf("%s: %d events of %d bytes on %d cores, median of %d rounds; delay at up to %d writes/s",
-		b.Collection, b.Events, b.eventBytes, runtime.NumCPU(), s.rounds, writesPerSecond), lines)
+	return printTable(
+		fmt.Sprintf("%s: %d events of %d bytes on %d cores, median of %d rounds; delay at up to %d writes/s",
+			b.Collection, b.Events, b.eventBytes, runtime.NumCPU(), s.rounds, writesPerSecond),
+		lines,
+	)
 }
 
 func printTable(title string, lines [][]string) error {

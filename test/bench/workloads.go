@@ -6,6 +6,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 )
 
 // workload is a backlog on which contenders are compared.
@@ -22,7 +24,12 @@ type workload struct {
 func workloads(events int) []workload {
 	return []workload{
 		{name: "mixed", shape: traffic(events, 70, 20), rows: []string{noRules, threeDrops, onKafka}},
-		{name: "updates", shape: traffic(events, 100, 0), rows: []string{noRules, threeDrops, onKafka}, updatesLive: true},
+		{
+			name:        "updates",
+			shape:       traffic(events, 100, 0),
+			rows:        []string{noRules, threeDrops, onKafka},
+			updatesLive: true,
+		},
 		{name: "inserts", shape: orders(events)},
 	}
 }
@@ -57,7 +64,8 @@ func traffic(events, updates, inserts int) shape {
 		for i := range writes {
 			writes[i] = next()
 		}
-		_, err := c.BulkWrite(ctx, writes)
+		// Each run of one kind is a request, and those would each wait for the journal.
+		_, err := c.Clone(options.Collection().SetWriteConcern(writeconcern.W1())).BulkWrite(ctx, writes)
 		return err
 	}
 	return shape{events: events, perWrite: 1000, existing: len(live), write: write}
