@@ -50,7 +50,7 @@ linters:
     depguard:
       rules:
         source:
-          files: ["${base-path}/source/**"]
+          files: ["${base-path}/source/**", "!$test"]
           deny: [{ pkg: tailrace/pipeline }, { pkg: tailrace/sink }, { pkg: tailrace/checkpoint }, { pkg: tailrace/consumer }]
         pipeline:
           files: ["${base-path}/pipeline/**", "!$test"]

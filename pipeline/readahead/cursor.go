@@ -19,7 +19,7 @@ type cursor struct {
 	bytes   int
 	// reached is the latest time that it has come to.
 	reached event.Time
-	// It reads on while it holds at most limit bytes, and has not come to until. Otherwise it waits until it holds none.
+	// It reads on while it holds at most limit bytes and is before until. Otherwise it waits until it holds none.
 	limit int
 	until event.Time
 	// err is why it has ended.

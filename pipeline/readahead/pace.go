@@ -57,8 +57,8 @@ func (p *pace) ticksInASecond() float64 {
 	return float64(max(p.ticksBefore, count, 1))
 }
 
-// oneCursorIsSlow reports whether its replies are taken as soon as they come. If they are not, another cursor would only
-// cost MongoDB more.
+// oneCursorIsSlow reports whether its replies are taken as soon as they come. If they are not, another cursor would
+// only cost MongoDB more.
 func (p *pace) oneCursorIsSlow() bool {
 	return p.bytes >= float64(p.sliceBytes)/2 && p.waiting > 4*p.delivering
 }

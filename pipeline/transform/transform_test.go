@@ -77,7 +77,7 @@ func batchOf(t *testing.T, texts ...string) event.Batch {
 // results describes each: its time, and if it is published, its looked-up document and its gaps.
 func results(t *testing.T, opts Options, batch event.Batch) (texts []string, err error) {
 	t.Helper()
-	describe := func(r *Result) error {
+	describe := func(r *Result) string {
 		words := []string{fmt.Sprint(uint64(r.Change.Position.Time))}
 		if !r.Publish {
 			words = append(words, "left out")
@@ -88,12 +88,14 @@ func results(t *testing.T, opts Options, batch event.Batch) (texts []string, err
 		for _, gap := range r.Gaps {
 			words = append(words, string(gap.Reason), "in", gap.Namespace.String())
 		}
-		texts = append(texts, strings.Join(words, " "))
-		return nil
+		return strings.Join(words, " ")
 	}
 	transformer := New(opts)
 	err = NewResolver(opts).Batch(t.Context(), batch, func(round Round) error {
-		return transformer.Apply(t.Context(), round, describe)
+		return transformer.Apply(t.Context(), round, func(r *Result) error {
+			texts = append(texts, describe(r))
+			return nil
+		})
 	})
 	return texts, err
 }

@@ -56,7 +56,7 @@ func carry(from, to net.Conn, delay time.Duration) {
 			onTheWire <- chunk{buffer[:n], time.Now().Add(delay)}
 		}
 	}()
-	defer to.Close()
+	defer func() { _ = to.Close() }()
 	for c := range onTheWire {
 		time.Sleep(time.Until(c.due))
 		_, _ = to.Write(c.buffer) // the other direction notices a closed peer
