@@ -62,6 +62,8 @@ type Gap struct {
 	To         event.Time `json:"to"`
 	// ListedAt is about when Namespaces was read from the catalog, or zero if it was not.
 	ListedAt event.Time `json:"listed,omitempty"`
+	// ToldBefore has, for a sink, the id of the last drop or rename before which a collection was told of it late.
+	ToldBefore map[string]string `json:"toldBefore,omitempty"`
 	// Keys are redacted documentKeys in JSON. MoreKeys says that they are not all.
 	Keys     []string `json:"keys,omitempty"`
 	MoreKeys bool     `json:"moreKeys,omitempty"`
@@ -87,6 +89,14 @@ func (g Gap) MayHaveOverlooked(ns event.Namespace, goneAt event.Position) bool {
 	const longestListing = time.Minute
 	inTime := g.From <= goneAt.Time && goneAt.Time.Wall().Before(g.ListedAt.Wall().Add(longestListing))
 	return inTime && g.RepairableFrom.Generation == goneAt.Generation && !slices.Contains(g.Namespaces, ns.String())
+}
+
+// NoteToldBefore sets ToldBefore for a sink.
+func (g *Gap) NoteToldBefore(sink, eventID string) {
+	told := map[string]string{}
+	maps.Copy(told, g.ToldBefore)
+	told[sink] = eventID
+	g.ToldBefore = told
 }
 
 // RepairCommand returns the command that repairs an open gap.

@@ -177,6 +177,9 @@ func (s *sequencer) announceGaps(ctx context.Context) ([]checkpoint.Announcement
 // announceOverlooked comes before a drop or a rename, and tells the collection of each gap that could not name it. Only
 // this event shows that a collection existed if it had had no message before the gap, and was gone before recovery.
 func (s *sequencer) announceOverlooked(ctx context.Context, change *event.Change) error {
+	if !s.published.rules.For(change.Namespace).Watched {
+		return nil
+	}
 	var markers []checkpoint.Marker
 	for _, gap := range s.committer.Record().Gaps {
 		if !gap.MayHaveOverlooked(change.Namespace, change.Position) {
@@ -185,7 +188,7 @@ func (s *sequencer) announceOverlooked(ctx context.Context, change *event.Change
 		marker := s.markerOf(gap)
 		marker.Namespaces = []string{change.Namespace.String()}
 		for _, out := range s.takers(change.Namespace, gap.Sinks) {
-			if !out.Holds(change.Position) {
+			if !out.Holds(change.Position) && gap.ToldBefore[out.Name()] != change.ID {
 				marker.Sink = out.Name()
 				markers = append(markers, marker)
 			}
@@ -194,7 +197,16 @@ func (s *sequencer) announceOverlooked(ctx context.Context, change *event.Change
 	if len(markers) == 0 {
 		return nil
 	}
-	return s.Announce(ctx, func(*checkpoint.Record, []string) []checkpoint.Marker { return markers })
+	return s.Announce(ctx, func(r *checkpoint.Record, members []string) []checkpoint.Marker {
+		r.Gaps = slices.Clone(r.Gaps)
+		for _, m := range markers {
+			at := slices.IndexFunc(r.Gaps, func(gap checkpoint.Gap) bool { return gap.ID == m.ID })
+			if at >= 0 && slices.Contains(members, m.Sink) {
+				r.Gaps[at].NoteToldBefore(m.Sink, change.ID)
+			}
+		}
+		return markers
+	})
 }
 
 func (s *sequencer) markerOf(gap checkpoint.Gap) checkpoint.Marker {

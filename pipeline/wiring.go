@@ -80,7 +80,7 @@ func (p *Pipeline) newSession(
 	}
 	dispatcher := &dispatcher{
 		feed: &feed{
-			stream:   p.streamFor(len(sinks)),
+			stream:   p.streamFor(outputs.Members()),
 			from:     readFrom,
 			resolver: transform.NewResolver(transforming),
 		},
@@ -108,21 +108,22 @@ func (p *Pipeline) newSession(
 	}
 }
 
-// streamFor returns the stream of a session, which may read ahead by the shares of so many sinks.
-func (p *Pipeline) streamFor(sinks int) Stream {
+// streamFor returns the stream of a session, which may read ahead by its outputs' shares.
+func (p *Pipeline) streamFor(outputs []*output.Output) Stream {
 	settings := p.opts.Settings
 	if settings.Rules.Cursor.After == event.ImageLookup {
 		// A cursor that is ahead would look a later change's document up first, and so give it an earlier version.
 		return settings.Source.Stream
 	}
+	share := p.bufferShare()
 	return readahead.Stream{
 		Source:  settings.Source.Stream,
 		Readers: settings.Readers,
-		Bytes:   p.opts.ReadAheadBytes * sinks / len(settings.Outputs),
+		Bytes:   p.opts.ReadAheadBytes * len(outputs) / len(settings.Outputs),
 		MayOpen: func(at event.Time) bool {
-			// The stream itself notices a slow sink only once the whole buffer is full.
-			sinksKeepUp := int(p.Buffered()) < p.opts.Buffer/8
-			return sinksKeepUp && p.meter.isPast(at)
+			// The stream itself notices a slow sink only once its queue is full.
+			lags := func(out *output.Output) bool { return !out.HasLeft() && int(out.Buffered()) >= share/8 }
+			return !slices.ContainsFunc(outputs, lags) && p.meter.isPast(at)
 		},
 		OnJoin: func(at event.Time) { p.opts.Log.Debug("a cursor that has read ahead takes over", "at", at.String()) },
 	}

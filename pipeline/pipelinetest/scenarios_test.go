@@ -1,6 +1,7 @@
 package pipelinetest_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -223,18 +224,24 @@ func TestACollectionThatIsDroppedDuringAGapIsEmptied(t *testing.T) {
 	})
 }
 
-func TestACollectionThatIsGoneBeforeItsFirstMessageIsToldOfAGap(t *testing.T) {
-	simulate(t, 1, func(w *world) {
-		w.config.entries = map[string]entry{"logs.*": {}, "shop.orders": {}}
-		w.startAndSettle()
-		w.whileDown(func() {
-			w.fill(visits, 1)
-			w.rollOplog()
-			w.model.wrote(w.mongo.Drop(visits))
+func TestACollectionThatIsGoneBeforeItsFirstMessageIsToldOfAGapOnce(t *testing.T) {
+	for saves := range 8 {
+		simulate(t, 1, func(w *world) {
+			w.config.entries = map[string]entry{"logs.*": {}, "shop.orders": {}}
+			w.startAndSettle()
+			w.whileDown(func() {
+				w.fill(visits, 1)
+				w.rollOplog()
+				w.model.wrote(w.mongo.Drop(visits))
+			})
+			lost := func() error { return errors.New("the message was lost on its way") }
+			w.processes[0].link.Set(
+				pipelinetest.Trap{Call: pipelinetest.CallSave, Skip: saves, After: true, Spring: lost},
+			)
+			w.settle()
+			w.wantOps(event.Gap, event.Gap, event.Drop)
 		})
-		w.settle()
-		w.wantOps(event.Gap, event.Gap, event.Drop)
-	})
+	}
 }
 
 func TestAnImageThatHasExpiredIsAGapOnlyForTheSinkThatReadsItAgain(t *testing.T) {

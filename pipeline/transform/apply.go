@@ -3,7 +3,6 @@ package transform
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
@@ -11,7 +10,6 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/fault"
 	"tailrace/internal/rawbson"
-	"tailrace/internal/rules"
 	"tailrace/pipeline/redact"
 )
 
@@ -31,7 +29,7 @@ func (t *Transformer) applyRules(ctx context.Context, e *pendingEvent) error {
 	}
 	switch {
 	case e.op == event.Rename:
-		return t.applyToRename(e)
+		t.applyToRename(e)
 	case !c.Watched:
 	case e.op == event.Unreadable || e.op == event.Rekey:
 		t.applyToNotice(e)
@@ -41,21 +39,17 @@ func (t *Transformer) applyRules(ctx context.Context, e *pendingEvent) error {
 	return nil
 }
 
-func (t *Transformer) applyToRename(e *pendingEvent) error {
+func (t *Transformer) applyToRename(e *pendingEvent) {
 	from, to := e.collection.rules, e.renamedTo.rules
 	t.result.Change.RenamedTo = to.Namespace
 	if e.alreadyPublished || !from.Watched && !to.Watched {
-		return nil
+		return
 	}
 	if to.Watched {
-		if err := t.checkRename(from, to); err != nil {
-			return err
-		}
 		// The documents that now have the new name came there without events.
 		t.addGap(checkpoint.CollectionReplaced, to.Namespace)
 	}
 	t.publish(e, publish)
-	return nil
 }
 
 // applyToNotice is for what the source says in place of an event.
@@ -136,19 +130,4 @@ func (e *pendingEvent) takesLookup() bool {
 
 func (t *Transformer) addGap(reason checkpoint.Reason, ns event.Namespace) {
 	t.result.Gaps = append(t.result.Gaps, Gap{Reason: reason, Namespace: ns})
-}
-
-// checkRename stops before documents with secrets come under weaker rules.
-func (t *Transformer) checkRename(from, to rules.Collection) error {
-	if rules.Temporary.Match(from.Namespace) && len(t.opts.Rules.Redacting) > 0 {
-		t.opts.Log.Warn("a collection was moved here from another database; MongoDB does not say from which, "+
-			"so its rules cannot be compared with those of its new name", "collection", to.Namespace.String())
-	}
-	lacking := to.Redaction.Lacks(from.Redaction)
-	if len(lacking) == 0 {
-		return nil
-	}
-	return fault.Fatalf("%s was renamed to %s, whose rules are weaker, so nothing from the rename on is published",
-		from.Namespace, to.Namespace).
-		Fixf("add to a [[collection]] named %q: %s; or stop watching it", to.Namespace, strings.Join(lacking, "; "))
 }

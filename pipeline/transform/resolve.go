@@ -5,11 +5,14 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/internal/event"
+	"tailrace/internal/fault"
 	"tailrace/internal/query"
+	"tailrace/internal/rules"
 )
 
 // Round is some of a batch's events, whole and with their documents. A batch is cut into several if the documents that
@@ -70,7 +73,7 @@ type pendingEvent struct {
 // batch it keeps only an unfinished split event, and caches. It belongs to one goroutine, which need not be the
 // Transformer's.
 //
-// Its lookups are made one after another, so a document's later change never gets an earlier version.
+// Its lookups are made one after another, so from one member a document's later change gets no earlier version.
 type Resolver struct {
 	opts        Options
 	collections *collections
@@ -143,6 +146,9 @@ func (r *Resolver) plan(ctx context.Context, e *pendingEvent) error {
 		e.renamedTo = r.collections.of(e.to)
 		e.collection.shardKeyKnown = false
 		e.renamedTo.shardKeyKnown = false
+		if !e.alreadyPublished && e.renamedTo.rules.Watched {
+			return r.checkRename(e.collection.rules, e.renamedTo.rules)
+		}
 	case !e.collection.rules.Watched:
 	case r.opts.Sharded:
 		return r.planOnShards(ctx, e)
@@ -172,4 +178,19 @@ func (r *Resolver) lookUpFirst(ctx context.Context, events []pendingEvent) (n, s
 		r.sizer.observe(planned.keys, size)
 		return len(planned.events), size, nil
 	}
+}
+
+// checkRename stops before documents with secrets come under weaker rules, or are looked up under them.
+func (r *Resolver) checkRename(from, to rules.Collection) error {
+	if rules.Temporary.Match(from.Namespace) && len(r.opts.Rules.Redacting) > 0 {
+		r.opts.Log.Warn("a collection was moved here from another database; MongoDB does not say from which, "+
+			"so its rules cannot be compared with those of its new name", "collection", to.Namespace.String())
+	}
+	lacking := to.Redaction.Lacks(from.Redaction)
+	if len(lacking) == 0 {
+		return nil
+	}
+	return fault.Fatalf("%s was renamed to %s, whose rules are weaker, so nothing from the rename on is published",
+		from.Namespace, to.Namespace).
+		Fixf("add to a [[collection]] named %q: %s; or stop watching it", to.Namespace, strings.Join(lacking, "; "))
 }

@@ -168,6 +168,14 @@ func TestLookupsGoByTheSizeOfTheLast(t *testing.T) {
 	}
 }
 
+func TestNothingIsLookedUpAfterARenameToWeakerRules(t *testing.T) {
+	source := &documents{most: 10}
+	batch := batchOf(t, "update users 1", "rename users audit", "update users 2")
+	if _, err := results(t, optionsOf(0, source), batch); err == nil || !slices.Equal(source.lookups, []int{1}) {
+		t.Errorf("got %v after lookups of %v keys", err, source.lookups)
+	}
+}
+
 func TestTheEventsBeforeOneThatFailsAreEmitted(t *testing.T) {
 	batch := batchOf(t, "update users 1", "rename users audit", "insert audit 1")
 	got, err := results(t, optionsOf(0, &documents{most: 10}), batch)
