@@ -238,6 +238,7 @@ func TestACollectionThatIsGoneBeforeItsFirstMessageIsToldOfAGapOnce(t *testing.T
 			w.processes[0].link.Set(
 				pipelinetest.Trap{Call: pipelinetest.CallSave, Skip: saves, After: true, Spring: lost},
 			)
+			time.Sleep(time.Minute)
 			w.settle()
 			w.wantOps(event.Gap, event.Gap, event.Drop)
 		})
