@@ -129,7 +129,8 @@ var replayCommand = regexp.MustCompile(`-simulate\.seed (\d+)`)
 func TestBreakages(t *testing.T) {
 	for _, b := range breakages {
 		t.Run(b.name, func(t *testing.T) {
-			failure, seed := firstFailure(t, compileWith(t, b))
+			// The rarest shows in about one seed of a hundred, and any change to the simulation deals them anew.
+			failure, seed := firstFailure(t, compileWith(t, b), "-simulate.seeds", "1000")
 			named := func(promise string) bool { return strings.Contains(failure, promise) }
 			if !slices.ContainsFunc([]string{nothingLost, nothingTwice, secretStaysIn, endsUpRight}, named) {
 				t.Fatalf("the seed %s fails for another reason: %s", seed, failure)

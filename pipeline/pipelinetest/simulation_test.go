@@ -14,19 +14,17 @@ import (
 )
 
 var (
-	onlySeed = flag.Uint64("simulate.seed", 0, "run only this seed, and print all that happens")
-	runFor   = flag.Duration("simulate.for", 0, "run new seeds for this long, in place of the fixed ones")
+	onlySeed   = flag.Uint64("simulate.seed", 0, "run only this seed, and print all that happens")
+	runFor     = flag.Duration("simulate.for", 0, "run new seeds for this long, in place of the fixed ones")
+	fixedSeeds = flag.Uint64("simulate.seeds", 100, "the number of fixed seeds")
 )
 
-const (
-	fixedSeeds   = 100
-	stepsPerSeed = 40
-)
+const stepsPerSeed = 40
 
 // TestSimulation runs the pipeline through random writes, faults and changes of configuration. The model checks
 // every promise each time the pipeline has settled.
 func TestSimulation(t *testing.T) {
-	seed, last := uint64(1), uint64(fixedSeeds)
+	seed, last := uint64(1), *fixedSeeds
 	if *onlySeed != 0 {
 		seed, last = *onlySeed, *onlySeed
 	} else if *runFor != 0 {
