@@ -63,6 +63,10 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 	if result.Poison != nil {
 		return s.stopOrSkip(ctx, result, fromOplog, s.lacking(change.Namespace, change), "", result.Poison)
 	}
+	holds := func(out *output.Output) bool { return out.Holds(change.Position) }
+	if result.DoubtIfHeld != nil && slices.ContainsFunc(s.takers(change.Namespace, nil), holds) {
+		result.Doubt = result.DoubtIfHeld
+	}
 	if hasRoom := s.doubts.Observe(result); !hasRoom {
 		s.noteGap(kindOf(checkpoint.LookupMissed, change.Namespace, s.takers(change.Namespace, nil)), result)
 	}

@@ -139,6 +139,9 @@ func (t *Transformer) decideOnShards(ctx context.Context, e *pendingEvent, decid
 	}
 	if missed || oldKeyMayRemain && !result.Settles {
 		result.Doubt = new(doubt) // a copy, so that an event without a doubt allocates nothing
+	} else if decided == leave && e.lacksDocument() {
+		doubt.MayBeGone = true
+		result.DoubtIfHeld = new(doubt)
 	}
 	return decided, nil
 }

@@ -62,6 +62,9 @@ type Result struct {
 	Settles bool
 	// Doubt, unless it is nil, says that consumers may be left with the wrong state.
 	Doubt *Doubt
+	// DoubtIfHeld takes its place if a sink is already past the event. That reading's lookup may have missed, and so
+	// have sent nothing.
+	DoubtIfHeld *Doubt
 }
 
 // Gap is something that one event leaves a collection's consumers without.
