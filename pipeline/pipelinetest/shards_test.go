@@ -68,6 +68,22 @@ func TestNoRowFollowsALookupThatADeleteExplains(t *testing.T) {
 	})
 }
 
+// The first reading finds no document, and sends nothing. The second finds a new one, when the sink is past the change.
+func TestADocumentThatHasLeftIsRemovedThoughALookupMissedItBeforeACrash(t *testing.T) {
+	onShards(t, entry{snapshot: true, onlyEU: true, before: event.ImageWhenAvailable}, 1, func(w *world) {
+		w.whileDown(func() {
+			w.write(pipelinetest.Write{Op: event.Update, Namespace: orders, Region: "us"})
+			w.write(pipelinetest.Write{Op: event.Delete, Namespace: orders})
+			w.write(pipelinetest.Write{Op: event.Insert, Namespace: orders, ID: 1, Region: "eu"})
+		})
+		for before := len(w.brokers["sink1"].Messages()); len(w.brokers["sink1"].Messages()) == before; {
+			time.Sleep(time.Millisecond)
+		}
+		w.whileDown(func() { w.write(pipelinetest.Write{Op: event.Insert, Namespace: orders, Region: "us"}) })
+		w.settle()
+	})
+}
+
 func TestARowFollowsTheLateDeleteOfAShardKeyChange(t *testing.T) {
 	settled := func(do func(*world)) func(*world) {
 		return func(w *world) {
