@@ -79,12 +79,9 @@ func (m Message) eventOfDocument() ([]byte, error) {
 	return slices.Concat(head[:len(head)-1], []byte(`,"`+name+`":`), body, []byte("}")), nil
 }
 
-// avroHeader is the bytes before the data: a zero, and the id of the schema.
-const avroHeader = 5
-
 // SchemaID returns that of a document in Avro, and whether the message is one.
 func (m Message) SchemaID() (int, bool) {
-	if m.Format != wire.Document || m.ContentType != wire.ContentAvro || len(m.Body) < avroHeader {
+	if m.Format != wire.Document || m.ContentType != wire.ContentAvro || len(m.Body) < wire.AvroHeader {
 		return 0, false
 	}
 	return int(binary.BigEndian.Uint32(m.Body[1:])), true
@@ -98,7 +95,7 @@ var debeziumAvro = map[bool]func() *avro.Schema{
 
 func avroAsJSON(schema *avro.Schema, body []byte) ([]byte, error) {
 	var value Value
-	if _, err := schema.Decode(body[min(avroHeader, len(body)):], &value); err != nil {
+	if _, err := schema.Decode(body[min(wire.AvroHeader, len(body)):], &value); err != nil {
 		return nil, errors.New("it is not in the Avro of its schema") // the decoder's own error could quote it
 	}
 	return schema.EncodeJSON(value)

@@ -27,9 +27,8 @@ func contentOf(m consumer.Message, change *consumer.Change) ([]byte, bool) {
 }
 
 func withoutSchemaID(body []byte, contentType string) []byte {
-	const header = 5
 	if contentType == wire.ContentAvro {
-		return body[min(header, len(body)):]
+		return body[min(wire.AvroHeader, len(body)):]
 	}
 	return body
 }

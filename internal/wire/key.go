@@ -14,6 +14,9 @@ import (
 // ExactKeyField is the member of a key or a JSON body that tells apart the documents whose keys have the same JSON.
 const ExactKeyField = "tailraceKey"
 
+// AvroHeader is the bytes before the data of a key or a body in Avro: a zero, and the id of the schema.
+const AvroHeader = 5
+
 // ReadKey returns a message's documentKey. It returns nil for a key that does not show its document's, as a
 // digest or a template's does not.
 //
@@ -38,10 +41,9 @@ func readDebeziumKey(key []byte, mayBeWhole bool) bsoncore.Document {
 		ID      string          `json:"id"`
 		Payload json.RawMessage `json:"payload"`
 	}
-	const header = 5
-	if len(key) > header && key[0] == 0 {
-		_, size := binary.Varint(key[header:])
-		key = key[header+max(size, 0):]
+	if len(key) > AvroHeader && key[0] == 0 {
+		_, size := binary.Varint(key[AvroHeader:])
+		key = key[AvroHeader+max(size, 0):]
 		if json.Unmarshal(key, &parsed) != nil || parsed.ID == "" {
 			parsed.ID = string(key)
 		}
