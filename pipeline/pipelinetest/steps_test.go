@@ -390,6 +390,8 @@ func (w *world) restoreCheckpoint() {
 		backup = nil
 	}
 	w.writeSome()
+	// The brokers must end on a change. After a snapshot's message, this looks like a restore of MongoDB itself.
+	w.settle()
 	w.write(pipelinetest.Write{Op: event.Replace, Namespace: orders, ID: 1, Region: "eu"})
 	w.settle()
 	w.whileDown(func() {

@@ -120,6 +120,7 @@ func TestATenantGetsAllOfItsOwnAndNothingElse(t *testing.T) {
 	w.put("orders", bson.M{"_id": 2, "tenant": "acme"})
 	// Rows and markers take their position from the last event, which is here another tenant's.
 	w.update("orders", idOfGlobex, bson.M{"$set": bson.M{"text": ofGlobex}})
+	w.awaitCheckpoint() // or the snapshot may begin before those changes are read
 	w.output("snapshot", w.ns("orders"))
 	w.awaitCheckpoint()
 	running.stop()
