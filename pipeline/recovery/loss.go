@@ -57,6 +57,14 @@ func (d *decision) recoverSink(s *sinkState) error {
 		if furthest.Token != "" {
 			repairableFrom = event.Later(resumeAt, furthest.StartOfNextTime())
 		}
+		// Such a gap is announced before its event is passed, and so may lie beyond every position.
+		for _, told := range d.in.Record.Gaps {
+			isCurrent := told.RepairableFrom.Generation == furthest.Generation
+			if isCurrent && told.Reason.OfOneEvent() && told.Sinks.Has(s.Name) && told.To > gap.To {
+				gap.To = told.To
+				repairableFrom = event.Later(repairableFrom, told.RepairableFrom)
+			}
+		}
 	case resumeAt != from:
 		// Only the changes that cannot be read again are missing.
 		gap.To = resumeAt.Time

@@ -305,6 +305,17 @@ func TestABrokerHasLostMessages(t *testing.T) {
 			[]string{"a 1/300, b 1/500", "gap sink_lost 300-500 a", "copy sink_lost a"},
 		},
 		{
+			"the marker of a skipped event that no sink has passed yet was among them",
+			func(s *situation) {
+				s.truncateATo300()
+				s.lastMarker(at(500).Next())
+				s.Record.Gaps = []checkpoint.Gap{
+					{Reason: checkpoint.Skipped, From: second(510), To: second(510), RepairableFrom: at(511)},
+				}
+			},
+			[]string{"a 1/300, b 1/500", "gap sink_lost 300-510 a", "copy sink_lost a"},
+		},
+		{
 			"rows may have been among them",
 			func(s *situation) {
 				s.truncateATo300()
