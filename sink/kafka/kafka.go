@@ -248,6 +248,9 @@ func (s *Sink) producerOptions(topics *topicAdmin) []kgo.Opt {
 // byKey is the Partition of a record that goes where a Java client would put its key.
 const byKey = -1
 
+// likeJava has state only for records without a key.
+var likeJava = kgo.StickyKeyPartitioner(nil).ForTopic("")
+
 func partitioner() kgo.Partitioner {
 	return kgo.BasicConsistentPartitioner(func(topic string) func(*kgo.Record, int) int {
 		java := kgo.StickyKeyPartitioner(nil).ForTopic(topic)

@@ -24,6 +24,7 @@ import (
 type ledger struct {
 	ends    entries[partitionID, partitionEnd]
 	tenants entries[tenant, tenancy]
+	spreads entries[tableTopic, spread]
 	// from is the offset from which the position topic has every entry, or noLedger.
 	from int64
 }
@@ -34,6 +35,7 @@ const noLedger = -1
 const (
 	partitionKey  = "partition/"
 	collectionKey = "collection/"
+	tableKey      = "table/"
 )
 
 type partitionID struct {
@@ -68,8 +70,23 @@ type tenancy struct {
 	Lost bool `json:"lost,omitempty"`
 }
 
+type tableTopic string
+
+func (t tableTopic) key() string { return tableKey + string(t) }
+
+// spread says over how many of a topic's partitions a table's keys lie.
+type spread struct {
+	TopicID    string `json:"topic_id"`
+	Partitions int    `json:"partitions"`
+}
+
 func newLedger(from int64) *ledger {
-	return &ledger{ends: newEntries[partitionID, partitionEnd](), tenants: newEntries[tenant, tenancy](), from: from}
+	return &ledger{
+		ends:    newEntries[partitionID, partitionEnd](),
+		tenants: newEntries[tenant, tenancy](),
+		spreads: newEntries[tableTopic, spread](),
+		from:    from,
+	}
 }
 
 // read takes in one record of the position topic. It passes over those that are no entries.
@@ -86,10 +103,15 @@ func (l *ledger) read(record *kgo.Record) error {
 		topic, namespace, _ := strings.Cut(rest, "/")
 		return l.tenants.read(tenant{topic, event.ParseNamespace(namespace)}, record.Value)
 	}
+	if topic, ok := strings.CutPrefix(string(record.Key), tableKey); ok {
+		return l.spreads.read(tableTopic(topic), record.Value)
+	}
 	return nil
 }
 
-func (l *ledger) changed() bool { return len(l.ends.changed)+len(l.tenants.changed) > 0 }
+func (l *ledger) changed() bool {
+	return len(l.ends.changed)+len(l.tenants.changed)+len(l.spreads.changed) > 0
+}
 
 // appendChanges adds the records that bring the stored ledger up to date. They will land at or after the offset end.
 //
@@ -97,13 +119,14 @@ func (l *ledger) changed() bool { return len(l.ends.changed)+len(l.tenants.chang
 // that shows it is replaced.
 func (l *ledger) appendChanges(records []kgo.Record, end int64) []kgo.Record {
 	const leastWindow, windowPerEntry = 2048, 4
-	window := max(leastWindow, windowPerEntry*(len(l.ends.values)+len(l.tenants.values)))
+	window := max(leastWindow, windowPerEntry*(len(l.ends.values)+len(l.tenants.values)+len(l.spreads.values)))
 	if l.from == noLedger || end-l.from > int64(window) {
 		l.from = end
 		l.tenants.changeAll()
+		l.spreads.changeAll()
 		l.ends.changeAll()
 	}
-	return l.ends.appendChanges(l.tenants.appendChanges(records))
+	return l.ends.appendChanges(l.spreads.appendChanges(l.tenants.appendChanges(records)))
 }
 
 // addTenant notes that a topic has messages of a collection.
@@ -113,7 +136,8 @@ func (l *ledger) addTenant(t tenant) {
 	}
 }
 
-// keepTenants forgets the other tenants, and the partitions that are then nobody's.
+// keepTenants forgets the other tenants, and the partitions that are then nobody's. It keeps each table's spread, which
+// a collection that is watched again still needs.
 func (l *ledger) keepTenants(keep func(tenant) bool) {
 	used := map[string]bool{}
 	for t := range l.tenants.values {

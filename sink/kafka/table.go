@@ -51,6 +51,7 @@ func (s *Sink) ScanTable(ctx context.Context, ns event.Namespace, visit func(sin
 	// program's also names no collection, but in a topic for just this one, it can be of no other.
 	ours := s.opts.writerName()
 	takesForeign := !newNames(s.opts).shared(template) && !template.VariesByMessage()
+	leftUnmarked := false
 	visitRecord := func(record *kgo.Record) error {
 		header := kafkaconn.Headers(record)
 		of, op := header(wire.HeaderNamespace), event.Op(header(wire.HeaderOp))
@@ -59,6 +60,7 @@ func (s *Sink) ScanTable(ctx context.Context, ns event.Namespace, visit func(sin
 		}
 		writer := header(wire.HeaderWriter)
 		isOthers := of != name && (of != "" || !takesForeign) || writer != ours && (writer != "" || !s.opts.Table)
+		leftUnmarked = leftUnmarked || isOthers && writer == "" && of == name && record.Value != nil
 		entry := sink.Entry{
 			Partition: record.Partition,
 			Key:       record.Key,
@@ -78,6 +80,10 @@ func (s *Sink) ScanTable(ctx context.Context, ns event.Namespace, visit func(sin
 		if err := admin.scanIfCompacted(ctx, topic, visitRecord); err != nil {
 			return admin.client.Explain("read the topic "+topic, err)
 		}
+	}
+	if leftUnmarked {
+		s.opts.Log.Warn("the sweep leaves records that name no writer, so documents that are gone may stay; "+
+			`if no other pipeline writes there, set `+s.opts.key("retain")+` = "latest"`, "collection", ns.String())
 	}
 	return nil
 }
@@ -110,4 +116,20 @@ func (a *topicAdmin) scanIfCompacted(ctx context.Context, name string, visit fun
 		}
 	}
 	return nil
+}
+
+// partitionInTable returns the partition of a table's record. A consumer reads partitions in no order, so a key that
+// moved when its topic got more of them could end on its old value. Keys therefore keep to those that there were first.
+func (w *writer) partitionInTable(t topic, record *kgo.Record) int32 {
+	first, known := w.ledger.spreads.values[tableTopic(t.name)]
+	if !known || first.TopicID != t.knownID() || first.Partitions > t.partitions {
+		first = spread{TopicID: t.knownID(), Partitions: t.partitions}
+		w.ledger.spreads.set(tableTopic(t.name), first)
+	}
+	if first.Partitions < t.partitions && !w.warnedOfSpread {
+		w.warnedOfSpread = true
+		w.opts.Log.Warn("the table keeps to its first partitions; to use all, give it a new topic",
+			"topic", t.name, "partitions", t.partitions, "used", first.Partitions)
+	}
+	return int32(likeJava.Partition(record, first.Partitions))
 }

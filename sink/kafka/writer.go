@@ -39,6 +39,7 @@ type writer struct {
 	ledger    *ledger
 	// lossesReported says that Open has reported losses, which the next batch clears.
 	lossesReported bool
+	warnedOfSpread bool
 	// unchecked has the topics that Check has still to look at in this round.
 	unchecked []string
 	// patience is how long the write under way waits for a sign of life.
@@ -196,6 +197,8 @@ func (w *writer) add(ctx context.Context, m *sink.Message) error {
 	record := kgo.Record{Topic: r.topic.name, Partition: byKey, Key: m.Key, Value: m.Body, Headers: headers}
 	if m.Pinned {
 		record.Partition = m.Partition
+	} else if w.opts.Table && !m.Meta && m.Key != nil {
+		record.Partition = w.partitionInTable(r.topic, &record)
 	}
 	if m.Document != 0 || m.Op.OfTransaction() {
 		w.records = append(w.records, record)

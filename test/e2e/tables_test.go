@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"tailrace/checkpoint"
@@ -178,6 +179,53 @@ func TestHistoryIsNotTurnedIntoATableUnasked(t *testing.T) {
 		w.file += "retain = 'latest'"
 		w.launch().exits(1, `sink.s.retain is "latest", but`)
 	})
+}
+
+// A consumer reads partitions in no order, so a key that moved could end on its old value.
+func TestATablesKeysStayInTheirPartitionsWhenTheTopicGetsMore(t *testing.T) {
+	w := sinklessWorld(t)
+	w.copy("orders")
+	table := w.sinkOnKafka("s", "retain = 'latest'\nformat = 'document'\npartitions = 2")
+	w.seed("orders", 20)
+	running := w.start()
+	table.wantTable("orders", bson.M{})
+	running.stop()
+
+	topic := table.prefix() + "." + w.ns("orders")
+	_, err := table.kafka.Admin.UpdatePartitions(t.Context(), 7, topic)
+	w.must(err)
+	running = w.start()
+	_, err = w.db.Collection("orders").UpdateMany(t.Context(), bson.M{}, bson.M{"$inc": bson.M{"n": 100}})
+	w.must(err)
+	w.awaitCheckpoint()
+	records, err := table.kafka.Committed(t.Context(), topic)
+	w.must(err)
+	places := map[string]bool{}
+	for _, record := range records {
+		places[fmt.Sprint(record.Key, record.Partition)] = true
+	}
+	if len(records) != 40 || len(places) != 20 {
+		t.Errorf("%d records of 20 keys are in %d places", len(records), len(places))
+	}
+	running.awaitLog("the table keeps to its first partitions")
+}
+
+func TestASweepSaysWhatItLeavesOfAnEarlierRelease(t *testing.T) {
+	w := sinklessWorld(t)
+	w.copy("orders")
+	table := w.sinkOnKafka("s", "format = 'document'\ntopic_config = { 'cleanup.policy' = 'compact' }")
+	w.seed("orders", 1)
+	running := w.start()
+	table.wantTable("orders", bson.M{})
+	producer, err := kgo.NewClient(kgo.SeedBrokers(table.kafka.Address))
+	w.must(err)
+	defer producer.Close()
+	w.must(producer.ProduceSync(t.Context(), &kgo.Record{
+		Topic: table.prefix() + "." + w.ns("orders"), Key: []byte("7"), Value: []byte("{}"),
+		Headers: []kgo.RecordHeader{{Key: "Tailrace-Ns", Value: []byte(w.ns("orders"))}},
+	}).FirstErr())
+	w.output("snapshot", w.ns("orders"))
+	running.awaitLog("records that name no writer")
 }
 
 func TestASweepSparesAnotherPipelinesRecords(t *testing.T) {
