@@ -82,7 +82,10 @@ func (r *Record) NotePublished(names ...string) {
 }
 
 // DistrustPublished notes that Published may lack collections which no longer exist.
-func (r *Record) DistrustPublished() { r.Published.Incomplete = true }
+func (r *Record) DistrustPublished() {
+	r.Published.Incomplete = true
+	r.Unsurveyed = r.SinkNames()
+}
 
 // ForgetPublished removes collections of which consumers hold nothing any more.
 func (r *Record) ForgetPublished(names ...string) {

@@ -65,6 +65,8 @@ type Record struct {
 	Published NameSet `json:"published,omitzero"`
 	// Sweeps are those that have not ended.
 	Sweeps []Sweep `json:"sweeps,omitempty"`
+	// Unsurveyed has the sinks whose tables may have collections that Published has lost.
+	Unsurveyed []string `json:"unsurveyed,omitempty"`
 	// RewoundFrom is a time after every message from before the stream last started over. Until the stream is there
 	// again, a sweep would take those messages for new ones.
 	RewoundFrom event.Time `json:"rewoundFrom,omitzero"`

@@ -89,3 +89,15 @@ func (r *Record) ReplaceSweeps(sinks []string) {
 		return slices.Contains(sinks, s.Sink) || !configured && !absent
 	})
 }
+
+// FinishSurvey takes the collections of which only a sink's tables knew, and has them copied.
+func (r *Record) FinishSurvey(sink string, forgotten []string) {
+	r.Unsurveyed = slices.DeleteFunc(slices.Clone(r.Unsurveyed), func(name string) bool { return name == sink })
+	forgotten = slices.DeleteFunc(slices.Clone(forgotten), func(name string) bool {
+		return !r.Views[sink].Copied.Has(event.ParseNamespace(name))
+	})
+	if len(forgotten) > 0 {
+		only := rules.Selection{Include: forgotten}
+		r.QueueSnapshot(SnapshotJob{Reason: SourceChanged, Sinks: SinkSet{sink}, Select: only})
+	}
+}

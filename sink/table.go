@@ -13,6 +13,9 @@ type Table interface {
 	// acknowledged when it was called. It visits nothing where the broker does not keep them as a table. It may run
 	// beside a Writer.
 	ScanTable(ctx context.Context, ns event.Namespace, visit func(Entry)) error
+	// Collections returns at least those whose tables had messages when the sink was last opened. It may run beside a
+	// Writer.
+	Collections(ctx context.Context) ([]event.Namespace, error)
 }
 
 // Entry is a message of a table, without its body. Key is good only during the visit.

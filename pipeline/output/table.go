@@ -12,16 +12,21 @@ import (
 	"tailrace/sink"
 )
 
+// Table returns the sink if its broker can keep tables, and otherwise nil.
+func (o *Output) Table() sink.Table {
+	table, _ := o.config().Sink.(sink.Table)
+	return table
+}
+
 // TableOf returns the sink if its broker may keep a collection as a table, and otherwise nil. With tombstones, someone
 // may have made a compacted topic by hand.
 func (o *Output) TableOf(ns event.Namespace) sink.Table {
 	config := o.config()
 	c := o.router.collections.of(ns)
-	table, _ := config.Sink.(sink.Table)
 	hasTombstones := config.Keyed && (c.tombstones || c.format.documentAlone)
 	// Without its deletes a topic is meant to outlive the documents, as an outbox's is.
 	if c.rules.Watched && c.rules.Operations.Has(event.Delete) && (config.Table || hasTombstones) {
-		return table
+		return o.Table()
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"tailrace/internal/event"
@@ -53,6 +54,19 @@ func (c brokerClient) Open(ctx context.Context, stamp sink.Stamper) (sink.Writer
 	w.identity = tail.Identity
 	w.sequence = tail.Sequence
 	return w, tail, nil
+}
+
+// Collections implements sink.Table.
+func (c brokerClient) Collections(ctx context.Context) (held []event.Namespace, err error) {
+	err = c.link.call(ctx, &c.broker.Server, CallCheck, func() error {
+		for _, m := range c.broker.Messages() {
+			if !m.Meta && !slices.Contains(held, m.Namespace) {
+				held = append(held, m.Namespace)
+			}
+		}
+		return nil
+	})
+	return held, err
 }
 
 // ScanTable takes a while over the messages, so that the stream can overtake it.

@@ -279,6 +279,9 @@ func (w *world) settledAt(end event.Time) error {
 	if slices.ContainsFunc(r.Sweeps, func(s checkpoint.Sweep) bool { return slices.Contains(w.config.sinks, s.Sink) }) {
 		return fmt.Errorf("a sweep has not ended: %+v", r.Sweeps)
 	}
+	if checkpoint.SinkSet(w.config.sinks).HasAny(r.Unsurveyed) {
+		return fmt.Errorf("the tables of %v have not been surveyed", r.Unsurveyed)
+	}
 	if len(r.PromisedEnds) > 0 {
 		return errors.New("a document is still in doubt")
 	}

@@ -27,8 +27,9 @@ type Sweeper struct {
 	budget int
 	// retryAt has the sinks whose table could not be read.
 	retryAt map[string]time.Time
-	// sweep is nil between two.
-	sweep *sweep
+	// sweep and survey are nil between two.
+	sweep  *sweep
+	survey *survey
 }
 
 // sweep is one that is under way. It goes through the table once for each share of the keys.
@@ -83,6 +84,9 @@ func NewSweeper(opts Options, budget int) *Sweeper {
 
 // Step returns when the next is due, or nil if that can wait for the cursor's next reply.
 func (s *Sweeper) Step(ctx context.Context) (<-chan time.Time, error) {
+	if surveying, err := s.stepSurvey(ctx); surveying || err != nil {
+		return time.After(sweepPoll), err
+	}
 	if s.sweep != nil && s.sweep.out.HasLeft() {
 		s.Close()
 	}
@@ -230,8 +234,9 @@ func (s *Sweeper) commit(ctx context.Context, change func(*checkpoint.Record)) e
 	})
 }
 
-// Close gives up the sweep under way, which stays in the record.
+// Close gives up the work under way, which stays in the record.
 func (s *Sweeper) Close() {
+	s.stopSurvey()
 	if s.sweep == nil {
 		return
 	}

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -117,6 +118,8 @@ type Sink struct {
 	pace      *pace
 	// refuted has the entries of the ledger that a writer has seen to be false, for the next Open to report.
 	refuted map[partitionID]partitionEnd
+	// held is the collections that the ledger had at the last Open.
+	held atomic.Pointer[[]event.Namespace]
 }
 
 // New returns a Sink without touching the network.
@@ -160,6 +163,7 @@ func (s *Sink) Open(ctx context.Context, stamp sink.Stamper) (sink.Writer, sink.
 		}
 		tail, err := w.open(ctx, s.existing)
 		if err == nil {
+			s.held.Store(new(w.ledger.collections(func(tenancy) bool { return true })))
 			return w, tail, nil
 		}
 		w.Close()

@@ -165,14 +165,18 @@ func (l *ledger) markLost(topics map[string]loss) {
 
 // lost returns the collections that have lost messages, in order.
 func (l *ledger) lost() []event.Namespace {
-	var lost []event.Namespace
+	return l.collections(func(state tenancy) bool { return state.Lost })
+}
+
+// collections returns those that have a wanted tenancy, in order.
+func (l *ledger) collections(wanted func(tenancy) bool) (found []event.Namespace) {
 	for t, state := range l.tenants.values {
-		if state.Lost {
-			lost = append(lost, t.namespace)
+		if wanted(state) {
+			found = append(found, t.namespace)
 		}
 	}
-	slices.SortFunc(lost, func(a, b event.Namespace) int { return cmp.Compare(a.String(), b.String()) })
-	return slices.Compact(lost)
+	slices.SortFunc(found, func(a, b event.Namespace) int { return cmp.Compare(a.String(), b.String()) })
+	return slices.Compact(found)
 }
 
 // clearLosses forgets the losses, and the tenants of topics that have nothing left.

@@ -35,6 +35,14 @@ func (o Options) checkTable(t topic) error {
 	return nil
 }
 
+// Collections implements sink.Table.
+func (s *Sink) Collections(context.Context) ([]event.Namespace, error) {
+	if held := s.held.Load(); held != nil {
+		return *held, nil
+	}
+	return nil, errors.New("the sink has not been opened")
+}
+
 // ScanTable implements sink.Table.
 func (s *Sink) ScanTable(ctx context.Context, ns event.Namespace, visit func(sink.Entry)) error {
 	admin, err := dialTopicAdmin(ctx, s.opts)

@@ -52,6 +52,34 @@ func (s *Sink) tableFlaws(cfg jetstream.StreamConfig) []flaw {
 
 // ScanTable implements sink.Table.
 func (s *Sink) ScanTable(ctx context.Context, ns event.Namespace, visit func(sink.Entry)) error {
+	name := wire.NamespaceHeader(ns)
+	return s.scan(ctx, s.opts.Subjects.For(ns).Filter(s.opts.Prefix, ns), func(msg *nats.Msg) {
+		header := msg.Header.Get
+		if op := event.Op(header(wire.HeaderOp)); header(wire.HeaderNamespace) == name && !op.WholeCollection() {
+			visit(sink.Entry{
+				Destination: msg.Subject,
+				Key:         []byte(header(wire.HeaderKey)),
+				Time:        sink.TimeOf(header(wire.HeaderOrder), header(wire.HeaderID), op),
+				Removes:     op.Removes(),
+			})
+		}
+	})
+}
+
+// Collections implements sink.Table.
+func (s *Sink) Collections(ctx context.Context) (held []event.Namespace, err error) {
+	seen := map[string]bool{"": true}
+	err = s.scan(ctx, "", func(msg *nats.Msg) {
+		if name := msg.Header.Get(wire.HeaderNamespace); !seen[name] {
+			seen[name] = true
+			held = append(held, event.ParseNamespace(name))
+		}
+	})
+	return held, err
+}
+
+// scan visits the headers of a table's messages: those that a filter matches, or without one all.
+func (s *Sink) scan(ctx context.Context, filter string, visit func(*nats.Msg)) error {
 	if !s.opts.Table {
 		return nil
 	}
@@ -68,21 +96,20 @@ func (s *Sink) ScanTable(ctx context.Context, ns event.Namespace, visit func(sin
 	}
 	config := natsconn.ShortLivedConsumer(info.Config)
 	config.HeadersOnly = true
-	config.FilterSubject = s.opts.Subjects.For(ns).Filter(s.opts.Prefix, ns)
+	config.FilterSubject = filter
 	consumer, err := nc.JS.CreateConsumer(ctx, s.opts.Stream, config)
 	if err == nil {
 		defer nc.RemoveConsumer(consumer)
-		scan := tableScan{namespace: wire.NamespaceHeader(ns), until: info.State.LastSeq, visit: visit}
+		scan := tableScan{until: info.State.LastSeq, visit: visit}
 		err = scan.run(ctx, nc, consumer)
 	}
 	return nc.Explain("read the stream "+s.opts.Stream, err)
 }
 
-// tableScan reads a collection's messages up to a sequence.
+// tableScan reads a consumer's messages up to a sequence.
 type tableScan struct {
-	namespace string
-	until     uint64
-	visit     func(sink.Entry)
+	until uint64
+	visit func(*nats.Msg)
 
 	delivered uint64
 	done      bool
@@ -115,14 +142,6 @@ func (t *tableScan) take(msg *nats.Msg) error {
 		return errMissingMessage
 	}
 	t.done = meta.Sequence.Stream >= t.until
-	header := msg.Header.Get
-	if op := event.Op(header(wire.HeaderOp)); header(wire.HeaderNamespace) == t.namespace && !op.WholeCollection() {
-		t.visit(sink.Entry{
-			Destination: msg.Subject,
-			Key:         []byte(header(wire.HeaderKey)),
-			Time:        sink.TimeOf(header(wire.HeaderOrder), header(wire.HeaderID), op),
-			Removes:     op.Removes(),
-		})
-	}
+	t.visit(msg)
 	return nil
 }

@@ -3,6 +3,8 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -179,6 +181,37 @@ func TestHistoryIsNotTurnedIntoATableUnasked(t *testing.T) {
 		w.file += "retain = 'latest'"
 		w.launch().exits(1, `sink.s.retain is "latest", but`)
 	})
+}
+
+func TestATableLosesACollectionThatARestoreHasUndone(t *testing.T) {
+	w := newWorldWith(t, testenv.MongoOptions{Args: []string{"--setParameter", "periodicNoopIntervalSecs=1"}}).
+		withoutSinks()
+	w.copy("*")
+	tables := []namedSink{w.sinkOnNATS("n", "retain = 'latest'"), w.sinkOnKafka("k", "retain = 'latest'")}
+	want := func(collection string) {
+		t.Helper()
+		for _, table := range tables {
+			table.wantTable(collection, bson.M{})
+		}
+	}
+	w.seed("orders", 2)
+	running := w.start()
+	want("orders")
+	running.stop()
+	backup := filepath.Join(w.dir, "backup")
+	w.mongo.Stop()
+	w.must(errors.Join(os.CopyFS(backup, os.DirFS(w.mongo.Dir())), w.mongo.Restart(t.Context())))
+
+	running = w.start()
+	w.seed("undone", 2)
+	want("undone")
+	running.stop()
+	w.mongo.Stop()
+	w.must(os.RemoveAll(w.mongo.Dir()))
+	w.must(errors.Join(os.CopyFS(w.mongo.Dir(), os.DirFS(backup)), w.mongo.Restart(t.Context())))
+	w.start()
+	want("undone")
+	want("orders")
 }
 
 // A consumer reads partitions in no order, so a key that moved could end on its old value.
