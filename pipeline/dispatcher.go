@@ -50,6 +50,7 @@ type dispatcher struct {
 // run works until reading ends or something fails. What has been read by then is still queued, unless ctx ends too.
 func (d *dispatcher) run(ctx, reading context.Context) error {
 	defer d.sweeper.Close()
+	defer d.snapshotter.Close()
 	feeding, stopFeeding := context.WithCancel(ctx)
 	defer stopFeeding()
 	reading, stopReading := context.WithCancel(reading)

@@ -55,6 +55,7 @@ func (p *Pipeline) newSession(
 		Watermark:   watermark,
 		Synthesizer: synthesizer,
 		Rate:        settings.SnapshotRate,
+		Readers:     settings.Readers,
 		PageBytes:   min(p.opts.Buffer/8, p.bufferShare()/4),
 		Log:         p.opts.Log,
 		OnWait:      cursor.stalls(ofSnapshot),

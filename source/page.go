@@ -19,7 +19,6 @@ import (
 	"tailrace/source/stages"
 )
 
-// The stream waits while a page is read, so these are short.
 const (
 	// pageTimeout is the least; see patience.
 	pageTimeout = 10 * time.Second
@@ -97,16 +96,25 @@ func (r *pageReader) read(ctx context.Context) (query.Page, error) {
 	if err != nil {
 		return query.Page{}, err
 	}
-	if isLastPage := end.IsZero() || end.Equal(r.cursor.Last); isLastPage {
-		return query.Page{Rows: rows, Scanned: len(rows)}, nil
+	next, err := r.cursorAfter(end)
+	if len(next) == 0 {
+		return query.Page{Rows: rows, Scanned: len(rows)}, err
 	}
-	r.cursor.After = end
-	next, err := bson.Marshal(r.cursor)
 	return query.Page{Rows: rows, Scanned: r.request.Documents, Cursor: next}, err
 }
 
+// cursorAfter returns the cursor of the page that follows an _id. It is empty if none does.
+func (r *pageReader) cursorAfter(end bson.RawValue) ([]byte, error) {
+	if end.IsZero() || end.Equal(r.cursor.Last) {
+		return nil, nil
+	}
+	next := r.cursor
+	next.After = end
+	return bson.Marshal(next)
+}
+
 func (r *pageReader) readIDs(ctx context.Context) (query.Page, error) {
-	rows, err := r.readRows(ctx, bson.RawValue{}, []bson.D{matchIDs(r.request.IDs)})
+	rows, err := r.readRows(ctx, bson.RawValue{}, append([]bson.D{matchIDs(r.request.IDs)}, r.filterStages()...))
 	return query.Page{Rows: rows, Scanned: len(r.request.IDs)}, err
 }
 
@@ -149,7 +157,7 @@ func (r *pageReader) loadCursor(ctx context.Context) error {
 func (r *pageReader) readRange(ctx context.Context) (rows []query.Row, end bson.RawValue, err error) {
 	size := r.request.Documents
 	everyDocumentIsARow := len(r.request.Filter) == 0 && r.rules.Where == "" && r.rules.Match == ""
-	if everyDocumentIsARow && !r.sharded {
+	if everyDocumentIsARow && !r.sharded && !r.request.BoundFirst {
 		// One query is enough, as its last row shows the end.
 		rows, err = r.readRows(ctx, r.cursor.Last, stages.First(size))
 		if errors.Is(err, query.ErrResultTooLarge) {
@@ -171,6 +179,9 @@ func (r *pageReader) readRange(ctx context.Context) (rows []query.Row, end bson.
 	}
 	if end.IsZero() {
 		end = r.cursor.Last
+	}
+	if next, err := r.cursorAfter(end); err == nil && r.request.OnBound != nil {
+		r.request.OnBound(next)
 	}
 	rows, err = r.readRows(ctx, end, r.filterStages())
 	return rows, end, err

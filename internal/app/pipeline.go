@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net/http"
@@ -97,6 +98,9 @@ func (p Process) newInstance(mongo *mongoconn.Conn, store store, buffer int) *in
 	from := i.source(cfg)
 	i.oplog = from.Oplog
 	settings := newSettings(cfg, from, i.log)
+	for n := range settings.Outputs {
+		settings.Outputs[n].Sink = cmp.Or(p.StandIn, settings.Outputs[n].Sink)
+	}
 	i.counters = metrics.NewCounters(i.registry)
 	i.counters.AddSinks(sinkNames(settings.Outputs))
 

@@ -10,6 +10,7 @@ import (
 	"tailrace/internal/config"
 	"tailrace/internal/logging"
 	"tailrace/internal/metrics"
+	"tailrace/sink"
 )
 
 // Process is a command that runs until its context ends: the pipeline, the triggers or the realtime server.
@@ -18,6 +19,8 @@ type Process struct {
 	Config  *config.Config
 	Log     logging.Logger
 	Version string
+	// StandIn, unless it is nil, takes the place of a pipeline's brokers. The benchmark has one that discards.
+	StandIn sink.Sink
 }
 
 // serveHTTP answers on http.listen until stop is called, unless that key is empty. It serves mux's routes and those

@@ -23,6 +23,10 @@ type PageRequest struct {
 	Documents int
 	// MaxBytes is the size from which no more of the answer is fetched; see ErrResultTooLarge.
 	MaxBytes int
+	// OnBound, unless it is nil, may be told the page's Cursor once, before its rows are read. BoundFirst asks for that
+	// even if it takes a further query.
+	OnBound    func(cursor []byte)
+	BoundFirst bool
 }
 
 // Page is the answer to a PageRequest.

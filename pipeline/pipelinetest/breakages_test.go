@@ -62,10 +62,16 @@ var breakages = []breakage{
 		wrong: "return func(checkpoint.Gap) error { return nil }(gap)",
 	},
 	{
-		name:  "a page with a document that has just changed is published",
-		file:  "snapshot/page.go",
-		right: "if stale {",
-		wrong: "if false {",
+		name:  "the row of a document that has changed since it was read is published",
+		file:  "snapshot/changelog.go",
+		right: "return max(l.all, l.documents[document]) > at",
+		wrong: "return l.all > at",
+	},
+	{
+		name:  "the row of a document that has changed since it was read is left out",
+		file:  "snapshot/copy.go",
+		right: "c.owed = append(c.owed, query.Row{Key: slices.Clone(rows[i].Key)})",
+		wrong: "_ = slices.Clone(rows[i].Key)",
 	},
 	{
 		name:  "a snapshot's cursor is stored before its rows are acknowledged",

@@ -93,12 +93,20 @@ func (c mongoClient) Page(ctx context.Context, request query.PageRequest) (page 
 		}
 		collection := m.history[max(m.indexFrom(request.At+1)-1, 0)].data[request.Namespace]
 		if len(request.IDs) > 0 {
-			request.Filter = checkpoint.FilterOf(request.IDs)
+			collection.Documents = filtered(collection, checkpoint.FilterOf(request.IDs))
+			request.Documents = max(request.Documents, len(collection.Documents))
 		}
 		page, err = cutPage(filtered(collection, request.Filter), request, c.rules.For(request.Namespace).Where)
 		return err
 	})
-	return page, err
+	if err == nil && len(request.IDs) == 0 && request.OnBound != nil && (request.BoundFirst || m.opts.Sharded) {
+		request.OnBound(page.Cursor)
+		err = c.call(ctx, CallPage, func() error { return nil }) // the rows take a call of their own
+	}
+	if err != nil {
+		return query.Page{}, err
+	}
+	return page, nil
 }
 
 func cutPage(documents []*Document, request query.PageRequest, where rules.Where) (query.Page, error) {

@@ -37,7 +37,7 @@ func (s *Snapshotter) publishDeletes(ctx, reading context.Context, job checkpoin
 		return s.finish(ctx, job, checkpoint.Failed)
 	}
 	if err != nil {
-		s.nextRead = time.Now().Add(retryPause(0))
+		s.notBefore = time.Now().Add(retryPause(0))
 		s.opts.OnWait(fmt.Errorf("the repair %s cannot read %s: %w", job.SnapshotID(), ns, err))
 		return nil
 	}

@@ -59,9 +59,9 @@ func (s *Snapshotter) beginCollection(ctx, reading context.Context, job checkpoi
 	})
 }
 
-// estimateTotal counts what it can in half a second, as the stream waits meanwhile.
+// estimateTotal counts what it can in a quarter of a second, as the stream waits meanwhile.
 func (s *Snapshotter) estimateTotal(ctx context.Context) (total int64) {
-	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+	ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
 	defer cancel()
 	for _, ns := range s.collections {
 		n, _ := s.opts.Documents.Count(ctx, ns, nil) // only the progress shown depends on it
@@ -105,7 +105,9 @@ func (s *Snapshotter) endCollection(
 	ctx context.Context, job checkpoint.SnapshotJob, how ending, failure error,
 ) error {
 	name := job.Current.Namespace
-	counts := s.pager.counts
+	s.stopReading()
+	counts := s.copy.counts
+	s.copy = nil // if this end is not stored, the copy goes on from the record
 	marker := s.newMarker(event.SnapshotEnd, job, Subject(job))
 	marker.Partial = marker.Partial || how != readToEnd || s.hasSkippedRow(job)
 	marker.Count = counts.Rows

@@ -1,9 +1,9 @@
 // Package snapshot copies collections into the stream, one short step at a time between its events.
 //
 // Next decides each step without I/O, from the job in the record and the Watermark. A Snapshotter carries it out. Rows
-// are read as of the cluster time just before the watermark's, and published at the watermark. So a row never undoes a
-// change that came before it, and never has a change that comes after it. That needs no writes to MongoDB and no
-// removal of duplicates.
+// are read as of the cluster time just before the watermark's, while the stream goes on. They are published at the
+// watermark, if their documents have not changed since. So a row never undoes a change that came before it, and never
+// has a change that comes after it. That needs no writes to MongoDB.
 package snapshot
 
 import (
@@ -71,9 +71,8 @@ type State struct {
 	FilterDigest string
 	// PagesInFlight counts the pages that some sink has not acknowledged.
 	PagesInFlight int
-	// LastPageUsable says that the last page read in this session had no document that had changed at the
-	// watermark's time.
-	LastPageUsable bool
+	// OwesJustChanged says that a document which is to be read again has changed at the watermark's own time.
+	OwesJustChanged bool
 }
 
 // maxPagesInFlight bounds how long a live change waits behind rows.
@@ -143,13 +142,13 @@ func nextCollection(job checkpoint.SnapshotJob, collections []event.Namespace) (
 }
 
 // nextForPage lets a page be read although some documents have changed at the watermark's time, as it will seldom have
-// one of them. If it does, it is thrown away, and the next try waits for a time at which nothing has changed yet.
+// one of them. One that it does have is read again at a time at which it has not changed yet.
 func nextForPage(s State) Action {
 	ns := Subject(s.Job)
 	switch {
 	case s.PagesInFlight >= maxPagesInFlight:
 		return AwaitAcks
-	case s.Watermark.allMayHaveChanged(ns), s.Watermark.hasChanged(ns) && !s.LastPageUsable:
+	case s.Watermark.allMayHaveChanged(ns), s.OwesJustChanged:
 		return AwaitWatermark
 	}
 	return ReadPage

@@ -37,7 +37,7 @@ func replaced(s *State)   { s.Job.Current.Replaced = true }
 func shared(s *State)     { s.Shared = true }
 func unwatched(s *State)  { s.Watched = false }
 func throttled(s *State)  { s.Throttled = true }
-func usable(s *State)     { s.LastPageUsable = true }
+func owes(s *State)       { s.OwesJustChanged = true }
 func timePasses(s *State) { s.Watermark.AdvanceTo(101) }
 
 func finished(ns event.Namespace) given { return func(s *State) { s.Job.LastFinished = ns.String() } }
@@ -83,10 +83,10 @@ func TestNext(t *testing.T) {
 		{"a collection is under way", []given{copying}, ReadPage},
 		{"the rate is limited", []given{copying, throttled}, AwaitTimer},
 		{"the sinks are behind", []given{copying, func(s *State) { s.PagesInFlight = 3 }}, AwaitAcks},
-		{"a document has just changed", []given{copying, usable, changeIn(orders)}, ReadPage},
-		{"and the last page had it", []given{copying, changeIn(orders)}, AwaitWatermark},
-		{"the collection has just been replaced", []given{copying, usable, renameOntoOrders}, AwaitWatermark},
-		{"any document may just have changed", []given{copying, usable, hugeTransaction}, AwaitWatermark},
+		{"a document has just changed", []given{copying, changeIn(orders)}, ReadPage},
+		{"and the last page had it", []given{copying, owes, changeIn(orders)}, AwaitWatermark},
+		{"the collection has just been replaced", []given{copying, renameOntoOrders}, AwaitWatermark},
+		{"any document may just have changed", []given{copying, hugeTransaction}, AwaitWatermark},
 
 		{"cancelled in a collection", []given{copying, cancelled}, AbandonCollection},
 		{"cancelled between two", []given{running, cancelled}, Cancel},

@@ -8,7 +8,7 @@ import (
 	"tailrace/internal/query"
 )
 
-// A live change waits for the page that is being read and for those in flight, so these bound its delay.
+// A live change waits for the pages in flight, so these bound its delay.
 const (
 	firstPageSize = 128
 	maxPageSize   = 5000
@@ -23,14 +23,15 @@ type pager struct {
 	// cursor and counts are as of the last page queued, which is ahead of what the record may store.
 	cursor []byte
 	counts checkpoint.Counts
+	// atEnd says that that page was the last.
+	atEnd bool
 
 	// size is how many documents the next page goes through.
 	size     int
 	maxBytes int
 	rate     int
 
-	lastPageUsable bool
-	inFlight       []queuedPage
+	inFlight []queuedPage
 }
 
 // queuedPage is a page that some sink has not acknowledged.
@@ -71,13 +72,11 @@ func (p *pager) request(at event.Time, filter []byte) query.PageRequest {
 // halve follows a request that was too slow or too large.
 func (p *pager) halve(request query.PageRequest) { p.size = max(request.Documents/2, 1) }
 
-// advance moves past a page whose rows are queued, up to the position lastRow. Reading it took readTime.
-func (p *pager) advance(request query.PageRequest, page query.Page, readTime time.Duration, lastRow event.Position) {
+// advance moves past a page that has arrived. Reading it took readTime.
+func (p *pager) advance(request query.PageRequest, page query.Page, readTime time.Duration) {
 	p.cursor = page.Cursor
-	p.counts = p.counts.Plus(checkpoint.Counts{Scanned: int64(page.Scanned), Rows: int64(len(page.Rows))})
-	if len(page.Cursor) > 0 {
-		p.inFlight = append(p.inFlight, queuedPage{lastRow: lastRow, queuedAt: time.Now()})
-	}
+	p.atEnd = len(page.Cursor) == 0
+	p.counts.Scanned += int64(page.Scanned)
 	if readTime > slowPage {
 		p.halve(request)
 		return
@@ -88,7 +87,15 @@ func (p *pager) advance(request query.PageRequest, page query.Page, readTime tim
 	}
 	// Pages grow towards three quarters of the bytes allowed, but at most double.
 	fitting := request.Documents * (p.maxBytes / 4 * 3) / max(bytes, 1)
-	p.size = max(min(fitting, 2*request.Documents, maxPageSize), 1)
+	p.size = max(min(fitting, 2*p.size, maxPageSize), 1)
+}
+
+// queued counts rows of that page, up to the position lastRow. whole says that it has no more.
+func (p *pager) queued(rows int, lastRow event.Position, whole bool) {
+	p.counts.Rows += int64(rows)
+	if whole {
+		p.inFlight = append(p.inFlight, queuedPage{lastRow: lastRow, queuedAt: time.Now()})
+	}
 }
 
 // progress is as of the last page queued.

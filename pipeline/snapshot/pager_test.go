@@ -34,7 +34,7 @@ func TestTheSizeOfTheNextPage(t *testing.T) {
 		p := newPager(checkpoint.CollectionProgress{}, c.rate, buffer/8)
 		p.size = c.size
 		request := p.request(1, nil)
-		p.advance(request, pageOf(request.Documents, c.documentBytes), c.readTime, at(1))
+		p.advance(request, pageOf(request.Documents, c.documentBytes), c.readTime)
 		if got := p.request(1, nil).Documents; got != c.want {
 			t.Errorf("%s: got %d, want %d", c.name, got, c.want)
 		}

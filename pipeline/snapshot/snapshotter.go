@@ -60,6 +60,8 @@ type Options struct {
 	Synthesizer *transform.Synthesizer
 	// Rate limits the documents that are read in a second, unless it is zero.
 	Rate int
+	// Readers bounds the pages that are read at once.
+	Readers int
 	// PageBytes bounds a page, so that a few of them fit in a sink's queue.
 	PageBytes int
 	Log       *slog.Logger
@@ -75,15 +77,21 @@ type Snapshotter struct {
 	// collections is what the job listedJob is to copy.
 	collections []event.Namespace
 	listedJob   string
-	// pager is that of the last collection that this session has worked on, or nil.
-	pager    *pager
-	pagedJob string
-	// nextRead is the earliest time for the next read.
-	nextRead time.Time
+	// copy is that of the last collection that this session has worked on, or nil.
+	copy *collectionCopy
+	// progress is signalled by its reads.
+	progress chan struct{}
+	// notBefore is the earliest time for the next read.
+	notBefore time.Time
 }
 
 // New returns a Snapshotter that has taken no step yet.
-func New(opts Options) *Snapshotter { return &Snapshotter{opts: opts} }
+func New(opts Options) *Snapshotter {
+	return &Snapshotter{opts: opts, progress: make(chan struct{}, 1)}
+}
+
+// Close ends the reads that are under way.
+func (s *Snapshotter) Close() { s.stopReading() }
 
 // Wait is what the next step waits for. With the zero Wait, there is no job.
 type Wait struct {
@@ -110,6 +118,7 @@ var noWait = func() Wait {
 func (s *Snapshotter) Step(ctx, reading context.Context) (Wait, error) {
 	next := s.opts.Checkpoint.Record().NextSnapshot(s.opts.Outputs.Names())
 	if next == nil || ended(reading) {
+		s.stopReading()
 		s.opts.OnWait(nil)
 		return Wait{}, nil
 	}
@@ -118,8 +127,9 @@ func (s *Snapshotter) Step(ctx, reading context.Context) (Wait, error) {
 	case AwaitWatermark:
 		return Wait{ForWatermark: true}, nil
 	case AwaitTimer:
-		return Wait{Timer: time.After(time.Until(s.nextRead))}, nil
+		return Wait{Timer: time.After(time.Until(s.notBefore))}, nil
 	case AwaitAcks:
+		s.copy.overlaps = false
 		return Wait{ForAcks: true, Ready: s.opts.Outputs.Changed(), Timer: time.After(output.Patience / 4)}, nil
 	case Claim:
 		return noWait, s.commit(ctx, job, func(*checkpoint.Record) {})
@@ -160,7 +170,7 @@ func (s *Snapshotter) state(job checkpoint.SnapshotJob) State {
 		Job:          job,
 		Watermark:    s.opts.Watermark,
 		Shared:       !s.opts.Checkpoint.Record().IsClaimed(job, s.opts.Outputs.Names()),
-		Throttled:    time.Now().Before(s.nextRead),
+		Throttled:    time.Now().Before(s.notBefore),
 		Collections:  s.collections,
 		Listed:       s.listedJob == job.ID,
 		Watched:      s.opts.Synthesizer.Rules(subject).Watched,
@@ -174,13 +184,13 @@ func (s *Snapshotter) state(job checkpoint.SnapshotJob) State {
 		state.SweepMustWait = state.Sweeps && (replaying || slices.ContainsFunc(tables, hasNoRoom))
 	}
 	if job.Copying() {
-		if s.pager == nil || s.pager.serial != job.Current.Serial || s.pagedJob != job.ID {
-			s.pager = newPager(job.Current, s.opts.Rate, s.opts.PageBytes)
-			s.pagedJob = job.ID
+		if s.copy == nil || s.copy.serial != job.Current.Serial || s.copy.jobID != job.ID {
+			s.stopReading()
+			s.copy = &collectionCopy{pager: newPager(job.Current, s.opts.Rate, s.opts.PageBytes), jobID: job.ID}
 		}
-		s.pager.acknowledge(s.opts.Outputs.Position())
-		state.PagesInFlight = len(s.pager.inFlight)
-		state.LastPageUsable = s.pager.lastPageUsable
+		s.copy.acknowledge(s.opts.Outputs.Position())
+		state.PagesInFlight = len(s.copy.inFlight)
+		state.OwesJustChanged = s.copy.owesJustChanged(s.opts.Watermark)
 	}
 	return state
 }

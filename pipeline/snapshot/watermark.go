@@ -20,6 +20,8 @@ type Watermark struct {
 	lastAssigned event.Position
 	// furthestEvent is the last event that some sink already had when the cursor started.
 	furthestEvent event.Position
+	// log, unless it is nil, gets every change too.
+	log *changeLog
 }
 
 // changed is a document, or a whole collection if document is zero.
@@ -69,11 +71,28 @@ func (w *Watermark) PassEnd(end event.Position) { w.advance(end) }
 
 func (w *Watermark) remember(c changed) {
 	const most = 10_000
+	if w.log != nil {
+		w.log.note(c, w.position.Time)
+	}
 	w.overflowed = len(w.changed) == most
 	if !w.overflowed {
 		w.changed = append(w.changed, c)
 	}
 }
+
+// logChanges returns a log of a collection's changes from the watermark's own time on. It replaces any earlier one.
+func (w *Watermark) logChanges(ns event.Namespace) *changeLog {
+	w.log = &changeLog{namespace: ns, documents: map[uint64]event.Time{}}
+	for _, c := range w.changed {
+		w.log.note(c, w.position.Time)
+	}
+	if w.overflowed {
+		w.log.all = w.position.Time
+	}
+	return w.log
+}
+
+func (w *Watermark) stopLogging() { w.log = nil }
 
 // Assign returns the position for the next row: the watermark's own, with a higher count than any before.
 func (w *Watermark) Assign() event.Position {

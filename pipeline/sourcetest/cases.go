@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
+	"tailrace/checkpoint"
 	"tailrace/internal/event"
 	"tailrace/internal/query"
 	"tailrace/internal/rules"
@@ -92,23 +93,34 @@ func pages(d *database) {
 	d.write(event.Delete, 3, "")
 	d.write(event.Update, 2, "eu")
 
-	var got []string
-	for more := true; more; more = len(request.Cursor) > 0 {
-		page, err := d.source.Documents.Page(d.Context(), request)
-		testenv.Must(d, err)
-		for _, row := range page.Rows {
-			id, region := bson.Raw(row.Key).Lookup("_id").Int32(), bson.Raw(row.Document).Lookup("region")
-			got = append(got, fmt.Sprint(id, " ", region.StringValue()))
+	for _, request.BoundFirst = range []bool{false, true} {
+		var got []string
+		for more := true; more; more = len(request.Cursor) > 0 {
+			bound := []byte("none")
+			request.OnBound = func(cursor []byte) { bound = cursor }
+			page, err := d.source.Documents.Page(d.Context(), request)
+			testenv.Must(d, err)
+			for _, row := range page.Rows {
+				id, region := bson.Raw(row.Key).Lookup("_id").Int32(), bson.Raw(row.Document).Lookup("region")
+				got = append(got, fmt.Sprint(id, " ", region.StringValue()))
+			}
+			if request.BoundFirst && !bytes.Equal(bound, page.Cursor) {
+				d.Errorf("the bound is %q, and the cursor %q", bound, page.Cursor)
+			}
+			request.Cursor = page.Cursor
 		}
-		request.Cursor = page.Cursor
+		d.want([]string{"0 eu", "1 eu", "3 eu", "4 eu"}, got)
 	}
-	d.want([]string{"0 eu", "1 eu", "3 eu", "4 eu"}, got)
 
 	request.IDs = []bsoncore.Value{id(2), id(3), id(7)}
 	request.Documents = len(request.IDs)
 	page, err := d.source.Documents.Page(d.Context(), request)
 	if err != nil || len(page.Rows) != 1 || len(page.Cursor) > 0 || !bytes.Equal(page.Rows[0].Key, key(3)) {
 		d.Errorf("a page of three ids is %v (%v)", page, err)
+	}
+	request.Filter = checkpoint.FilterOf([]bsoncore.Value{id(1)})
+	if page, err := d.source.Documents.Page(d.Context(), request); err != nil || len(page.Rows) > 0 {
+		d.Errorf("under a filter that has none of them, it is %v (%v)", page, err)
 	}
 	if n, err := d.source.Documents.Count(d.Context(), d.orders, nil); n != 4 || err != nil {
 		d.Errorf("the count is %d (%v)", n, err)

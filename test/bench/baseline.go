@@ -26,6 +26,9 @@ func runBaseline(ctx context.Context, encoded string) error {
 	if err := json.Unmarshal([]byte(encoded), &j); err != nil {
 		return err
 	}
+	if j.DiscardingReaders > 0 {
+		return runDiscarding(ctx, j)
+	}
 	newHandler := announcer
 	if j.NATSURL != "" {
 		newHandler = plainPublisher

@@ -93,7 +93,11 @@ type kafkaBroker struct {
 func newKafka(transactional bool) func(context.Context, *rig, *job) (broker, error) {
 	return func(ctx context.Context, r *rig, j *job) (broker, error) {
 		if r.kafka == nil {
-			kafka, err := testenv.StartKafka(ctx, filepath.Join(r.dir, "kafka"), testenv.KafkaOptions{Tuned: true})
+			opts := testenv.KafkaOptions{Tuned: true, Front: func(address string) (string, error) {
+				delay := func() time.Duration { return time.Duration(r.kafkaDelay.Load()) }
+				return startRelay(context.WithoutCancel(ctx), address, delay)
+			}}
+			kafka, err := testenv.StartKafka(ctx, filepath.Join(r.dir, "kafka"), opts)
 			if err != nil {
 				return nil, err
 			}

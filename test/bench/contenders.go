@@ -55,6 +55,8 @@ func (r *rig) contenders() []contender {
 	all = append(all, []contender{
 		{name: "cursor that splits large events", command: splitting},
 		{name: plainBridge, broker: newNATS, command: baseline},
+		{name: "discarding, one reader", command: discarding(1)},
+		{name: "discarding, two readers", command: discarding(2)},
 		{name: noRules, broker: newNATS, command: tailrace("")},
 		{name: "NATS, one reader", broker: newNATS, command: tailrace("[source]\nreaders = 1")},
 		{name: "NATS, at least once", broker: newNATS, command: tailrace("[sink.nats]\ndelivery = 'at_least_once'")},

@@ -13,7 +13,7 @@ import (
 // roundTrip is that to another zone.
 const roundTrip = 20 * time.Millisecond
 
-// compareDistances drains the mixed backlog with NATS, and then MongoDB, behind a relay: without a delay, and with one.
+// compareDistances drains the mixed backlog with each server in turn behind a relay: without a delay, and with one.
 func (r *rig) compareDistances(ctx context.Context) error {
 	b, err := r.writeBacklog(ctx, "distance", workloads(r.events)[0].shape)
 	if err != nil {
@@ -22,18 +22,31 @@ func (r *rig) compareDistances(ctx context.Context) error {
 	ctx, stopRelays := context.WithCancel(ctx)
 	defer stopRelays()
 	toNATS := func(j *job, delay time.Duration) error {
-		relayed, err := startRelay(ctx, strings.TrimPrefix(j.NATSURL, "nats://"), delay)
+		relayed, err := startRelay(ctx, strings.TrimPrefix(j.NATSURL, "nats://"), steady(delay))
 		j.NATSURL = "nats://" + relayed
 		return err
 	}
 	toMongo := func(j *job, delay time.Duration) error {
-		relayed, err := startRelay(ctx, r.mongo.Address, delay)
+		relayed, err := startRelay(ctx, r.mongo.Address, steady(delay))
 		j.MongoURI = testenv.MongoURI("", relayed)
 		return err
 	}
 	rows := []contender{
 		relayed("NATS behind a relay", toNATS, 0), relayed("NATS 20 ms away", toNATS, roundTrip),
 		relayed("MongoDB behind a relay", toMongo, 0), relayed("MongoDB 20 ms away", toMongo, roundTrip),
+	}
+	if testenv.HasJava() {
+		toKafka := func(j *job, delay time.Duration) error {
+			r.kafkaDelay.Store(int64(delay))
+			j.KafkaBroker = r.kafka.Fronted
+			return nil
+		}
+		near, far := relayed("Kafka behind a relay", toKafka, 0), relayed("Kafka 20 ms away", toKafka, roundTrip)
+		near.broker, far.broker, near.warmUps = newKafka(true), newKafka(true), 4
+		rows = append(rows, near, far)
+	}
+	if err := r.warmUp(ctx, rows, b); err != nil {
+		return err
 	}
 	results, err := r.drainInTurns(ctx, rows, b)
 	if err != nil {

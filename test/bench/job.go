@@ -25,9 +25,11 @@ type job struct {
 	// Images asks for both, where the default is a lookup.
 	Images bool
 	// Split gives the bare cursor the one stage that Tailrace always adds.
-	Split  bool
-	Start  time.Time
-	Events int
+	Split bool
+	// DiscardingReaders, unless it is zero, asks for Tailrace with so many readers and a sink that discards.
+	DiscardingReaders int
+	Start             time.Time
+	Events            int
 }
 
 func (j job) names() []string {

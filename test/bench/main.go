@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -40,9 +41,9 @@ func parseFlags() (s settings) {
 	flag.StringVar(&s.beside, "beside", "", "other builds to compare it with: binaries or git commits, with commas "+
 		"between them; without -only, nothing else is measured")
 	flag.StringVar(&s.only, "only", "", "a regular expression for the rows to run beside the bare cursor, and for "+
-		"the parts idle, distance, pipelines, sinks, transactions, formats, sweep, "+
+		"the parts idle, distance, replicas, pipelines, sinks, transactions, formats, sweep, "+
 		"snapshot, triggers, realtime, sizes, verify and envelopes")
-	flag.StringVar(&s.workloads, "workloads", "mixed,updates,inserts", "the backlogs on which the rows are run")
+	flag.StringVar(&s.workloads, "workloads", "mixed,updates,inserts,crowded", "the backlogs on which the rows are run")
 	flag.BoolVar(&s.withPeers, "peers", false, "compare with the Kafka connectors of Debezium and MongoDB")
 	flag.StringVar(&s.debezium, "debezium", "3.5.0.Final", "the version of Debezium")
 	flag.StringVar(&s.jvm, "jvm", "-Xms256m -Xmx512m -XX:+UseParallelGC", "the options of the peers' JVM")
@@ -60,7 +61,9 @@ type rig struct {
 	mongo *testenv.Mongo
 	// kafka is started by the first run that needs it.
 	kafka *testenv.Kafka
-	peers []*peer
+	// kafkaDelay is that of the relay in front of it, in nanoseconds each way.
+	kafkaDelay *atomic.Int64
+	peers      []*peer
 	// others are the builds that -beside names.
 	others []otherBuild
 	runs   int
@@ -91,6 +94,7 @@ func (r *rig) parts() []part {
 	return []part{
 		{"idle", r.measureIdle},
 		{"distance", r.compareDistances},
+		{"replicas", r.compareReplicas},
 		{"pipelines", r.comparePipelines},
 		{"sinks", r.compareSinks},
 		{"transactions", r.measureTransactions},
@@ -136,7 +140,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	r := &rig{settings: s, dir: dir, mongo: mongo, others: others}
+	r := &rig{settings: s, dir: dir, mongo: mongo, others: others, kafkaDelay: new(atomic.Int64)}
 	defer r.close()
 	if s.withPeers {
 		r.delayFor = 0

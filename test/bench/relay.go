@@ -8,7 +8,7 @@ import (
 
 // startRelay forwards connections to target until ctx ends, and returns its address. Bytes take the delay in each
 // direction, and as on a long wire, more follow them meanwhile.
-func startRelay(ctx context.Context, target string, delay time.Duration) (string, error) {
+func startRelay(ctx context.Context, target string, delay func() time.Duration) (string, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", err
@@ -32,8 +32,10 @@ func startRelay(ctx context.Context, target string, delay time.Duration) (string
 	return listener.Addr().String(), nil
 }
 
+func steady(delay time.Duration) func() time.Duration { return func() time.Duration { return delay } }
+
 // carry copies one direction until its source ends.
-func carry(from, to net.Conn, delay time.Duration) {
+func carry(from, to net.Conn, delay func() time.Duration) {
 	type chunk struct {
 		buffer []byte
 		due    time.Time
@@ -53,7 +55,7 @@ func carry(from, to net.Conn, delay time.Duration) {
 			if err != nil {
 				return
 			}
-			onTheWire <- chunk{buffer[:n], time.Now().Add(delay)}
+			onTheWire <- chunk{buffer[:n], time.Now().Add(delay())}
 		}
 	}()
 	defer func() { _ = to.Close() }()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 
@@ -31,6 +32,7 @@ func workloads(events int) []workload {
 			updatesLive: true,
 		},
 		{name: "inserts", shape: orders(events)},
+		{name: "crowded", shape: crowded(events / 4), rows: []string{noRules, onKafka}},
 	}
 }
 
@@ -69,4 +71,15 @@ func traffic(events, updates, inserts int) shape {
 		return err
 	}
 	return shape{events: events, perWrite: 1000, existing: len(live), write: write}
+}
+
+// crowded is inserts in an oplog of which 95% is another collection's.
+func crowded(events int) shape {
+	const ours, theirs = 100, 1900
+	own, foreign := inserts(order), inserts(blobs(200))
+	write := func(ctx context.Context, c *mongo.Collection, first, end int) error {
+		at := first / ours * theirs
+		return cmp.Or(foreign(ctx, c.Database().Collection("unwatched"), at, at+theirs), own(ctx, c, first, end))
+	}
+	return shape{events: events, perWrite: ours, write: write}
 }

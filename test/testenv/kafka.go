@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,9 @@ type KafkaOptions struct {
 	// Hosted applies the limits of a hosted service to the topics that start with its name. It needs javac.
 	// kafkapolicy/HostedPolicy.java lists them.
 	Hosted bool
+
+	// properties take the place of the usual ones. controller is that of a cluster to join.
+	properties, controller string
 }
 
 // Kafka is a running Apache Kafka in KRaft mode.
@@ -38,8 +42,9 @@ type Kafka struct {
 	// Fronted is what Front gave.
 	Fronted string
 
-	dir  string
-	opts KafkaOptions
+	dir        string
+	controller string
+	opts       KafkaOptions
 }
 
 // KafkaPassword is that of every user.
@@ -81,6 +86,14 @@ listener.name.sasl_ssl.oauthbearer.sasl.server.callback.handler.class=\
 
 // StartKafka starts a broker with its data in dir.
 func StartKafka(ctx context.Context, dir string, opts KafkaOptions) (*Kafka, error) {
+	k, err := startKafka(ctx, dir, opts)
+	if err != nil {
+		return k, err
+	}
+	return k, k.await(ctx, k.wakeCoordinator)
+}
+
+func startKafka(ctx context.Context, dir string, opts KafkaOptions) (*Kafka, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -88,19 +101,17 @@ func StartKafka(ctx context.Context, dir string, opts KafkaOptions) (*Kafka, err
 	if err != nil {
 		return nil, err
 	}
-	plain, controller := addresses[0], addresses[1]
+	plain := addresses[0]
 	k := &Kafka{MutualTLS: addresses[2], SASL: addresses[3], dir: dir, opts: opts}
-	if err := k.format(plain, controller); err != nil {
+	k.controller = cmp.Or(opts.controller, addresses[1])
+	if err := k.format(plain); err != nil {
 		return nil, err
 	}
 	k.KafkaClient, err = NewKafkaClient(plain)
 	if err != nil {
 		return nil, err
 	}
-	if err := k.Restart(ctx); err != nil {
-		return k, err
-	}
-	return k, k.await(ctx, k.wakeCoordinator)
+	return k, k.Restart(ctx)
 }
 
 // wakeCoordinator starts a first producer, which takes a new broker on a busy machine
@@ -116,8 +127,8 @@ func (k *Kafka) wakeCoordinator(ctx context.Context) error {
 }
 
 // format writes the broker's properties, and prepares its storage.
-func (k *Kafka) format(plain, controller string) (err error) {
-	properties := kafkaProperties
+func (k *Kafka) format(plain string) (err error) {
+	properties := kafkaProperties + k.opts.properties
 	listeners := "PLAINTEXT://" + plain
 	args := []string{"format", "--cluster-id", "dGFpbHJhY2UtdGVzdHMtMQ", "--config", k.properties()}
 	if k.opts.Secure {
@@ -150,9 +161,12 @@ func (k *Kafka) format(plain, controller string) (err error) {
 		listeners += ",FRONTED://" + address
 		advertised += ",FRONTED://" + k.Fronted
 	}
-	properties += "listeners=" + listeners + ",CONTROLLER://" + controller + "\n"
+	if k.opts.controller == "" {
+		listeners += ",CONTROLLER://" + k.controller
+	}
+	properties += "listeners=" + listeners + "\n"
 	properties += "advertised.listeners=" + advertised + "\n"
-	properties += "controller.quorum.voters=1@" + controller + "\n"
+	properties += "controller.quorum.voters=1@" + k.controller + "\n"
 	properties += "log.dirs=" + filepath.Join(k.dir, "data") + "\n"
 	if err := os.WriteFile(k.properties(), []byte(properties), 0o600); err != nil {
 		return err
