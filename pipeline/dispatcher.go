@@ -23,6 +23,7 @@ type dispatcher struct {
 	sharded         bool
 
 	transformer *transform.Transformer
+	crew        *crew
 	snapshotter *snapshot.Snapshotter
 	rereader    *snapshot.Rereader
 	sweeper     *snapshot.Sweeper
@@ -41,6 +42,10 @@ type dispatcher struct {
 	// replies counts the rounds, of which each of the cursor's replies makes at least one.
 	replies  int
 	openedAt time.Time
+	// isBehind says that the last delivery had to wait for the dispatcher.
+	isBehind bool
+	// sinksKeepUp reports whether no queue is filling.
+	sinksKeepUp func() bool
 	// snapshotWait is what the snapshotter's next step waits for.
 	snapshotWait snapshot.Wait
 	// sweepDue, unless it is nil, fires when the sweeper's next step is.
@@ -120,8 +125,10 @@ func (d *dispatcher) keptWaiting() (ahead []string) {
 func (d *dispatcher) await(deliveries <-chan delivery) (_ *delivery, open bool) {
 	select {
 	case next, open := <-deliveries:
+		d.isBehind = true
 		return &next, open
 	default:
+		d.isBehind = false
 	}
 	defer d.accountForWait(time.Now(), d.copyIsHeldUp())
 	select {
@@ -195,7 +202,7 @@ func (d *dispatcher) dispatchRound(ctx, reading context.Context, round transform
 	} else {
 		d.sequencer.batchAge = d.meter.reply(round, d.sequencer.outputs.Members())
 	}
-	err := d.transformer.Apply(ctx, round, func(result *transform.Result) error {
+	err := d.transform(ctx, round, func(result *transform.Result) error {
 		return d.dispatchEvent(ctx, reading, result)
 	})
 	if err != nil {
@@ -209,6 +216,16 @@ func (d *dispatcher) dispatchRound(ctx, reading context.Context, round transform
 		}
 	}
 	return d.sequencer.advanceWatermark(ctx, round.Reached)
+}
+
+// transform calls on the crew if this goroutine is what the stream waits for.
+func (d *dispatcher) transform(ctx context.Context, round transform.Round, emit func(*transform.Result) error) error {
+	if d.isBehind && d.sinksKeepUp() {
+		if parts := d.crew.split(round); len(parts) > 1 {
+			return d.crew.apply(ctx, parts, emit)
+		}
+	}
+	return d.transformer.Apply(ctx, round, emit)
 }
 
 func (d *dispatcher) dispatchEvent(ctx, reading context.Context, result *transform.Result) error {

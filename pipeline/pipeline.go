@@ -40,6 +40,8 @@ type Options struct {
 	Buffer int
 	// ReadAheadBytes is what the cursors of a backlog may hold together.
 	ReadAheadBytes int
+	// Cores is how many the process may use.
+	Cores int
 	// Interval is the time between checkpoints while events flow.
 	Interval time.Duration
 	// ReloadCredentials is called after each fault. It reports whether a credential has been rotated, so that a

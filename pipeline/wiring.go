@@ -88,6 +88,8 @@ func (p *Pipeline) newSession(
 		sharded:         cluster.Sharded(),
 		oplogStartKnown: cluster.Oldest != 0,
 		transformer:     transform.New(transforming),
+		crew:            newCrew(p.opts.Cores, p.opts.Buffer, transforming, outputs),
+		sinksKeepUp:     func() bool { return p.keepUp(outputs.Members()) },
 		snapshotter:     snapshot.New(copying),
 		rereader:        snapshot.NewRereader(rereading, doubts),
 		sweeper:         snapshot.NewSweeper(sweeping, p.opts.Buffer*3/4),
@@ -116,18 +118,20 @@ func (p *Pipeline) streamFor(outputs []*output.Output) Stream {
 		// A cursor that is ahead would look a later change's document up first, and so give it an earlier version.
 		return settings.Source.Stream
 	}
-	share := p.bufferShare()
 	return readahead.Stream{
 		Source:  settings.Source.Stream,
 		Readers: settings.Readers,
 		Bytes:   p.opts.ReadAheadBytes * len(outputs) / len(settings.Outputs),
-		MayOpen: func(at event.Time) bool {
-			// The stream itself notices a slow sink only once its queue is full.
-			lags := func(out *output.Output) bool { return !out.HasLeft() && int(out.Buffered()) >= share/8 }
-			return !slices.ContainsFunc(outputs, lags) && p.meter.isPast(at)
-		},
-		OnJoin: func(at event.Time) { p.opts.Log.Debug("a cursor that has read ahead takes over", "at", at.String()) },
+		MayOpen: func(at event.Time) bool { return p.keepUp(outputs) && p.meter.isPast(at) },
+		OnJoin:  func(at event.Time) { p.opts.Log.Debug("a cursor that has read ahead takes over", "at", at.String()) },
 	}
+}
+
+// keepUp reports whether more speed would reach the brokers. The stream itself notices a slow sink only once its queue
+// is full.
+func (p *Pipeline) keepUp(outputs []*output.Output) bool {
+	lags := func(out *output.Output) bool { return !out.HasLeft() && int(out.Buffered()) >= p.bufferShare()/8 }
+	return !slices.ContainsFunc(outputs, lags)
 }
 
 // bufferShare is each sink's part of the buffer. It is its own on any cursor, so a slow sink cannot take another's.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -114,6 +115,7 @@ func (p Process) newInstance(mongo *mongoconn.Conn, store store, buffer int) *in
 		StartAfter:         startAfter(cfg),
 		Buffer:             buffer,
 		ReadAheadBytes:     i.readAheadBytes(),
+		Cores:              runtime.GOMAXPROCS(0),
 		Interval:           time.Duration(cfg.Checkpoint.Interval),
 		Observer:           i.counters,
 		Log:                i.log,

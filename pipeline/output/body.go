@@ -24,13 +24,13 @@ type body struct {
 }
 
 // smallBody encodes a change into the chunk's slab, or beside it if it turns out too long.
-func (b *messageBuilder) smallBody(c *chunk, encoder encode.Encoder, change *event.Change) (_ body, err error) {
-	encoded := append(c.space(), b.shared.get(change, encoder)...)
+func (b *messageBuilder) smallBody(c *chunk, f *format, change *event.Change) (_ body, err error) {
+	encoded := append(c.space(), b.shared.get(change, f.encoder)...)
 	if len(encoded) == 0 {
 		b.writer = extjson.Appending(encoded)
-		encoder.WriteBody(&b.writer, change)
+		f.encoder.WriteBody(&b.writer, change)
 		if encoded, err = b.writer.Finish(); err == nil {
-			b.shared.put(change, encoder, encoded)
+			b.shared.put(change, f, encoded)
 		}
 	}
 	c.keep(encoded)

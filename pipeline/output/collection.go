@@ -102,6 +102,8 @@ func (c *collection) formatOf(op event.Op) (f *format, configured bool) {
 
 // format is an encoder, with how this output uses it.
 type format struct {
+	// isKnown says that its group's Formats has it.
+	isKnown bool
 	name    wire.Format
 	encoder encode.Encoder
 	// typed is nil if every body has contentType.

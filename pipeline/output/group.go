@@ -22,9 +22,9 @@ type Group struct {
 
 // NewGroup makes an Output for each of the options.
 func NewGroup(options ...Options) *Group {
-	g := &Group{changed: make(chan struct{}, 1)}
+	g := &Group{changed: make(chan struct{}, 1), bodies: new(sharedBodies)}
 	if len(options) > 1 {
-		g.bodies = &sharedBodies{bodies: map[encode.Encoder][]byte{}}
+		g.bodies.bodies = map[encode.Encoder][]byte{}
 	}
 	for _, opts := range options {
 		g.members = append(g.members, newOutput(opts, g))

@@ -47,7 +47,7 @@ func (b *messageBuilder) addMessage(c *chunk, d *delivery) (err error) {
 	case isLarge(change):
 		encoded, err = largeBody(encoder, change)
 	default:
-		encoded, err = b.smallBody(c, encoder, change)
+		encoded, err = b.smallBody(c, d.format, change)
 	}
 	var m sink.Message
 	if err == nil {

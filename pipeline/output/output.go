@@ -157,6 +157,7 @@ func (o *Output) Flush(ctx context.Context, age time.Duration) error {
 	if o.filling == nil || len(o.filling.units) == 0 {
 		return nil
 	}
+	o.builder.shared.change = nil // it may be large, and the last for a long time
 	changedAt := time.Now().Add(-age)
 	full := o.filling.seal()
 	o.filling = nil

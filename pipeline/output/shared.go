@@ -6,19 +6,23 @@ import (
 )
 
 // sharedBodies keeps the bodies of the change that a group's members are given in turn, so that it is encoded once in
-// each format. A member that alters the change works on a copy, which is never taken for it. A nil one keeps nothing.
+// each format. A member that alters the change works on a copy, which is never taken for it.
 type sharedBodies struct {
 	// The transformer uses one change's memory for the next, so the pointer alone does not say which it is.
 	change   *event.Change
 	id       string
 	position event.Position
 
+	// bodies is nil for a group of one.
 	bodies map[encode.Encoder][]byte
+	// early has those that another goroutine has made, in formats.
+	early   []earlyBody
+	formats Formats
 }
 
 // begin forgets the bodies, unless they are this change's.
 func (s *sharedBodies) begin(change *event.Change) {
-	if s == nil || s.change == change && s.id == change.ID && s.position == change.Position {
+	if s.change == change && s.id == change.ID && s.position == change.Position {
 		return
 	}
 	s.change, s.id, s.position = change, change.ID, change.Position
@@ -29,15 +33,27 @@ func (s *sharedBodies) begin(change *event.Change) {
 
 // get returns nothing if no member has made that body.
 func (s *sharedBodies) get(change *event.Change, e encode.Encoder) []byte {
-	if s == nil || s.change != change {
+	if s.change != change {
 		return nil
+	}
+	for _, early := range s.early {
+		if early.change == change && early.encoder == e {
+			return early.body
+		}
 	}
 	return s.bodies[e]
 }
 
 // put makes a copy, as the member's own may be acknowledged and written over before the next one's turn.
-func (s *sharedBodies) put(change *event.Change, e encode.Encoder, body []byte) {
-	if s != nil && s.change == change && len(body) <= slabSize {
-		s.bodies[e] = append(s.bodies[e][:0], body...)
+func (s *sharedBodies) put(change *event.Change, f *format, body []byte) {
+	if s.change != change {
+		return
+	}
+	if !f.isKnown && change.Document != 0 {
+		f.isKnown = true
+		s.formats.add(change.Namespace, f.encoder)
+	}
+	if s.bodies != nil && len(body) <= slabSize {
+		s.bodies[f.encoder] = append(s.bodies[f.encoder][:0], body...)
 	}
 }

@@ -74,6 +74,12 @@ var breakages = []breakage{
 		wrong: "_ = slices.Clone(rows[i].Key)",
 	},
 	{
+		name:  "a helper writes over the fields of its earlier changes",
+		file:  "transform/part.go",
+		right: "into.keep(&kept.Change)",
+		wrong: "",
+	},
+	{
 		name:  "a snapshot's cursor is stored before its rows are acknowledged",
 		file:  "output/queue.go",
 		right: "len(q.pages) > 0 && q.state.Position.Compare(q.pages[0].lastRow) >= 0",

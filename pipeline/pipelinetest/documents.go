@@ -12,6 +12,7 @@ import (
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
 	"tailrace/internal/query"
+	"tailrace/internal/retry"
 	"tailrace/internal/rules"
 )
 
@@ -103,11 +104,17 @@ func (c mongoClient) Page(ctx context.Context, request query.PageRequest) (page 
 		request.OnBound(page.Cursor)
 		err = c.call(ctx, CallPage, func() error { return nil }) // the rows take a call of their own
 	}
+	if err == nil && !retry.Sleep(ctx, time.Duration(m.rowsTake.Load())) {
+		err = ctx.Err()
+	}
 	if err != nil {
 		return query.Page{}, err
 	}
 	return page, nil
 }
+
+// RowsTake makes every page's rows take so long to read.
+func (m *Mongo) RowsTake(d time.Duration) { m.rowsTake.Store(int64(d)) }
 
 func cutPage(documents []*Document, request query.PageRequest, where rules.Where) (query.Page, error) {
 	if len(request.Cursor) > 0 {

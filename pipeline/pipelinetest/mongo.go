@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"tailrace/internal/event"
@@ -67,7 +68,8 @@ type MongoOptions struct {
 // Mongo is a MongoDB with an oplog, transactions, and reads as of a past time.
 type Mongo struct {
 	Server
-	opts MongoOptions
+	opts     MongoOptions
+	rowsTake atomic.Int64
 
 	mu     sync.Mutex
 	serial int64

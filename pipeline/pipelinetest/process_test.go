@@ -46,6 +46,7 @@ func (w *world) start() *process {
 		Start:              w.startAt,
 		Buffer:             buffer,
 		ReadAheadBytes:     16_000, // a slice is a few events, so that most backlogs have many
+		Cores:              w.config.readers,
 		Interval:           time.Second,
 		ReloadCredentials:  func() bool { return false },
 		NewBackoff:         func() retry.Backoff { return retry.Exponential(50*time.Millisecond, 3*time.Second, 0) },

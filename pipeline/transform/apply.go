@@ -15,6 +15,9 @@ import (
 
 // applyRules sets t.result.
 func (t *Transformer) applyRules(ctx context.Context, e *pendingEvent) error {
+	if t.own != nil && e.collection.redactor != nil {
+		e.collection = t.own.of(e.collection.ns)
+	}
 	c := e.collection.rules
 	t.result = Result{
 		Change: event.Change{

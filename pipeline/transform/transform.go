@@ -78,6 +78,8 @@ type Gap struct {
 type Transformer struct {
 	opts Options
 	ids  *idMaker
+	// own is set for a helper, which cannot share the redactors of the Resolver's collections.
+	own *collections
 
 	// These are used again for each event.
 	result                            Result
