@@ -84,6 +84,7 @@ func (s *supervisor) recoveryInput(sinks []*supervised) (recovery.Input, error) 
 	}
 	for _, sink := range s.sinks {
 		found := recovery.Sink{Name: sink.name(), Address: sink.config.Sink.Address(), View: sink.config.View}
+		found.Transactions = sink.config.Transactions != ""
 		if !slices.Contains(sinks, sink) {
 			in.Others = append(in.Others, found)
 			continue

@@ -411,6 +411,9 @@ func (w *world) changeRate() {
 
 func (w *world) toggleCollection() {
 	pattern := pick(w, patterns[1:]...)
+	if _, watched := w.config.entries[pattern]; !watched && w.model.rewound {
+		w.settle() // a collection that is added during a replay gets the rest of that, and was not told of it
+	}
 	w.reconfigure(func(c *config) {
 		if _, watched := c.entries[pattern]; watched {
 			delete(c.entries, pattern)

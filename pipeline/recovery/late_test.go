@@ -8,6 +8,7 @@ import (
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
 	"tailrace/pipeline/recovery"
+	"tailrace/sink"
 	"tailrace/test/testenv"
 )
 
@@ -59,6 +60,15 @@ func TestASinkThatOpensLate(t *testing.T) {
 			[]string{"b 2/200"},
 		},
 		{
+			"it has lost everything, and a replay brings only the end of that",
+			func(s *situation) {
+				s.Record.RequestReset(second(200))
+				s.withoutB()
+				s.Sinks[0].Tail, s.Sinks[0].Stamp = sink.Tail{Identity: "new"}, event.Stamp{}
+			},
+			[]string{"b 2/200", "gap sink_lost 200-200 b", "copy sink_lost b"},
+		},
+		{
 			"the restore that its tail shows has been dealt with",
 			func(s *situation) {
 				s.Record.CommittedVersion = 10
@@ -97,4 +107,18 @@ func TestLostHistoryStopsOnlyTheSinkThatLacksIt(t *testing.T) {
 		t.Fatalf("got %v for %q", err, refusal.Sinks)
 	}
 	testenv.Contains(t, err.Error(), "tailrace snapshot shop.orders --sink a")
+}
+
+func TestANewSinkGetsAllOfTheTransactionThatTheOthersAreIn(t *testing.T) {
+	for counts, want := range map[bool]event.Position{true: at(510), false: eventAt(510)} {
+		s := healthy()
+		s.Record.Sinks["a"] = checkpoint.Sink{Identity: "a", Origin: at(100), Position: eventAt(510), Sequence: 70}
+		delete(s.Record.Sinks, "b")
+		s.Sinks[1].Stamp, s.Sinks[1].Transactions = event.Stamp{}, counts
+		plan, _, err := s.decide()
+		testenv.Must(t, err)
+		if got := plan.Starts["b"].Position; got != want {
+			t.Errorf("with transactions = %t it starts at %+v, want %+v", counts, got, want)
+		}
+	}
 }

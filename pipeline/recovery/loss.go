@@ -91,8 +91,10 @@ func (d *decision) mayHaveLostRows(s *sinkState) bool {
 
 // lostBeforeOrigin reports whether a sink that has lost everything had messages before its origin too. The origin of
 // an adopted or returned sink is the last message that it had then, and the record knows nothing of the earlier ones.
+// Nor does it of those before a reset that was made while the sink was away.
 func (s *sinkState) lostBeforeOrigin() bool {
-	return s.reason == LostAckedData && !s.hasStamp() && followsMessage(s.start.Origin)
+	movedWhileAway := s.recorded.Unopened.TailCountsUntil.Generation != 0
+	return s.reason == LostAckedData && !s.hasStamp() && (followsMessage(s.start.Origin) || movedWhileAway)
 }
 
 // noteLostCollections adds a gap for each collection whose own topic has lost messages. The sink goes on from where it

@@ -106,6 +106,9 @@ func recordedState(record *checkpoint.Record, s Sink) checkpoint.Sink {
 	state.Unopened = unopenedState(record, state)
 	state.Unopened.Ever = true
 	state.Unopened.FirstRun = len(record.Sinks) == 0
+	if s.Transactions && !state.Unopened.FirstRun && state.Position.Token != event.LastToken {
+		state.Position = state.Origin // or it might get the rest of a transaction, with an end that counts all of it
+	}
 	return state
 }
 
