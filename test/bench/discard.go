@@ -26,9 +26,9 @@ func runDiscarding(ctx context.Context, j job) error {
 	cfg, err := config.Load(config.Inputs{
 		Need:  config.NeedPipeline,
 		Watch: []string{database + "." + j.Collection},
+		Flags: []config.Flag{{Name: "http-listen", Key: "http.listen"}},
 		Environ: []string{
 			"TAILRACE_NAME=" + j.Name,
-			"TAILRACE_HTTP__LISTEN=127.0.0.1:0",
 			"TAILRACE_SOURCE__URI=" + j.MongoURI,
 			"TAILRACE_SOURCE__START=" + j.Start.Format(time.RFC3339),
 			fmt.Sprint("TAILRACE_SOURCE__READERS=", j.DiscardingReaders),
