@@ -31,6 +31,8 @@ type Marker struct {
 	To      event.Time `json:"to,omitzero"`
 	Partial bool       `json:"partial,omitempty"`
 	Count   int64      `json:"count,omitempty"`
+	// Unlisted says that a gap may concern collections beside Namespaces, whose names are no longer known.
+	Unlisted bool `json:"unlisted,omitempty"`
 }
 
 // AddressedTo returns the marker for each sink of a set. For all sinks, that is one marker which names none.

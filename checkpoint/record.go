@@ -63,6 +63,8 @@ type Record struct {
 	Views map[string]View `json:"views,omitempty"`
 	// Published is the collections whose documents consumers may hold, as far as the configuration does not say so.
 	Published NameSet `json:"published,omitzero"`
+	// LastEmptied is the latest time at which a collection was emptied that has since left Published.
+	LastEmptied event.Time `json:"lastEmptied,omitzero"`
 	// Sweeps are those that have not ended.
 	Sweeps []Sweep `json:"sweeps,omitempty"`
 	// Unsurveyed has the sinks whose tables may have collections that Published has lost.

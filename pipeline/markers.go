@@ -98,7 +98,7 @@ func (s *sequencer) addMarker(ctx context.Context, out *output.Output, m checkpo
 	if len(collections) == 0 {
 		return out.AddToMeta(ctx, s.ordered(s.synthesizer.MarkerWithoutCollection(m)))
 	}
-	if m.Op == event.Gap && !m.Reason.OfOneEvent() && s.committer.Record().Published.Incomplete {
+	if m.Unlisted || m.Op == event.Gap && !m.Reason.OfOneEvent() && s.committer.Record().Published.Incomplete {
 		// Collections that were dropped during the gap may be missing from the list, so it is said to all as well.
 		toAll := s.ordered(s.synthesizer.MarkerWithoutCollection(m))
 		toAll.Position.Count--
@@ -159,6 +159,7 @@ func (s *sequencer) announceGaps(ctx context.Context) ([]checkpoint.Announcement
 		taken = r.TakeUnannouncedGaps(members)
 		for _, due := range taken {
 			marker := s.markerOf(due.Gap)
+			marker.Unlisted = r.MayHideAnEmptying(due.Gap)
 			// Only the collections that exist are named, and a sink's own may have been dropped during a longer gap.
 			concerned := slices.DeleteFunc(slices.Clone(due.Sinks), func(sink string) bool {
 				touched := slices.ContainsFunc(rules.PatternsOf(marker.Namespaces), r.Views[sink].Touches)

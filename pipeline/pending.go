@@ -22,6 +22,8 @@ type pendingWrites struct {
 	// published has the collections that are getting their first message, and forgotten those that consumers have
 	// emptied.
 	published, forgotten []string
+	// lastEmptied is the latest time at which one of the forgotten was emptied.
+	lastEmptied event.Time
 
 	// urgent says that one of the gaps is to be announced right after its event.
 	urgent bool
@@ -93,6 +95,7 @@ func (p *pendingWrites) takeAnnouncement(kind gapKind) bool {
 func (p *pendingWrites) storeIn(r *checkpoint.Record, members []string) {
 	if r.SetOf(members) == nil { // or the consumers of a sink on another cursor may still hold those collections
 		r.ForgetPublished(p.forgotten...)
+		r.LastEmptied = max(r.LastEmptied, p.lastEmptied)
 	}
 	r.NotePublished(p.published...)
 	for _, row := range p.skippedRows {

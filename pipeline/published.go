@@ -98,6 +98,7 @@ func (p *publishedCollections) acknowledged(upTo event.Position) {
 		if upTo.Compare(at) >= 0 {
 			delete(p.emptiedAt, ns)
 			p.pending.forgotten = append(p.pending.forgotten, ns.String())
+			p.pending.lastEmptied = max(p.pending.lastEmptied, at.Time)
 		}
 	}
 }

@@ -224,6 +224,23 @@ func TestACollectionThatIsDroppedDuringAGapIsEmptied(t *testing.T) {
 	})
 }
 
+func TestABrokerThatLosesADropTellsAllItsConsumers(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.config.entries = map[string]entry{"logs.*": {}, "shop.orders": {}}
+		w.startAndSettle()
+		w.fill(orders, 1)
+		w.fill(visits, 1)
+		w.model.wrote(w.mongo.Drop(visits))
+		w.settle()
+		time.Sleep(time.Minute) // the record forgets the collection
+		w.rollOplog()
+		w.deleteDestination()
+		w.fill(orders, 1)
+		w.settle()
+		w.wantOps(event.Gap, event.Gap, event.Update)
+	})
+}
+
 func TestACollectionThatIsGoneBeforeItsFirstMessageIsToldOfAGapOnce(t *testing.T) {
 	for saves := range 8 {
 		simulate(t, 1, func(w *world) {

@@ -13,8 +13,9 @@ import (
 
 // collectionCopy is the reading of one collection during one session.
 //
-// The stream goes on while a page is read, so the page is older than the watermark when it arrives. A row whose document
-// has not changed meanwhile is still right. The others are owed: they are read again, before any later page is queued.
+// The stream goes on while a page is read, so the page is older than the watermark when it arrives. A row whose
+// document has not changed meanwhile is still right. The others are owed: they are read again, before any later page is
+// queued.
 type collectionCopy struct {
 	*pager
 	jobID string

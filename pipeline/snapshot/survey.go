@@ -44,7 +44,7 @@ func (s *Sweeper) stepSurvey(ctx context.Context) (bool, error) {
 		s.retryAt[name] = time.Now().Add(sweepRetry)
 		const cause = "the table on the sink %s may keep collections that are gone, as it cannot be read: %w"
 		s.opts.OnWait(fmt.Errorf(cause, name, result.err))
-		return false, nil
+		return false, nil //nolint:nilerr // it is reported, and tried again
 	}
 	var forgotten []string
 	for _, ns := range result.held {

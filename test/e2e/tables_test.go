@@ -235,7 +235,7 @@ func TestATablesKeysStayInTheirPartitionsWhenTheTopicGetsMore(t *testing.T) {
 	w.must(err)
 	places := map[string]bool{}
 	for _, record := range records {
-		places[fmt.Sprint(record.Key, record.Partition)] = true
+		places[fmt.Sprint(string(record.Key), record.Partition)] = true
 	}
 	if len(records) != 40 || len(places) != 20 {
 		t.Errorf("%d records of 20 keys are in %d places", len(records), len(places))
