@@ -27,11 +27,13 @@ type exactPublisher struct {
 	large  *largeStore
 	// unstamped has the messages that Open found after the newest stamp. They are stored, and must be left out.
 	unstamped map[messageKey]struct{}
-	// maxMessages is the most in one write. It falls if the server has a lower limit.
+	// maxMessages is the most in an atomic batch. It falls if the server has a lower limit.
 	maxMessages int
 	// slowAtomic is set for a stream with one replica on disk, which stages each atomic batch in a file of its own and
-	// syncs it. useFast is set if such a stream takes fast batches instead.
-	slowAtomic, useFast bool
+	// syncs it.
+	slowAtomic bool
+	// takesFast is set if the stream allows fast batches.
+	takesFast bool
 	// pending is the messages of the write in flight.
 	pending []outgoing
 }
@@ -49,10 +51,10 @@ func (p *exactPublisher) publish(ctx context.Context, units []sink.Unit) (sink.A
 		fewUnits          = 16
 		codeBatchTooLarge = 10199
 	)
-	if p.slowAtomic && !p.useFast && len(units) <= fewUnits {
+	if p.slowAtomic && !p.takesFast && len(units) <= fewUnits {
 		units = units[:1]
 	}
-	units = p.stream.pace.leading(units, p.maxMessages-1) // one may be added for the stamp
+	units, fast := p.nextWrite(units)
 	if err := p.stream.admit(ctx, loadOf(units).largest); err != nil {
 		return sink.Ack{}, err
 	}
@@ -60,14 +62,14 @@ func (p *exactPublisher) publish(ctx context.Context, units []sink.Unit) (sink.A
 		return sink.Ack{}, err
 	}
 	for {
-		err := p.write(ctx, units)
+		err := p.write(ctx, units, fast)
 		if err == nil {
 			return sink.Ack{Units: len(units), Sequence: p.stream.sequence}, nil
 		}
 		// Only the server's refusal of an atomic batch proves that nothing was stored. A smaller batch may then fit in
 		// what room is left, and a single message is refused with the real reason.
 		code := natsconn.JetStreamCode(err)
-		refusedWhole := !p.useFast && code != 0 && !natsconn.WrongSequence(err)
+		refusedWhole := !fast && code != 0 && !natsconn.WrongSequence(err)
 		if !refusedWhole || len(units) == 1 {
 			return sink.Ack{}, p.stream.explain(ctx, err)
 		}
@@ -78,11 +80,22 @@ func (p *exactPublisher) publish(ctx context.Context, units []sink.Unit) (sink.A
 	}
 }
 
+// nextWrite returns the units of the next write, and whether that is a fast batch. It is where an atomic batch would be
+// slow, or too small for what is waiting.
+func (p *exactPublisher) nextWrite(waiting []sink.Unit) (units []sink.Unit, fast bool) {
+	atomic := p.stream.pace.leading(waiting, p.maxMessages-1) // one may be added for the stamp
+	if !p.takesFast {
+		return atomic, false
+	}
+	units = p.stream.pace.leading(waiting, maxFastMessages)
+	return units, p.slowAtomic || len(units) > len(atomic)
+}
+
 // write stores those messages of units that are not in the stream yet.
-func (p *exactPublisher) write(ctx context.Context, units []sink.Unit) error {
+func (p *exactPublisher) write(ctx context.Context, units []sink.Unit, fast bool) error {
 	p.pending = p.pending[:0]
 	for i := range units {
-		p.addPending(&units[i], i == len(units)-1 || p.useFast && stampIsDue(&units[i], i))
+		p.addPending(&units[i], i == len(units)-1 || fast && stampIsDue(&units[i], i))
 	}
 	defer clear(p.pending) // Publish may keep no reference to its units
 	if len(p.pending) == 0 {
@@ -92,7 +105,7 @@ func (p *exactPublisher) write(ctx context.Context, units []sink.Unit) error {
 	// The server's reports show that a long write is moving.
 	reportEvery := min(max(len(p.pending)*bytesPerReport/l.bytes, 1), maxBatchMessages)
 	return p.stream.pace.transfer(ctx, p.stream.conn, l, func(ctx context.Context) error {
-		if p.useFast && len(p.pending) > 1 {
+		if fast && len(p.pending) > 1 {
 			return p.writeFastBatch(ctx, reportEvery)
 		}
 		return p.writeAtomicBatch(ctx, units[len(units)-1].Position, reportEvery)

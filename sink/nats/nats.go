@@ -144,15 +144,14 @@ func (s *Sink) open(ctx context.Context, nc *natsconn.Conn, stamp sink.Stamper) 
 		w.publisher = &asyncPublisher{stream: opened, format: format, large: large, documents: map[uint64]struct{}{}}
 		return w, found.Tail, nil
 	}
-	slowAtomic := info.Config.Replicas == 1 && info.Config.Storage == jetstream.FileStorage
 	w.publisher = &exactPublisher{
 		stream:      opened,
 		format:      format,
 		large:       large,
 		unstamped:   found.unstamped,
 		maxMessages: maxBatchMessages,
-		slowAtomic:  slowAtomic,
-		useFast:     slowAtomic && info.Config.AllowBatchPublish,
+		slowAtomic:  info.Config.Replicas == 1 && info.Config.Storage == jetstream.FileStorage,
+		takesFast:   info.Config.AllowBatchPublish,
 	}
 	return w, found.Tail, nil
 }

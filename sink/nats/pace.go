@@ -13,9 +13,11 @@ import (
 const (
 	// maxBatchMessages is the server's default limit on an atomic batch.
 	maxBatchMessages = 1000
+	// maxFastMessages makes a round trip a small part of a write, and is a tenth of what the server queues by default.
+	maxFastMessages = 10_000
 
 	// A write's budget of bytes starts at firstBudget, and stays between the other two.
-	leastBudget, firstBudget, mostBudget = 4 << 10, 256 << 10, 4 << 20
+	leastBudget, firstBudget, mostBudget = 4 << 10, 256 << 10, 16 << 20
 	// writeTime is how long a write should take at most.
 	writeTime = 2 * time.Second
 	// messageOverhead is about what a message takes on the wire beside its body and key.

@@ -178,7 +178,7 @@ func (s *Sink) alignSettings(config *jetstream.StreamConfig, want jetstream.Stre
 		changes = append(changes, "set its discard policy to new")
 		config.Discard = want.Discard
 	}
-	wouldUseFastBatches := want.AllowBatchPublish && config.Replicas == 1 && s.opts.Delivery == sink.ExactlyOnce
+	wouldUseFastBatches := want.AllowBatchPublish && s.opts.Delivery == sink.ExactlyOnce
 	if wouldUseFastBatches && !config.AllowBatchPublish {
 		changes = append(changes, "allow batched publishing, which is faster")
 		config.AllowBatchPublish = true

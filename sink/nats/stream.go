@@ -102,7 +102,7 @@ func (s *Sink) newStream(version string) jetstream.StreamConfig {
 		// The default policy would drop unread messages to make room.
 		Discard:            jetstream.DiscardNew,
 		AllowAtomicPublish: atLeast(version, 12),
-		AllowBatchPublish:  atLeast(version, 14) && s.opts.Replicas == 1,
+		AllowBatchPublish:  atLeast(version, 14),
 	}
 	if s.opts.OwnSubjects {
 		markOwnSubjects(&config)
