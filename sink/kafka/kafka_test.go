@@ -7,7 +7,9 @@ import (
 	"log/slog"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -80,6 +82,34 @@ func fake(t *testing.T) (*kfake.Cluster, sinktest.Destination) {
 	t.Helper()
 	cluster, client := startFake(t)
 	return cluster, destination(t, client, "cdc")
+}
+
+func TestATransactionWaitsForTheMarkersOfTheLast(t *testing.T) {
+	cluster, d := fake(t)
+	w, _, err := sinktest.Open(t.Context(), d.Sink(sink.ExactlyOnce))
+	testenv.Must(t, err)
+	defer w.Close()
+	testenv.Must(t, sinktest.Publish(t.Context(), w, sinktest.Units(1, 1)))
+
+	var asked atomic.Int32
+	answers := []string{"PrepareCommit", "PrepareCommit", "CompleteCommit"}
+	cluster.ControlKey(kmsg.DescribeTransactions.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		cluster.KeepControl()
+		response := request.ResponseKind().(*kmsg.DescribeTransactionsResponse)
+		if n := int(asked.Add(1)); n <= len(answers) {
+			response.TransactionStates = []kmsg.DescribeTransactionsResponseTransactionState{{State: answers[n-1]}}
+		}
+		return response, nil, true
+	})
+	// The second transaction gets the answers, the third an empty one, and the fourth no longer asks.
+	for i, want := range []int32{3, 4, 4} {
+		w.(*writer).lastCommit = time.Now().Add(time.Minute)
+		testenv.Must(t, sinktest.Publish(t.Context(), w, sinktest.Units(i+2, i+2)))
+		if got := asked.Load(); got != want {
+			t.Errorf("before transaction %d, it has asked %d times, want %d", i+2, got, want)
+		}
+	}
+	d.Want(t, 4)
 }
 
 func TestATransactionWithAFailedRecordIsNotCommitted(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// A transaction costs a few round trips whatever its size.
-	maxBatchMessages = 10_000
-	maxBatchBytes    = 8 << 20
+	// A transaction costs five round trips whatever its size, so one may be half of the default buffer.
+	maxBatchMessages = 40_000
+	maxBatchBytes    = 32 << 20
 	firstBatchBytes  = 256 << 10
 	leastBatchBytes  = 4 << 10
 

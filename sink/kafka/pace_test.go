@@ -31,7 +31,7 @@ func unitsOf(count, size int) []sink.Unit {
 
 func TestBatchesSettleAtTheRateOfTheCluster(t *testing.T) {
 	const timeout = 20 * time.Second
-	waiting := unitsOf(5000, 2000)
+	waiting := unitsOf(20_000, 2000)
 	p := newPace(timeout)
 	for _, bytesPerSecond := range []int{100 << 20, 100 << 10, 2 << 10, 1 << 20, 100 << 20} {
 		var b batch

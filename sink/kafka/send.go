@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -26,6 +27,7 @@ func (w *writer) transact(ctx context.Context, write func(context.Context) error
 	if w.opts.Delivery != sink.ExactlyOnce {
 		return write(ctx)
 	}
+	w.awaitLastCommit(ctx)
 	if err := w.client.BeginTransaction(); err != nil {
 		return w.client.Explain("begin a transaction", err)
 	}
@@ -39,6 +41,7 @@ func (w *writer) transact(ctx context.Context, write func(context.Context) error
 	}
 	committing, stopCommitting := context.WithTimeout(ctx, kafkaconn.Timeout)
 	defer stopCommitting()
+	w.lastCommit = time.Now()
 	return w.client.Explain("commit a transaction", w.client.EndTransaction(committing, kgo.TryCommit))
 }
 

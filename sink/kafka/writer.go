@@ -44,6 +44,9 @@ type writer struct {
 	unchecked []string
 	// patience is how long the write under way waits for a sign of life.
 	patience time.Duration
+	// lastCommit is when the last commit was sent. It and cannotDescribe are for awaitLastCommit.
+	lastCommit     time.Time
+	cannotDescribe bool
 
 	// mu guards routes, as Prepare may run beside Publish.
 	mu     sync.Mutex
