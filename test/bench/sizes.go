@@ -13,7 +13,8 @@ func (r *rig) compareSizes(ctx context.Context) error {
 		return !slices.Contains([]string{bareCursor, noRules, onKafka}, c.name)
 	})
 	lines := [][]string{
-		{"", "", "events", "events/s", "× bare", "time × a tenth's", "CPU µs/event", "peak MiB", "a tenth's"},
+		{"", "", "events", "events/s", "× bare", "time × a tenth's", "CPU µs/event",
+			"broker µs", "MongoDB µs", "peak MiB", "a tenth's"},
 	}
 	for n, s := range []shape{
 		{name: "200-byte documents", events: 1_000_000, perWrite: 1000, write: inserts(blobs(200))},
@@ -50,6 +51,8 @@ func (r *rig) compareSizes(ctx context.Context) error {
 				ratio(all.rate, bare),
 				cell("%.1f", 10*tenth.rate/all.rate),
 				cell("%.1f", all.cpuMicros),
+				cell("%.1f", all.brokerMicros),
+				cell("%.1f", all.mongoMicros),
 				cell("%.0f", all.peakMiB),
 				cell("%.0f", tenth.peakMiB),
 			})
