@@ -3,8 +3,10 @@ package transform
 import (
 	"bytes"
 	"context"
+	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+	"golang.org/x/sync/errgroup"
 
 	"tailrace/internal/event"
 	"tailrace/internal/query"
@@ -15,7 +17,11 @@ const maxLookupBytes = 8 << 20
 
 // lookupSizer says how many documents to look up at once. Their size is not known before they are read, so it starts
 // with few, and goes by the last round.
-type lookupSizer struct{ limit, most int }
+type lookupSizer struct {
+	limit, most int
+	// small says that the last round's documents were.
+	small bool
+}
 
 func newLookupSizer(sharded bool) lookupSizer {
 	if sharded {
@@ -25,10 +31,21 @@ func newLookupSizer(sharded bool) lookupSizer {
 	return lookupSizer{limit: 16, most: 10_000}
 }
 
-func (s *lookupSizer) tooLarge(keys int) { s.limit = keys / 2 }
+func (s *lookupSizer) tooLarge(keys int) { s.limit, s.small = keys/2, false }
+
+// collectionsAtOnce keeps a round over many collections from taking a round trip for each. Each answer may be a
+// whole reply, so they are few, and one while documents are large.
+func (s *lookupSizer) collectionsAtOnce() int {
+	const few = 4
+	if s.small {
+		return few
+	}
+	return 1
+}
 
 func (s *lookupSizer) observe(keys, bytes int) {
-	const growth, aim = 4, maxLookupBytes * 3 / 4
+	const growth, aim, smallDocument = 4, maxLookupBytes * 3 / 4, 32 << 10
+	s.small = bytes/keys < smallDocument
 	fitting := max(aim/(bytes/keys+1), 1)
 	s.limit = min(fitting, max(s.limit, growth*keys), s.most)
 }
@@ -106,28 +123,26 @@ func planLookups(events []pendingEvent, mostKeys int) lookupPlan {
 }
 
 // run gives each event its answer, and returns the bytes read.
-func (p lookupPlan) run(ctx context.Context, documents Documents) (size int, err error) {
+func (p lookupPlan) run(ctx context.Context, documents Documents, atOnce int) (int, error) {
 	defer func() {
 		for i := range p.events {
 			p.events[i].lookup = nil // an event that is left for the next round must not keep this one's documents
 		}
 	}()
+	var size atomic.Int64
+	// A failure cancels no lookup that is under way, as that would cost its connection.
+	lookups, unfailed := errgroup.WithContext(ctx)
+	lookups.SetLimit(atOnce)
 	for _, lookup := range p.lookups {
-		lookup.query.MaxBytes = maxLookupBytes - size
-		if lookup.query.MaxBytes <= 0 {
-			return 0, query.ErrResultTooLarge
-		}
-		if lookup.answer, err = documents.Lookup(ctx, lookup.query); err != nil {
-			return 0, err
-		}
-		lookup.found = make([]*query.Found, len(lookup.query.Keys))
-		for i := range lookup.answer.Found {
-			found := &lookup.answer.Found[i]
-			if index, asked := lookup.indexOf[IDText(found.ID)]; asked {
-				lookup.found[index] = found
+		lookups.Go(func() error {
+			if err := unfailed.Err(); err != nil {
+				return err
 			}
-			size += len(found.Document)
-		}
+			return lookup.run(ctx, documents, &size)
+		})
+	}
+	if err := lookups.Wait(); err != nil {
+		return 0, err
 	}
 	for i := range p.events {
 		if e := &p.events[i]; e.needsLookup() {
@@ -136,7 +151,26 @@ func (p lookupPlan) run(ctx context.Context, documents Documents) (size int, err
 			e.unknownCollection = e.lookup.answer.UnknownCollection
 		}
 	}
-	return size, nil
+	return int(size.Load()), nil
+}
+
+// run adds the bytes that it reads to those of its round.
+func (l *collectionLookup) run(ctx context.Context, documents Documents, roundBytes *atomic.Int64) (err error) {
+	if l.query.MaxBytes = maxLookupBytes - int(roundBytes.Load()); l.query.MaxBytes <= 0 {
+		return query.ErrResultTooLarge
+	}
+	if l.answer, err = documents.Lookup(ctx, l.query); err != nil {
+		return err
+	}
+	l.found = make([]*query.Found, len(l.query.Keys))
+	for i := range l.answer.Found {
+		found := &l.answer.Found[i]
+		if index, asked := l.indexOf[IDText(found.ID)]; asked {
+			l.found[index] = found
+		}
+		roundBytes.Add(int64(len(found.Document)))
+	}
+	return nil
 }
 
 // withDocument returns fields with what was found as fullDocument, or with null. That goes before ns, where MongoDB

@@ -167,7 +167,7 @@ func (r *Resolver) lookUpFirst(ctx context.Context, events []pendingEvent) (n, s
 	}
 	for {
 		planned := planLookups(events, r.sizer.limit)
-		size, err := planned.run(ctx, r.opts.Documents)
+		size, err := planned.run(ctx, r.opts.Documents, r.sizer.collectionsAtOnce())
 		if errors.Is(err, query.ErrResultTooLarge) && planned.keys > 1 {
 			r.sizer.tooLarge(planned.keys)
 			continue

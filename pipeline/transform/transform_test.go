@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -121,6 +123,36 @@ func TestALookupThatIsTooLargeIsHalved(t *testing.T) {
 	if err != nil || len(got) != 4 || !slices.Equal(source.lookups, []int{4, 2, 2}) {
 		t.Errorf("got %q (%v) after lookups of %v keys", got, err, source.lookups)
 	}
+}
+
+// distant takes a second for each lookup.
+type distant struct{ Documents }
+
+func (distant) Lookup(ctx context.Context, lookup query.Lookup) (query.Answer, error) {
+	time.Sleep(time.Second)
+	return (&documents{most: 1}).Lookup(ctx, lookup)
+}
+
+func TestSmallDocumentsAreLookedUpInFourCollectionsAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		opts := optionsOf(0, distant{})
+		opts.Rules, _ = rules.New(rules.Options{
+			Watch: []rules.Pattern{rules.PatternOf("shop.*")}, After: event.ImageLookup, Before: event.ImageOff,
+		})
+		var updates []string
+		for n := range 8 {
+			updates = append(updates, fmt.Sprintf("update c%d 1", n))
+		}
+		resolver := NewResolver(opts)
+		// The first round shows that they are small.
+		for _, want := range []time.Duration{8 * time.Second, 2 * time.Second} {
+			started := time.Now()
+			testenv.Must(t, resolver.Batch(t.Context(), batchOf(t, updates...), func(Round) error { return nil }))
+			if took := time.Since(started); took != want {
+				t.Errorf("a round takes %s, want %s", took, want)
+			}
+		}
+	})
 }
 
 func TestARoundReachesOnlyAsFarAsItsLastEvent(t *testing.T) {

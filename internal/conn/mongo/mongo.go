@@ -88,8 +88,8 @@ func overrideOptions(opts *options.ClientOptions) {
 	// A change stream refuses any read concern but majority. Each read or write that depends on one sets its own.
 	opts.ReadConcern = nil
 	opts.WriteConcern = nil
-	// The stream holds a connection while it waits, and the lease must not queue behind that, a page or a lookup.
-	const leastConnections = 8
+	// Each cursor holds a connection while it waits, and the lease must not queue behind those, pages or lookups.
+	const leastConnections = 64
 	if size := opts.MaxPoolSize; size != nil && *size != 0 && *size < leastConnections {
 		opts.SetMaxPoolSize(leastConnections)
 	}
