@@ -243,7 +243,7 @@ func (c *consumer) checkDebts() {
 func (c *consumer) startsAt() event.Time {
 	var from event.Time
 	for _, gap := range c.gaps {
-		if gap.toAll || !c.model.remade[c.sink] {
+		if gap.toAll && gap.Reason != checkpoint.SinkLost || !c.model.remade[c.sink] {
 			continue
 		}
 		// A reset's gap may have been on its way when the destination was lost.

@@ -74,3 +74,37 @@ func TestSlowPagesAreReadSeveralAtOnce(t *testing.T) {
 		t.Errorf("by the simulation's clock, the readers took %v", took)
 	}
 }
+
+// The random runs have collections of about one page.
+func TestACopyOfManyPagesEndsUpRightUnderWritesAndFaults(t *testing.T) {
+	const documents = 900
+	for seed := range uint64(12) {
+		simulate(t, seed+1, func(w *world) {
+			w.randomSetUp()
+			w.config.snapshotRate, w.config.readers = 0, pick(w, 2, 4, 8)
+			for id := int32(140); id < documents; id++ {
+				w.write(pipelinetest.Write{Op: event.Insert, Namespace: orders, ID: id, Region: pick(w, "eu", "us")})
+			}
+			w.start()
+			w.settle()
+			w.mongo.RowsTake(pick(w, 20*time.Millisecond, 150*time.Millisecond, 600*time.Millisecond))
+			w.requestSnapshot("shop.orders")
+			for range 250 {
+				write := w.randomWrite()
+				write.Namespace, write.ID = orders, w.random.Int32N(documents+50)
+				switch {
+				case w.oneIn(300):
+					w.model.wrote(w.mongo.Drop(orders))
+				case w.oneIn(100):
+					w.setTrap()
+				case w.oneIn(10) && w.mongo.Sharded():
+					w.model.wrote(w.mongo.MoveAcrossShards(orders, write.ID, pick(w, "a", "b", "c"), func() {}))
+				default:
+					w.write(write)
+				}
+				time.Sleep(w.upTo(40 * time.Millisecond))
+			}
+			w.settle()
+		})
+	}
+}

@@ -225,20 +225,26 @@ func TestACollectionThatIsDroppedDuringAGapIsEmptied(t *testing.T) {
 }
 
 func TestABrokerThatLosesADropTellsAllItsConsumers(t *testing.T) {
-	simulate(t, 1, func(w *world) {
-		w.config.entries = map[string]entry{"logs.*": {}, "shop.orders": {}}
-		w.startAndSettle()
-		w.fill(orders, 1)
-		w.fill(visits, 1)
-		w.model.wrote(w.mongo.Drop(visits))
-		w.settle()
-		time.Sleep(time.Minute) // the record forgets the collection
-		w.rollOplog()
-		w.deleteDestination()
-		w.fill(orders, 1)
-		w.settle()
-		w.wantOps(event.Gap, event.Gap, event.Update)
-	})
+	for _, between := range []func(*world){func(*world) {}, (*world).skipToNow} {
+		simulate(t, 1, func(w *world) {
+			w.config.entries = map[string]entry{"logs.*": {}, "shop.orders": {}}
+			w.startAndSettle()
+			w.fill(visits, 1)
+			w.model.wrote(w.mongo.Drop(visits))
+			w.settle()
+			time.Sleep(time.Minute) // the record forgets the collection
+			between(w)
+			w.settle()
+			w.fill(orders, 1)
+			w.settle()
+			time.Sleep(time.Minute)
+			w.rollOplog()
+			w.deleteDestination()
+			w.fill(orders, 1)
+			w.settle()
+			w.wantOps(event.Gap, event.Gap, event.Update)
+		})
+	}
 }
 
 func TestACollectionThatIsGoneBeforeItsFirstMessageIsToldOfAGapOnce(t *testing.T) {

@@ -73,6 +73,9 @@ func (d *decision) recoverSink(s *sinkState) error {
 		d.noteLostCollections(s)
 		return nil
 	}
+	if emptied := d.in.Record.LastEmptied; emptied != 0 && s.reason == LostAckedData && !s.hasStamp() {
+		gap.From = min(gap.From, emptied) // it has lost that message too, even if that was before its origin
+	}
 	s.jump(resumeAt)
 	return d.addGap(gap, repairableFrom)
 }

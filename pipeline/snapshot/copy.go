@@ -52,7 +52,7 @@ func (c *collectionCopy) owesJustChanged(watermark *Watermark) bool {
 // readAhead starts the reads of as many pages as are known and allowed.
 func (s *Snapshotter) readAhead(reading context.Context, filter []byte) {
 	c, most := s.copy, max(s.opts.Readers, 1)
-	if s.opts.Rate > 0 {
+	if s.opts.Rate > 0 || !c.small {
 		most = 1
 	}
 	for len(c.ahead) < most && !c.atEnd {

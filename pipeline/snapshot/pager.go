@@ -16,6 +16,10 @@ const (
 	slowPage      = 400 * time.Millisecond
 )
 
+// smallDocument is the most that documents take on average where several pages are read at once. A page of larger ones
+// can be a whole reply of 16 MiB.
+const smallDocument = 256 << 10
+
 // pager keeps the place in one collection's copy during one session, and sizes its pages. It does no I/O.
 type pager struct {
 	namespace event.Namespace
@@ -30,6 +34,8 @@ type pager struct {
 	size     int
 	maxBytes int
 	rate     int
+	// small says that the last page's documents were.
+	small bool
 
 	inFlight []queuedPage
 }
@@ -77,13 +83,14 @@ func (p *pager) advance(request query.PageRequest, page query.Page, readTime tim
 	p.cursor = page.Cursor
 	p.atEnd = len(page.Cursor) == 0
 	p.counts.Scanned += int64(page.Scanned)
-	if readTime > slowPage {
-		p.halve(request)
-		return
-	}
 	bytes := 0
 	for _, row := range page.Rows {
 		bytes += len(row.Document)
+	}
+	p.small = bytes <= len(page.Rows)*smallDocument
+	if readTime > slowPage {
+		p.halve(request)
+		return
 	}
 	// Pages grow towards three quarters of the bytes allowed, but at most double.
 	fitting := request.Documents * (p.maxBytes / 4 * 3) / max(bytes, 1)

@@ -40,3 +40,16 @@ func TestTheSizeOfTheNextPage(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAPageOfSmallDocumentsAllowsSeveralAtOnce(t *testing.T) {
+	p := newPager(checkpoint.CollectionProgress{}, 0, maxPageBytes)
+	if p.small {
+		t.Error("the documents are taken for small before any is read")
+	}
+	for _, size := range []int{1000, 15 << 20, 1000} {
+		p.advance(p.request(1, nil), query.Page{Rows: []query.Row{{Document: make([]byte, size)}}}, 0)
+		if p.small != (size == 1000) {
+			t.Errorf("after a document of %d bytes, small is %t", size, p.small)
+		}
+	}
+}
