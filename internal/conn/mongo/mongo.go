@@ -69,6 +69,7 @@ func (m *Conn) Client() (*mongo.Client, error) {
 		SetDialer(&m.traffic).
 		ApplyURI(string(m.uri))
 	overrideOptions(opts)
+	awaitDiscovery := watchDiscovery(opts)
 	client, err := mongo.Connect(opts)
 	if dns, ok := errors.AsType[*net.DNSError](err); ok {
 		return nil, fmt.Errorf("cannot look up MongoDB's address: %s", dns.Err)
@@ -76,6 +77,7 @@ func (m *Conn) Client() (*mongo.Client, error) {
 	if err != nil {
 		return nil, fault.Fatalf("the MongoDB URI is not usable: %v", uriError(err)).Fixf("correct the URI")
 	}
+	awaitDiscovery()
 	m.client = client
 	return client, nil
 }
