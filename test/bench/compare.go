@@ -42,6 +42,9 @@ func (r *rig) compare(ctx context.Context, w workload, rows []contender) error {
 	}
 	for round := 0; round < r.rounds && r.delayFor > 0; round++ {
 		for i, c := range rows {
+			if c.discards {
+				continue
+			}
 			d, err := r.delay(ctx, c, w.updatesLive)
 			if err == nil && round == 0 && c.warmUps > 0 {
 				d, err = r.delay(ctx, c, w.updatesLive)

@@ -32,6 +32,8 @@ type contender struct {
 	onRequest bool
 	// otherBuild says that -beside has named it.
 	otherBuild bool
+	// discards says that no consumer gets its events, so that it has no delay.
+	discards bool
 	// A contender has a command, or is a peer.
 	command func(*rig, job) (*exec.Cmd, error)
 	peer    *peer
@@ -55,8 +57,8 @@ func (r *rig) contenders() []contender {
 	all = append(all, []contender{
 		{name: "cursor that splits large events", command: splitting},
 		{name: plainBridge, broker: newNATS, command: baseline},
-		{name: "discarding, one reader", command: discarding(1)},
-		{name: "discarding, two readers", command: discarding(2)},
+		{name: "discarding, one reader", discards: true, command: discarding(1)},
+		{name: "discarding, two readers", discards: true, command: discarding(2)},
 		{name: noRules, broker: newNATS, command: tailrace("")},
 		{name: "NATS, one reader", broker: newNATS, command: tailrace("[source]\nreaders = 1")},
 		{name: "NATS, at least once", broker: newNATS, command: tailrace("[sink.nats]\ndelivery = 'at_least_once'")},
