@@ -46,7 +46,7 @@ func parseFlags() (s settings) {
 	flag.StringVar(&s.workloads, "workloads", "mixed,updates,inserts,crowded", "the backlogs on which the rows are run")
 	flag.BoolVar(&s.withPeers, "peers", false, "compare with the Kafka connectors of Debezium and MongoDB")
 	flag.StringVar(&s.debezium, "debezium", "3.5.0.Final", "the version of Debezium")
-	flag.StringVar(&s.jvm, "jvm", "-Xms256m -Xmx512m -XX:+UseParallelGC", "the options of the peers' JVM")
+	flag.StringVar(&s.jvm, "jvm", "-Xms256m -Xmx2g -XX:+UseG1GC", "the options of the peers' JVM")
 	flag.Parse()
 	if s.beside != "" && s.only == "" {
 		s.only = besideRows
