@@ -126,7 +126,7 @@ func (m *model) decode(stored sink.Message) *message {
 		m.w.must(bson.UnmarshalExtJSON(data, false, &decoded.body))
 	}
 	if decoded.ID != stored.ID || decoded.Op != stored.Op {
-		m.w.Fatalf("the headers %s and %s are not those of the %s", stored.ID, stored.Op, decoded)
+		m.w.Fatalf(nothingLost+": the headers %s and %s are not those of the %s", stored.ID, stored.Op, decoded)
 	}
 	return decoded
 }
