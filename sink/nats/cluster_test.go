@@ -46,9 +46,8 @@ func TestRivalsOnThreeReplicasStoreEachMessageOnceThroughElections(t *testing.T)
 				if err == nil {
 					stored, _ = strconv.Atoi(tail.Stamp)
 					if random.IntN(8) == 0 {
-						time.AfterFunc(time.Duration(random.IntN(30))*time.Millisecond, func() {
-							_ = server.JS.Conn().Publish("$JS.API.STREAM.LEADER.STEPDOWN."+streamName, nil)
-						})
+						delay := time.Duration(random.IntN(30)) * time.Millisecond
+						rivals.Go(func() { stepDown(server, delay) }) // so that none is due when the stream is read
 					}
 					err = sinktest.Publish(ctx, w, signed(i, stored+1, min(stored+perWrite, last)))
 					w.Close()
@@ -77,6 +76,12 @@ func TestRivalsOnThreeReplicasStoreEachMessageOnceThroughElections(t *testing.T)
 		}
 		previous = s
 	}
+}
+
+// stepDown asks for an election, which the cluster may refuse during another.
+func stepDown(server *testenv.NATS, delay time.Duration) {
+	time.Sleep(delay)
+	_, _ = server.JS.Conn().Request("$JS.API.STREAM.LEADER.STEPDOWN."+streamName, nil, 2*time.Second)
 }
 
 // signature is a body: which rival wrote it, and with which message that rival began.
