@@ -21,7 +21,7 @@ type crew struct {
 	partBytes int
 	// idle has the helpers that are not at work.
 	idle chan *transform.Transformer
-	// parts are used in turn. There are two for each helper, which so goes on while the dispatcher takes one.
+	// parts are used in turn. With two for each helper, a helper can go on while the dispatcher takes one.
 	parts []*part
 }
 

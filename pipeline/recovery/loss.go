@@ -73,8 +73,8 @@ func (d *decision) recoverSink(s *sinkState) error {
 		d.noteLostCollections(s)
 		return nil
 	}
-	if emptied := d.in.Record.LastEmptied; emptied != 0 && s.reason == LostAckedData && !s.hasStamp() {
-		gap.From = min(gap.From, emptied) // it has lost that message too, even if that was before its origin
+	if emptied := d.in.Record.LastEmptied; emptied != 0 && s.lostEverything() {
+		gap.From = min(gap.From, emptied) // a collection's drop is lost too, even one before the sink's origin
 	}
 	s.jump(resumeAt)
 	return d.addGap(gap, repairableFrom)
@@ -92,12 +92,14 @@ func (d *decision) mayHaveLostRows(s *sinkState) bool {
 	return s.start.Position.Compare(lastMarker) < 0 || slices.ContainsFunc(d.in.Record.Snapshots, copies)
 }
 
+func (s *sinkState) lostEverything() bool { return s.reason == LostAckedData && !s.hasStamp() }
+
 // lostBeforeOrigin reports whether a sink that has lost everything had messages before its origin too. The origin of
 // an adopted or returned sink is the last message that it had then, and the record knows nothing of the earlier ones.
 // Nor does it of those before a reset that was made while the sink was away.
 func (s *sinkState) lostBeforeOrigin() bool {
 	movedWhileAway := s.recorded.Unopened.TailCountsUntil.Generation != 0
-	return s.reason == LostAckedData && !s.hasStamp() && (followsMessage(s.start.Origin) || movedWhileAway)
+	return s.lostEverything() && (followsMessage(s.start.Origin) || movedWhileAway)
 }
 
 // noteLostCollections adds a gap for each collection whose own topic has lost messages. The sink goes on from where it

@@ -34,7 +34,7 @@ type pager struct {
 	size     int
 	maxBytes int
 	rate     int
-	// small says that the last page's documents were.
+	// small says that the last page's documents averaged at most smallDocument.
 	small bool
 
 	inFlight []queuedPage

@@ -19,7 +19,7 @@ const maxLookupBytes = 8 << 20
 // with few, and goes by the last round.
 type lookupSizer struct {
 	limit, most int
-	// small says that the last round's documents were.
+	// small says that the last round's documents were small enough to ask several collections at once.
 	small bool
 }
 

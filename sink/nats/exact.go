@@ -80,8 +80,8 @@ func (p *exactPublisher) publish(ctx context.Context, units []sink.Unit) (sink.A
 	}
 }
 
-// nextWrite returns the units of the next write, and whether that is a fast batch. It is where an atomic batch would be
-// slow, or too small for what is waiting.
+// nextWrite returns the units of the next write, and whether that is a fast batch. It is one if an atomic batch would
+// be slow, or too small for what is waiting.
 func (p *exactPublisher) nextWrite(waiting []sink.Unit) (units []sink.Unit, fast bool) {
 	atomic := p.stream.pace.leading(waiting, p.maxMessages-1) // one may be added for the stamp
 	if !p.takesFast {

@@ -21,8 +21,8 @@ func watchDiscovery(opts *options.ClientOptions) (await func()) {
 		TopologyDescriptionChanged: func(change *driverevent.TopologyDescriptionChangedEvent) {
 			topology := change.NewDescription
 			for _, server := range topology.Servers {
-				isNamed := topology.Kind == "Single" && server.Kind != "Unknown"
-				if isNamed || server.Kind == "RSPrimary" || server.Kind == "Mongos" {
+				isDirect := topology.Kind == "Single" && server.Kind != "Unknown"
+				if isDirect || server.Kind == "RSPrimary" || server.Kind == "Mongos" {
 					announce()
 				}
 			}
