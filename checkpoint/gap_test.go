@@ -99,3 +99,13 @@ func TestAJobThatHasEndedDoesNotStandInForANewOne(t *testing.T) {
 		t.Errorf("got %+v", r.Snapshots)
 	}
 }
+
+func TestAGapThatReachesBackOverADropIsToldToAll(t *testing.T) {
+	r := Record{LastEmptied: 10}
+	for _, reason := range []Reason{SinkLost, Reset} {
+		over, after := Gap{Reason: reason, From: 5, ListedAt: 20}, Gap{Reason: reason, From: 11, ListedAt: 20}
+		if !r.MayHideAnEmptying(over) || r.MayHideAnEmptying(after) {
+			t.Errorf("%s: only a gap from before the drop may hide it", reason)
+		}
+	}
+}

@@ -94,8 +94,9 @@ func (r *Record) ForgetPublished(names ...string) {
 	}
 }
 
-// MayHideAnEmptying reports whether a broker's loss may have taken the message that emptied a collection, which the gap
-// cannot name, as it has left Published.
+// MayHideAnEmptying reports whether a broker's loss or a replay may reach back over the message that emptied a
+// collection, which the gap cannot name, as it has left Published.
 func (r *Record) MayHideAnEmptying(gap Gap) bool {
-	return gap.Reason == SinkLost && gap.ListedAt != 0 && r.LastEmptied != 0 && gap.From <= r.LastEmptied
+	reachesBack := gap.Reason == SinkLost || gap.Reason == Reset
+	return reachesBack && gap.ListedAt != 0 && r.LastEmptied != 0 && gap.From <= r.LastEmptied
 }

@@ -10,7 +10,7 @@ import (
 // compareCollections finds what the configuration and the record mean for single collections.
 func (d *decision) compareCollections() error {
 	record := d.in.Record
-	refiltered := slices.DeleteFunc(slices.Clone(d.sinks), func(s *sinkState) bool {
+	refiltered := slices.DeleteFunc(d.underNewViews(), func(s *sinkState) bool {
 		before := d.viewBefore(s).Filters
 		return !before.Known || before.Equal(s.view.Filters)
 	})
@@ -48,4 +48,12 @@ func (d *decision) viewBefore(s *sinkState) checkpoint.View {
 		return checkpoint.View{}
 	}
 	return d.in.Record.Views[s.Name]
+}
+
+// underNewViews returns the sinks whose configuration takes effect with this plan. One that is not open otherwise keeps
+// its stored view, and compares that when it opens. But its gap names only what is watched now, so a collection that is
+// watched again by then has to count as new.
+func (d *decision) underNewViews() []*sinkState {
+	skipsNothing := func(s *sinkState) bool { return !s.discontinuous || s.recorded.Unopened.Ever }
+	return slices.Concat(d.sinks, slices.DeleteFunc(slices.Clone(d.others), skipsNothing))
 }

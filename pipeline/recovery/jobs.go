@@ -24,18 +24,12 @@ func (d *decision) newJobs() (jobs []checkpoint.SnapshotJob) {
 			jobs[at].Sinks = append(jobs[at].Sinks, s.Name)
 		}
 	}
-	for _, s := range d.sinks {
+	for _, s := range d.underNewViews() {
 		needed, copiesAll := d.repairsFor(s)
 		if !copiesAll {
 			needed = append(needed, d.firstCopiesFor(s)...)
 		}
 		add(s, needed)
-	}
-	for _, s := range d.others {
-		// One that has never been opened gets its first copy when it is.
-		if needed, _ := d.repairsFor(s); !s.recorded.Unopened.Ever {
-			add(s, needed)
-		}
 	}
 	for i := range jobs {
 		jobs[i].Sinks = checkpoint.SetOf(jobs[i].Sinks, namesOf(d.all()))

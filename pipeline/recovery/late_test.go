@@ -51,6 +51,17 @@ func TestASinkThatOpensLate(t *testing.T) {
 			[]string{"b 2/700"},
 		},
 		{
+			"it skipped changes while a collection was not watched, which is watched again",
+			func(s *situation) {
+				both, one := s.Rules, watching(true, "shop.users")
+				s.Rules = one
+				s.Record.RequestSkipTo(second(600))
+				s.withoutB()
+				s.Rules = both
+			},
+			[]string{"b 2/600", "copy initial b"},
+		},
+		{
 			"it gets a replay whatever its tail says",
 			func(s *situation) {
 				s.Record.RequestReset(second(200))

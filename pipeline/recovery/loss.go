@@ -73,6 +73,11 @@ func (d *decision) recoverSink(s *sinkState) error {
 		d.noteLostCollections(s)
 		return nil
 	}
+	for _, told := range d.in.Record.Gaps {
+		if told.Sinks.Has(s.Name) && told.To >= from.Time {
+			gap.From = min(gap.From, told.From) // its marker may be among what is lost
+		}
+	}
 	if emptied := d.in.Record.LastEmptied; emptied != 0 && s.lostEverything() {
 		gap.From = min(gap.From, emptied) // a collection's drop is lost too, even one before the sink's origin
 	}

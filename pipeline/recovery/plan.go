@@ -133,8 +133,10 @@ func (d *decision) plan() *Plan {
 			s.start.RecheckFrom = recheckFrom
 		}
 		p.Starts[s.Name] = s.start
-		p.views[s.Name] = s.view
 		p.Markers = append(p.Markers, s.missingMarkers(record.Markers, p.Term)...)
+	}
+	for _, s := range d.underNewViews() {
+		p.views[s.Name] = s.view
 	}
 	return p
 }

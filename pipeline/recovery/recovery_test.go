@@ -316,6 +316,18 @@ func TestABrokerHasLostMessages(t *testing.T) {
 			[]string{"a 1/300, b 1/500", "gap sink_lost 300-510 a", "copy sink_lost a"},
 		},
 		{
+			"the marker of an earlier gap was among them",
+			func(s *situation) {
+				s.truncateATo300()
+				s.lastMarker(eventAt(300).Next())
+				s.Record.Gaps = []checkpoint.Gap{
+					{Reason: checkpoint.HistoryLost, From: second(110), To: second(120)},
+					{Reason: checkpoint.HistoryLost, From: second(250), To: second(300)},
+				}
+			},
+			[]string{"a 1/300, b 1/500", "gap sink_lost 250-500 a", "copy sink_lost a"},
+		},
+		{
 			"rows may have been among them",
 			func(s *situation) {
 				s.truncateATo300()
