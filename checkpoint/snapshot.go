@@ -62,6 +62,8 @@ type SnapshotJob struct {
 	// RulesFingerprint is for DeleteAbsent. It stands for the redaction under which verify found that the ids have no
 	// documents. Under other rules the ids in the broker may mean something else, such as the hashes of live ones.
 	RulesFingerprint string `json:"rules,omitempty"`
+	// Trigger is set for a rescan, and names the one trigger that the rows are to fire.
+	Trigger string `json:"trigger,omitempty"`
 	// Sinks is set if the other sinks need no copy.
 	Sinks SinkSet `json:"sink,omitempty"`
 	// NotBefore is a position that the stream must have passed before the job reads anything.

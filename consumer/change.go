@@ -1,156 +1,161 @@
 package consumer
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
-	"strings"
 	"time"
-
-	"tailrace/internal/event"
-	"tailrace/internal/rules"
-	"tailrace/internal/wire"
 )
 
-// Change is a message's event, whatever its format. Its parts are
-// Extended JSON, and empty where the event has none or null.
-type Change struct {
-	Op event.Op `json:"operationType"`
-	// JSON is the whole event.
-	JSON        json.RawMessage `json:"-"`
-	Key         Part            `json:"documentKey"`
-	After       Part            `json:"fullDocument"`
-	Before      Part            `json:"fullDocumentBeforeChange"`
-	Description Part            `json:"updateDescription"`
-	// ChangedFields stands in for Description under keys_only.
-	ChangedFields []string `json:"changedFields"`
-	// Reason, SnapshotID and Partial belong to gaps and snapshot markers.
-	Reason     string `json:"reason"`
-	SnapshotID string `json:"snapshotId"`
-	Partial    bool   `json:"partial"`
+// Op is what has happened. Later releases may add more, so a handler should ignore those that it does not know.
+type Op string
 
-	// Left and FollowsLeave are as in its Message.
-	Left         map[string]string `json:"-"`
-	FollowsLeave bool              `json:"-"`
-	// PrecedesChange says that this leave is of a document that has moved, and whose change comes next.
-	PrecedesChange bool `json:"-"`
+// The operations on one document.
+const (
+	Insert  Op = "insert"
+	Update  Op = "update"
+	Replace Op = "replace"
+	Delete  Op = "delete"
+	// Leave says that the document no longer belongs where it was: it has left the collection's where, or its key.
+	Leave Op = "leave"
+	// Snapshot is a copied document.
+	Snapshot Op = "snapshot"
+)
 
-	description *description
+// The operations on a whole collection.
+const (
+	Drop          Op = "drop"
+	Rename        Op = "rename"
+	SnapshotBegin Op = "snapshot_begin"
+	SnapshotEnd   Op = "snapshot_end"
+	// Gap says that changes are missing. One without a Namespace may concern any collection.
+	Gap Op = "gap"
+)
+
+// TransactionEnd follows the changes of a transaction. Only a Source gives it, to [RunTransactions].
+const TransactionEnd Op = "transaction_end"
+
+// The reasons of the gaps that a Source finds by itself. The pipeline's own have others, such as "history_lost".
+const (
+	// ReasonExpired is for messages that the broker removed before this consumer had handled them.
+	ReasonExpired = "expired"
+	// ReasonQueueLost is for a stream or partition that was restored, or made again.
+	ReasonQueueLost = "queue_lost"
+	// ReasonUnreadable is for one message whose large body is gone, or that cannot be decoded.
+	ReasonUnreadable = "unreadable"
+)
+
+// Namespace names a collection.
+type Namespace struct {
+	DB         string `json:"db"`
+	Collection string `json:"coll"`
 }
 
-type description struct {
-	Updated   Part     `json:"updatedFields"`
-	Removed   []string `json:"removedFields"`
-	Truncated []struct {
-		Field string `json:"field"`
-	} `json:"truncatedArrays"`
+func (n Namespace) String() string { return n.DB + "." + n.Collection }
+
+// Change is one event, whatever the format of its message.
+type Change struct {
+	// ID is the same whenever the change is delivered again.
+	ID        string    `json:"_id"`
+	Op        Op        `json:"operationType"`
+	Namespace Namespace `json:"ns"`
+	// Time is the second in which MongoDB made the change.
+	Time time.Time `json:"-"`
+	// Order sorts as the stream does.
+	Order string `json:"-"`
+
+	// Key is the documentKey, which has the _id.
+	Key Document `json:"documentKey"`
+	// After and Before are nil where the event has none. By default an update's After was looked up, and may be newer
+	// than the change.
+	After  Document `json:"fullDocument"`
+	Before Document `json:"fullDocumentBeforeChange"`
+	// Update is what an update wrote. Under keys_only it is nil, and ChangedFields has the names.
+	Update        *UpdateDescription `json:"updateDescription"`
+	ChangedFields []string           `json:"changedFields"`
+	// Transaction is set for a change of one, if the sink has transactions = true.
+	Transaction *TransactionRef `json:"transaction"`
+
+	// Reason is why there is a gap or a snapshot.
+	Reason     string `json:"reason"`
+	SnapshotID string `json:"snapshotId"`
+	// Partial says that a snapshot may lack documents that exist.
+	Partial bool `json:"partial"`
+
+	// Partition is empty on NATS. On Kafka, what concerns a whole collection comes once for each partition, and speaks
+	// only for the documents that came through the same one.
+	Partition string `json:"-"`
+	// Detached says that this concerns a whole collection, and came in no order with that collection's changes.
+	Detached bool `json:"-"`
+
+	// JSON is the whole event, as the format json has it. It is nil in a gap that a Source has found.
+	JSON json.RawMessage `json:"-"`
+}
+
+// UpdateDescription is MongoDB's. Its names are dotted paths.
+type UpdateDescription struct {
+	Updated   Document         `json:"updatedFields"`
+	Removed   []string         `json:"removedFields"`
+	Truncated []TruncatedArray `json:"truncatedArrays"`
+}
+
+// TruncatedArray is one that an update has made shorter.
+type TruncatedArray struct {
+	Field string `json:"field"`
+	Size  Int    `json:"newSize"`
+}
+
+// TransactionRef says which transaction a change belongs to.
+type TransactionRef struct {
+	ID    string `json:"id"`
+	Index Int    `json:"index"`
+	// Count is, in a TransactionEnd, how many of the transaction's changes the Source has to give.
+	Count int `json:"-"`
 }
 
 // errNoChange stands in for the parser's own error, which could quote a document.
 var errNoChange = errors.New("it is not a change event")
 
-// Decode reads the message's event.
-func (m Message) Decode() (*Change, error) {
-	body, err := m.eventJSON()
-	if errors.Is(err, errNoDocumentKey) {
-		return nil, err
+// Parse reads an event in the format json, such as the data of a trigger's request. The change refers to text.
+func Parse(text []byte) (*Change, error) {
+	var event struct {
+		Change
+		ClusterTime struct {
+			Timestamp struct {
+				Seconds int64 `json:"t"`
+			} `json:"$timestamp"`
+		} `json:"clusterTime"`
 	}
-	if err != nil {
+	if err := json.Unmarshal(text, &event); err != nil || event.Op == "" {
 		return nil, errNoChange
 	}
-	c := &Change{JSON: body, Left: m.Left, FollowsLeave: m.FollowsLeave}
-	c.PrecedesChange = m.Op == event.Leave && m.Order == event.OrderOfLeave(m.Order)
-	if err := json.Unmarshal(body, c); err != nil || c.Op == "" {
-		return nil, errNoChange
+	event.JSON = text
+	if seconds := event.ClusterTime.Timestamp.Seconds; seconds != 0 {
+		event.Time = time.Unix(seconds, 0).UTC()
 	}
-	if c.Description.Present() {
-		if err := json.Unmarshal(c.Description.JSON, &c.description); err != nil {
-			return nil, errNoChange
-		}
-	}
-	return c, nil
+	return &event.Change, nil
 }
 
-// eventJSON returns the event as the format json has it, or with the values of the message's own.
-func (m Message) eventJSON() ([]byte, error) {
-	body, err := m.JSON()
-	switch {
-	case err != nil:
-		return nil, err
-	case m.format() == wire.Debezium:
-		return m.eventOfDebezium(body)
-	case m.Format == wire.MongoDBKafka:
-		return m.eventOfConnector()
-	case m.ContentType != wire.ContentCloudEvents:
-		return body, nil
+// DocumentID returns the document's _id as JSON. Where JSON cannot tell that from another _id, its exact form follows.
+func (c *Change) DocumentID() string {
+	var key struct {
+		ID json.RawMessage `json:"_id"`
 	}
-	var envelope struct {
-		Data json.RawMessage `json:"data"`
-	}
-	err = json.Unmarshal(body, &envelope)
-	return envelope.Data, err
+	_ = json.Unmarshal(c.Key, &key) // without a key there is no id
+	return string(key.ID) + c.exactKey()["_id"]
 }
 
-// ClusterTime is that of the change, with which its id starts.
-func (m Message) ClusterTime() event.Time {
-	at, _ := event.ParseTime(m.ID[:min(len(m.ID), 16)])
-	return at
+// exactKey returns the fields of the key that lose something as JSON.
+func (c *Change) exactKey() map[string]string {
+	var event struct {
+		Exact map[string]string `json:"tailraceKey"`
+	}
+	if bytes.Contains(c.JSON, []byte(`"tailraceKey":`)) {
+		_ = json.Unmarshal(c.JSON, &event) // the event as a whole has parsed
+	}
+	return event.Exact
 }
 
-// Time is the second of the change.
-func (m Message) Time() time.Time { return m.ClusterTime().Wall() }
-
-// Updated returns an update's new values by their dotted keys, or nil.
-func (c *Change) Updated() Document {
-	if c.description == nil {
-		return nil
-	}
-	return c.description.Updated.Document()
-}
-
-// Effect is what an update is known to have done at a path.
-type Effect int
-
-// The effects, from the weakest.
-const (
-	Untouched Effect = iota
-	// Unknown is for a write to something around the path, or one that is not described.
-	Unknown
-	Touched
-)
-
-// EffectOn says what an update did at a dotted path, judging by its description alone.
-func (c *Change) EffectOn(path string) Effect {
-	keys := c.ChangedFields
-	if d := c.description; d != nil {
-		keys = append([]string{}, d.Removed...)
-		for key := range c.Updated() {
-			keys = append(keys, key)
-		}
-		for _, array := range d.Truncated {
-			keys = append(keys, array.Field)
-		}
-	}
-	if c.Op != event.Update || keys == nil {
-		return Unknown
-	}
-	effect := Untouched
-	for _, key := range keys {
-		effect = max(effect, effectOf(strings.Split(key, "."), strings.Split(path, ".")))
-	}
-	return effect
-}
-
-// effectOf says what a write to key does at path. Both are split at their dots.
-func effectOf(key, path []string) Effect {
-	switch {
-	case len(path) == 0:
-		return Touched
-	case len(key) == 0:
-		return Unknown
-	case key[0] == path[0]:
-		return effectOf(key[1:], path[1:])
-	case rules.IsNumeric(key[0]) && !rules.IsNumeric(path[0]): // a path passes through arrays
-		return effectOf(key[1:], path)
-	}
-	return Untouched
+func (op Op) wholeCollection() bool {
+	return op == Drop || op == Rename || op == SnapshotBegin || op == SnapshotEnd || op == Gap
 }

@@ -61,6 +61,6 @@ type Preflight interface {
 	Probe(ctx context.Context) error
 	// RequireImages fails if MongoDB keeps no images for a collection that requires them.
 	RequireImages(ctx context.Context) error
-	// Warnings says which configured names are likely to be mistakes.
+	// Warnings says which configured names are likely to be mistakes, and which needed images MongoDB lacks.
 	Warnings(ctx context.Context) ([]string, error)
 }

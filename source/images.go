@@ -114,6 +114,25 @@ func lacksImages(states ...imageState) error {
 		Fixf(`run "tailrace provision --yes", or in mongosh: %s`, states[0].script(true))
 }
 
+func (i images) lackedByUser(state imageState) error {
+	return fault.Fatalf("%s needs the images of %s, and MongoDB does not keep them", i.rules.ImageUsers.For(state.ns), state.ns).
+		Fixf(`run "tailrace provision --yes", or in mongosh: %s`, state.script(true))
+}
+
+// lackedByUsers says which triggers, or whether realtime, will not get the images that they need.
+func (i images) lackedByUsers(ctx context.Context) (warnings []string, err error) {
+	if i.rules.ImageUsers.Choices == nil {
+		return nil, nil
+	}
+	states, _, err := i.states(ctx, func(need event.ImageMode) bool { return need != event.ImageOff })
+	for _, state := range states {
+		if !state.enabled && i.rules.ImageUsers.For(state.ns) != "" {
+			warnings = append(warnings, i.lackedByUser(state).Error())
+		}
+	}
+	return warnings, err
+}
+
 // check plans to enable images where the rules need them, and warns of those that are kept for no reason or too long.
 func (i images) check(ctx context.Context, report *preflight.Report) {
 	states, someHidden, err := i.states(ctx, func(event.ImageMode) bool { return true })
@@ -139,6 +158,9 @@ func (i images) check(ctx context.Context, report *preflight.Report) {
 			i.plan(report, state, "create %s with pre- and post-images", true)
 		case state.need == event.ImageRequired:
 			report.Fixable(lacksImages(state))
+			i.plan(report, state, "enable pre- and post-images on %s", true)
+		case i.rules.ImageUsers.For(state.ns) != "":
+			report.Fixable(i.lackedByUser(state))
 			i.plan(report, state, "enable pre- and post-images on %s", true)
 		default:
 			report.Warn("MongoDB keeps no images for %s, so its events will have none; tailrace provision enables them",

@@ -46,7 +46,7 @@ func (p *Preflight) Preflight(ctx context.Context, report *preflight.Report) {
 	reportTopology(report, cluster)
 	reportOplogWindow(report, cluster)
 
-	warnings, err := p.Warnings(ctx)
+	warnings, err := p.nameWarnings(ctx)
 	if report.Failed(err) {
 		return
 	}
@@ -90,9 +90,16 @@ func reportOplogWindow(report *preflight.Report, cluster query.Cluster) {
 	}
 }
 
-// Warnings says what is likely to be a mistake: a URI that leads past mongos, and collections that the rules name in
-// full. A rule for a misspelt collection protects nothing.
+// Warnings is for the start of a pipeline.
 func (p *Preflight) Warnings(ctx context.Context) ([]string, error) {
+	ofNames, errNames := p.nameWarnings(ctx)
+	ofImages, errImages := p.images.lackedByUsers(ctx)
+	return slices.Concat(ofNames, ofImages), cmp.Or(errNames, errImages)
+}
+
+// nameWarnings says what is likely to be a mistake: a URI that leads past mongos, and collections that the rules name in
+// full. A rule for a misspelt collection protects nothing.
+func (p *Preflight) nameWarnings(ctx context.Context) ([]string, error) {
 	var literals []rules.Pattern
 	seen := map[rules.Pattern]bool{}
 	for _, pattern := range slices.Concat(p.rules.Named, p.rules.NamedBySinks) {

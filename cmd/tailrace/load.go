@@ -36,7 +36,8 @@ func newLogger(cfg *config.Config) logging.Logger {
 }
 
 // serve runs a command that goes on until it is stopped, and that speaks through the log.
-func serve(cmd *cobra.Command, need config.Need, run func(context.Context, app.Process) error) error {
+func serve(cmd *cobra.Command, need config.Need, run func(context.Context, app.Process, app.Reloads) error) error {
+	reloads := app.ListenForReloads(configInputs(cmd, need))
 	cfg, err := loadConfig(cmd, need)
 	if err != nil {
 		return err
@@ -47,7 +48,8 @@ func serve(cmd *cobra.Command, need config.Need, run func(context.Context, app.P
 	for _, warning := range cfg.Warnings {
 		log.Warn(warning)
 	}
-	if err := run(cmd.Context(), process); err != nil {
+	app.LogUnworkable(log, cfg)
+	if err := run(cmd.Context(), process, reloads); err != nil {
 		log.Error(conn.Scrub(err.Error()))
 		return reportedFailure(err)
 	}

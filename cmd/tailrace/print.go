@@ -39,8 +39,11 @@ func confirm(cmd *cobra.Command, question string) error {
 	return errors.New("nothing was changed")
 }
 
+// textual is a report that a person can read.
+type textual interface{ Text() string }
+
 // printReport writes the report as JSON if --json is given, and otherwise its text.
-func printReport(cmd *cobra.Command, report interface{ Text() string }) error {
+func printReport(cmd *cobra.Command, report textual) error {
 	if asJSON, _ := cmd.Flags().GetBool(jsonFlag); asJSON {
 		encoder := json.NewEncoder(cmd.OutOrStdout())
 		encoder.SetEscapeHTML(false)

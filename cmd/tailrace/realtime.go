@@ -10,12 +10,12 @@ import (
 func realtimeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "realtime",
-		Short: "Stream changes from NATS to browsers by Server-Sent Events",
+		Short: "Stream changes from a broker to browsers by Server-Sent Events",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return serve(cmd, config.NeedRealtime, app.RunRealtime)
 		},
 	}
-	addKeyFlags(cmd, nameFlag, natsURLFlag, realtimeListenFlag, httpListenFlag, logLevelFlag)
+	addKeyFlags(cmd, nameFlag, natsURLFlag, kafkaBrokersFlag, realtimeListenFlag, httpListenFlag, logLevelFlag)
 	return cmd
 }

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	"tailrace/internal/app"
@@ -21,10 +19,7 @@ func runCommand() *cobra.Command {
 			"  tailrace run --config tailrace.toml",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			reloads := app.ListenForReloads(configInputs(cmd, config.NeedPipeline))
-			return serve(cmd, config.NeedPipeline, func(ctx context.Context, process app.Process) error {
-				return app.RunPipeline(ctx, process, reloads)
-			})
+			return serve(cmd, config.NeedPipeline, app.RunPipeline)
 		},
 	}
 	addWatchFlag(cmd)

@@ -39,21 +39,27 @@ func snapshotCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
+	addCopyFlags(cmd, &request, &noWait)
+	flags.StringSliceVar(&request.Sinks, sinkFlag, nil, "copy only to the sinks with these `NAMES`")
+	flags.BoolVar(&cancel, "cancel", false, "end the snapshots with these ids or namespaces, or all of them")
+	for _, flag := range []string{"filter", "updated-since", "until", "field", sinkFlag} {
+		cmd.MarkFlagsMutuallyExclusive("cancel", flag)
+	}
+	return cmd
+}
+
+// addCopyFlags adds the flags of a command that asks the leader for a copy.
+func addCopyFlags(cmd *cobra.Command, request *ops.SnapshotRequest, noWait *bool) {
+	flags := cmd.Flags()
 	flags.StringVar(&request.Filter, "filter", "", "copy only what this query in Extended `JSON` matches")
 	flags.StringVar(&request.UpdatedSince, "updated-since", "",
 		"copy only what --field dates from this `TIME` on: RFC 3339, or an age such as 6h")
 	flags.StringVar(&request.Until, "until", "", "copy only what --field dates before this `TIME`")
 	flags.StringVar(&request.Field, "field", "", "the `PATH` of the date that --updated-since and --until test")
-	flags.StringSliceVar(&request.Sinks, sinkFlag, nil, "copy only to the sinks with these `NAMES`")
 	flags.BoolP(yesFlag, "y", false, "do not ask first, however many documents there are")
-	flags.BoolVar(&noWait, "no-wait", false, "exit as soon as the request is stored")
-	flags.BoolVar(&cancel, "cancel", false, "end the snapshots with these ids or namespaces, or all of them")
+	flags.BoolVar(noWait, "no-wait", false, "exit as soon as the request is stored")
 	addJSONFlag(cmd)
-	for _, flag := range []string{"filter", "updated-since", "until", "field", sinkFlag} {
-		cmd.MarkFlagsMutuallyExclusive("cancel", flag)
-	}
 	addRecordFlags(cmd)
-	return cmd
 }
 
 func cancelSnapshots(cmd *cobra.Command, idsOrNamespaces []string) error {

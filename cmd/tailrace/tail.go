@@ -11,11 +11,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"tailrace/consumer"
 	"tailrace/internal/app"
 	"tailrace/internal/config"
 	"tailrace/internal/event"
 	"tailrace/internal/logging"
+	"tailrace/internal/message"
+	"tailrace/internal/read"
 	"tailrace/internal/rules"
 	"tailrace/internal/tail"
 )
@@ -95,10 +96,10 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 		Width:  width,
 		Log:    log,
 	}
-	opts := consumer.Options{Filter: filter, FromStart: f.fromStart || f.noFollow, Follow: !f.noFollow, Log: log}
+	opts := read.Options{Filter: filter, FromStart: f.fromStart || f.noFollow, Follow: !f.noFollow, Log: log}
 	var printed uint
 	schemas := app.Registry(sink)
-	err = app.Broker(cfg, sink).Read(cmd.Context(), opts, func(m consumer.Message) error {
+	err = app.Broker(cfg, sink).Read(cmd.Context(), opts, func(m message.Message) error {
 		if id, inAvro := m.SchemaID(); inAvro && sink.UsesAvro() {
 			if m.Schema, err = schemas.Schema(cmd.Context(), id); err != nil {
 				return err
@@ -119,8 +120,8 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 	return failed(err)
 }
 
-func (f tailFlags) filter() (consumer.Filter, error) {
-	var filter consumer.Filter
+func (f tailFlags) filter() (message.Filter, error) {
+	var filter message.Filter
 	for _, text := range f.namespaces {
 		pattern, err := rules.ParsePattern(text)
 		if err != nil {

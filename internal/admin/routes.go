@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"tailrace/internal/ops"
+	"tailrace/internal/trigger"
 )
 
 //go:embed page/index.html page/page.css page/page.js
@@ -74,10 +75,14 @@ func replyError(w http.ResponseWriter, err error) {
 		status = http.StatusRequestEntityTooLarge
 	case errors.As(err, new(ops.MistakeError)):
 		status = http.StatusBadRequest
-	case errors.As(err, new(ops.NotFoundError)):
+	case errors.As(err, new(ops.NotFoundError)),
+		errors.Is(err, trigger.ErrNoTrigger),
+		errors.Is(err, trigger.ErrNoLetter):
 		status = http.StatusNotFound
 	case errors.As(err, new(unconfirmedError)):
 		status = http.StatusConflict
+	case errors.As(err, new(failedCallError)):
+		status = http.StatusBadGateway
 	}
 	reply(w, status, problem{err.Error()})
 }
@@ -99,10 +104,26 @@ type action func(http.ResponseWriter, *http.Request, ops.Client) error
 
 // authorized runs an action, with a client that has loaded the record, for a request that has the token.
 func (p Pipeline) authorized(act action) http.Handler {
+	return withToken(p.Token, "POST routes", func(w http.ResponseWriter, r *http.Request, by string) error {
+		client := p.Client()
+		client.By = by
+		if err := client.Load(r.Context()); err != nil {
+			return err
+		}
+		return act(w, r, client)
+	})
+}
+
+// withToken serves only a request that has the token. routes says what is off without one, and by is who is asking.
+func withToken(
+	token func() string,
+	routes string,
+	serve func(w http.ResponseWriter, r *http.Request, by string) error,
+) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		token := p.Token()
+		token := token()
 		if token == "" {
-			reply(w, http.StatusForbidden, problem{"POST routes are off, as http.token is not set"})
+			reply(w, http.StatusForbidden, problem{routes + " are off, as http.token is not set"})
 			return
 		}
 		if !hasBearerToken(r, token) {
@@ -113,14 +134,8 @@ func (p Pipeline) authorized(act action) http.Handler {
 		ctx, cancel := context.WithTimeout(r.Context(), workTimeout)
 		defer cancel()
 		r.Body = http.MaxBytesReader(w, r.Body, maxBody)
-		client := p.Client()
 		host, _, _ := net.SplitHostPort(r.RemoteAddr)
-		client.By = "http:" + host
-		if err := client.Load(ctx); err != nil {
-			replyError(w, err)
-			return
-		}
-		if err := act(w, r.WithContext(ctx), client); err != nil {
+		if err := serve(w, r.WithContext(ctx), "http:"+host); err != nil {
 			replyError(w, err)
 		}
 	})

@@ -3,13 +3,24 @@ package app
 import (
 	"fmt"
 
-	"tailrace/consumer"
 	"tailrace/internal/config"
+	"tailrace/internal/read"
+	"tailrace/internal/read/kafkaread"
+	"tailrace/internal/read/natsread"
 	"tailrace/internal/verify"
 )
 
-// Broker returns a reader of what a sink has published.
-func Broker(cfg *config.Config, s *config.Sink) verify.Broker {
+// Reader reads what a sink has published.
+type Reader interface {
+	verify.Broker
+	read.Broker
+}
+
+// Broker returns the reader of a sink, or nil for none.
+func Broker(cfg *config.Config, s *config.Sink) Reader {
+	if s == nil {
+		return nil
+	}
 	if s.Type == config.NATSSink {
 		return natsReader(s)
 	}
@@ -25,16 +36,16 @@ func SinkFlag(cfg *config.Config, name string) (*config.Sink, error) {
 	return s, nil
 }
 
-func natsReader(s *config.Sink) consumer.NATS {
-	return consumer.NATS{
+func natsReader(s *config.Sink) natsread.NATS {
+	return natsread.NATS{
 		Server: s.Server(), Stream: s.Stream, Prefix: s.Prefix, Templates: s.Routes.Destination,
 		MarkersApart: s.HasMarkersApart(), Table: s.IsTable(),
 	}
 }
 
-func kafkaReader(cfg *config.Config, s *config.Sink) consumer.Kafka {
-	return consumer.Kafka{
+func kafkaReader(cfg *config.Config, s *config.Sink) kafkaread.Kafka {
+	return kafkaread.Kafka{
 		Cluster: s.Cluster(), Pipeline: cfg.Name, Prefix: s.Prefix, InternalPrefix: s.InternalPrefix,
-		Topics: s.Routes.Destination, MarkersApart: s.HasMarkersApart(),
+		Topics: s.Routes.Destination, MarkersApart: s.HasMarkersApart(), Table: s.IsTable(),
 	}
 }

@@ -6,7 +6,7 @@ import (
 
 	"tailrace/internal/config"
 	natsconn "tailrace/internal/conn/nats"
-	"tailrace/internal/trigger/natsqueue"
+	"tailrace/internal/queue/natsqueue"
 	"tailrace/internal/wire"
 	"tailrace/pipeline/output"
 	"tailrace/sink/nats"
@@ -31,6 +31,7 @@ func natsOptions(cfg *config.Config, s *config.Sink, log *slog.Logger) nats.Opti
 		Table:         s.IsTable(),
 		Subjects:      s.Routes.Destination,
 		OwnSubjects:   s.Routes.HasOwnSubjects(),
+		Layout:        natsLayout(s),
 		TenantBuckets: s.Routes.Destination.Any(func(t wire.Template) bool { return t.Has(wire.Doc) }),
 	}
 }
@@ -48,4 +49,13 @@ func natsAssets(cfg *config.Config, s *config.Sink) (assets []natsconn.Asset) {
 
 func natsQueues(s *config.Sink) natsqueue.Broker {
 	return natsqueue.Broker{NATS: natsReader(s), Replicas: s.Replicas}
+}
+
+func natsLayout(s *config.Sink) natsconn.Layout {
+	layout := natsconn.Layout{Subjects: natsconn.ChoicesOf(s.Routes.Destination)}
+	// The partition comes from the key.
+	if !s.Routes.Key.Any(func(t wire.Template) bool { return t.Has(wire.Doc, wire.Op) }) {
+		layout.Partitions = natsconn.ChoicesOf(s.Routes.Partitions)
+	}
+	return layout
 }

@@ -50,6 +50,7 @@ func (o *Operator) Client(ctx context.Context) (ops.Client, error) {
 	return client, client.Load(ctx)
 }
 
+// userAtHost says who runs this process, for an audit entry.
 func userAtHost() string {
 	name := strconv.Itoa(os.Getuid())
 	if current, err := user.Current(); err == nil {
@@ -90,6 +91,7 @@ func (o *Operator) Check(ctx context.Context, opts CheckOptions) ops.Report {
 	}
 	report := check.Run(ctx)
 	report.Warnings = append(report.Warnings, cfg.Warnings...)
+	report.Errors = append(report.Errors, cfg.Unworkable...)
 	if len(cfg.Sinks()) == 0 {
 		report.Warn("no broker is configured, so none was checked; " +
 			"set sink.nats.url or sink.kafka.brokers, or run with --embedded")

@@ -2,9 +2,9 @@ package app
 
 import (
 	"context"
-	"log/slog"
 	"net"
 	"net/http"
+	"reflect"
 	"time"
 
 	"tailrace/internal/config"
@@ -16,18 +16,12 @@ import (
 	"tailrace/internal/realtime"
 )
 
-// RunRealtime streams changes from NATS to browsers until ctx ends.
-func RunRealtime(ctx context.Context, p Process) error {
+// RunRealtime streams changes from a broker to browsers until ctx ends.
+func RunRealtime(ctx context.Context, p Process, reloads Reloads) error {
 	memory.Limit()
-	declineReloads(p.Log)
-
 	registry := metrics.NewRegistry(p.Version)
-	s, err := p.Config.RealtimeSink()
-	if err != nil {
-		return err
-	}
-	server, err := realtime.New(ctx, realtimeOptions(p.Config, s, p.Log.Logger), registry)
-	if err != nil {
+	server := realtime.New(registry, p.Log.Logger)
+	if err := server.Apply(ctx, realtimeOptions(p.Config), true); err != nil {
 		return err
 	}
 	address := p.Config.Realtime.Listen
@@ -35,37 +29,65 @@ func RunRealtime(ctx context.Context, p Process) error {
 	if err != nil {
 		return fault.Fatalf("cannot serve browsers: %v", err).Fixf("set realtime.listen to a free address")
 	}
+	defer server.Serve(listener)()
 	stop, err := p.serveHTTP(ctx, http.NewServeMux(), server.Ready, registry)
 	if err != nil {
 		return err
 	}
 	defer stop()
 	p.Log.Info("serving browsers", "url", "http://"+config.Reachable(address)+"/events")
-	return server.Run(ctx, listener)
+	return reloads.serve(ctx, p, registry, server.Fatal(), func(old, next *config.Config) error {
+		if next.Realtime.Listen != address {
+			next.NeedRestart = append(next.NeedRestart, "realtime.listen")
+		}
+		return server.Apply(ctx, realtimeOptions(next), !haveSameSources(old, next))
+	})
 }
 
-func realtimeOptions(cfg *config.Config, s *config.Sink, log *slog.Logger) realtime.Options {
+func haveSameSources(old, next *config.Config) bool {
+	oldHistory, oldTable := old.RealtimeSinks()
+	history, table := next.RealtimeSinks()
+	return config.SameSink(oldHistory, history) && config.SameSink(oldTable, table) &&
+		reflect.DeepEqual(realtimeSources(old), realtimeSources(next))
+}
+
+// realtimeSources leaves the brokers out.
+func realtimeSources(cfg *config.Config) realtime.Sources {
 	section := cfg.Realtime
-	var revokers []realtime.Revoker
-	for _, revoke := range section.Revoke {
-		collection := event.ParseNamespace(revoke.Collection.String())
-		revokers = append(revokers, realtime.Revoker{Collection: collection, Claim: revoke.Claim})
-	}
-	return realtime.Options{
-		Broker:       natsReader(s),
+	sources := realtime.Sources{
 		Collections:  section.Collections,
-		Revokers:     revokers,
-		Secret:       func() conn.Secret { return section.Secret.Renewed(cfg.Files["realtime.secret"]) },
-		JWKS:         section.JWKS,
-		Issuer:       section.Issuer,
-		Audience:     section.Audience,
-		Keys:         cfg.Keys,
-		Origins:      section.Origins,
 		Remember:     time.Duration(section.Remember),
-		Heartbeat:    time.Duration(section.Heartbeat),
 		StreamBuffer: int64(section.StreamBuffer),
 		TotalBuffer:  int64(section.TotalBuffer),
 		MaxStreams:   section.MaxStreams,
-		Log:          log,
+		MaxInitial:   section.MaxInitial,
 	}
+	for _, revoke := range section.Revoke {
+		sources.Revokers = append(sources.Revokers, realtime.Revoker{
+			Collection: event.ParseNamespace(
+				revoke.Collection.String(),
+			), Claim: revoke.Claim, Field: string(revoke.Field),
+		})
+	}
+	return sources
+}
+
+func realtimeOptions(cfg *config.Config) realtime.Options {
+	section := cfg.Realtime
+	access := realtime.Access{
+		Secret:    func() conn.Secret { return section.Secret.Renewed(cfg.Files["realtime.secret"]) },
+		JWKS:      section.JWKS,
+		Issuer:    section.Issuer,
+		Audience:  section.Audience,
+		Keys:      cfg.Keys,
+		Origins:   section.Origins,
+		Heartbeat: time.Duration(section.Heartbeat),
+	}
+	for _, path := range section.RequiredScope {
+		access.RequiredScope = append(access.RequiredScope, string(path))
+	}
+	sources := realtimeSources(cfg)
+	history, table := cfg.RealtimeSinks()
+	sources.History, sources.Table = Broker(cfg, history), Broker(cfg, table)
+	return realtime.Options{Sources: sources, Access: access}
 }

@@ -24,25 +24,72 @@ type Reloads struct {
 }
 
 // ListenForReloads takes each SIGHUP from now on as a request to read inputs again. Call it early: until then a
-// SIGHUP ends the process, and afterwards one waits for the pipeline to start.
+// SIGHUP ends the process, and afterwards one waits for the work to start.
 func ListenForReloads(inputs config.Inputs) Reloads {
-	return Reloads{inputs: inputs, requests: hangups()}
-}
-
-func hangups() <-chan os.Signal {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGHUP)
-	return signals
+	return Reloads{inputs: inputs, requests: signals}
 }
 
-// declineReloads keeps a SIGHUP that was meant for tailrace run from ending another kind of process.
-func declineReloads(log logging.Logger) {
-	requests := hangups()
-	go func() {
-		for range requests {
-			log.Warn("only tailrace run reloads its configuration; restart this process to change it")
+// load reads the configuration again, but for the keys that a running process cannot change.
+func (r Reloads) load(running *config.Config) (*config.Config, error) {
+	inputs := r.inputs
+	inputs.Running = running
+	return config.Load(inputs)
+}
+
+func logRefusal(log logging.Logger, err error) {
+	log.Error("the reload is refused, and the old configuration stays", "cause", conn.Scrub(err.Error()))
+}
+
+// takeOverLog follows a reload that was applied.
+func takeOverLog(log logging.Logger, cfg *config.Config) {
+	if len(cfg.NeedRestart) > 0 {
+		log.Warn("these keys have changed, and keep their old values until a restart",
+			"keys", strings.Join(cfg.NeedRestart, ", "))
+	}
+	LogUnworkable(log, cfg)
+	log.SetLevel(cfg.Log.Level)
+}
+
+// LogUnworkable says why triggers or realtime cannot give right results.
+func LogUnworkable(log logging.Logger, cfg *config.Config) {
+	for _, finding := range cfg.Unworkable {
+		log.Error(finding)
+	}
+}
+
+// serve applies each reload to a service that reads a broker, until ctx ends or the service has failed. apply changes
+// nothing if it fails.
+func (r Reloads) serve(
+	ctx context.Context,
+	p Process,
+	registry metrics.Registry,
+	failed <-chan error,
+	apply func(old, next *config.Config) error,
+) error {
+	counted := metrics.NewReloads(registry)
+	for running := p.Config; ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-failed:
+			return err
+		case <-r.requests:
 		}
-	}()
+		next, err := r.load(running)
+		if err == nil {
+			err = apply(running, next)
+		}
+		counted.Reloaded(err == nil)
+		if err != nil {
+			logRefusal(p.Log, err)
+			continue
+		}
+		running = next
+		p.Log.Info("reloaded the configuration")
+		takeOverLog(p.Log, next)
+	}
 }
 
 // reloader applies a changed configuration to a running pipeline.
@@ -77,7 +124,7 @@ func (r reloader) run(ctx context.Context) {
 			r.counters.Reloaded(true)
 		case refused:
 			r.counters.Reloaded(false)
-			r.log.Error("the reload is refused, and the old configuration stays", "cause", conn.Scrub(err.Error()))
+			logRefusal(r.log, err)
 		default:
 			tryAgain = time.After(time.Second)
 			if requested {
@@ -89,9 +136,7 @@ func (r reloader) run(ctx context.Context) {
 
 // reload changes nothing if it fails. refused says that the configuration is at fault, so another try cannot help.
 func (r reloader) reload(ctx context.Context) (refused bool, err error) {
-	inputs := r.inputs
-	inputs.Running = r.config.Load()
-	cfg, err := config.Load(inputs)
+	cfg, err := r.load(r.config.Load())
 	if err != nil {
 		return true, err
 	}
@@ -105,10 +150,6 @@ func (r reloader) reload(ctx context.Context) (refused bool, err error) {
 	r.pipeline.Reload(settings)
 	r.log.Info("reloaded the configuration, which applies to every change that has not been read yet",
 		"lag", r.pipeline.Activity().Lag.Round(time.Second).String())
-	if len(cfg.NeedRestart) > 0 {
-		r.log.Warn("these keys have changed, and keep their old values until a restart",
-			"keys", strings.Join(cfg.NeedRestart, ", "))
-	}
-	r.log.SetLevel(cfg.Log.Level)
+	takeOverLog(r.log, cfg)
 	return false, nil
 }

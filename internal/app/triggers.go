@@ -2,47 +2,56 @@ package app
 
 import (
 	"context"
-	"fmt"
 	"net/http"
-	"slices"
+	"sync/atomic"
 
+	"tailrace/internal/admin"
 	"tailrace/internal/config"
 	"tailrace/internal/memory"
 	"tailrace/internal/metrics"
+	"tailrace/internal/queue"
 	"tailrace/internal/trigger"
 )
 
 // RunTriggers calls the configured webhooks until ctx ends.
-func RunTriggers(ctx context.Context, p Process) error {
+func RunTriggers(ctx context.Context, p Process, reloads Reloads) error {
 	memory.Limit()
-	declineReloads(p.Log)
-
 	registry := metrics.NewRegistry(p.Version)
-	service := trigger.NewService(p.Config.Webhooks(), TriggerQueues(p.Config), registry, p.Log.Logger)
-	stop, err := p.serveHTTP(ctx, http.NewServeMux(), service.Ready, registry)
+	service := trigger.NewService(registry, p.Log.Logger)
+	var inForce atomic.Pointer[config.Config]
+	inForce.Store(p.Config)
+
+	mux := http.NewServeMux()
+	admin.Triggers{
+		Current: func() ([]trigger.Trigger, trigger.Operator) {
+			cfg := inForce.Load()
+			return cfg.Webhooks(), TriggerOperator(cfg)
+		},
+		Token: func() string { return string(p.Config.HTTP.Token.Renewed(p.Config.Files["http.token"])) },
+	}.Register(mux)
+	stop, err := p.serveHTTP(ctx, mux, service.Ready, registry)
 	if err != nil {
 		return err
 	}
 	defer stop()
-	return service.Run(ctx)
+
+	service.Apply(ctx, p.Config.Webhooks(), triggerQueues(p.Config), true)
+	defer service.Stop()
+	return reloads.serve(ctx, p, registry, service.Fatal(), func(old, next *config.Config) error {
+		newBroker := !config.SameSink(old.TriggerSink(), next.TriggerSink())
+		service.Apply(ctx, next.Webhooks(), triggerQueues(next), newBroker)
+		inForce.Store(next)
+		return nil
+	})
 }
 
-// TriggersNamed returns the configured triggers that have these names, or all of them if no name is given.
-func TriggersNamed(cfg *config.Config, names []string) ([]trigger.Trigger, error) {
-	triggers := cfg.Webhooks()
-	if len(names) == 0 {
-		return triggers, nil
-	}
-	for _, name := range names {
-		if !slices.ContainsFunc(triggers, func(t trigger.Trigger) bool { return t.Name == name }) {
-			return nil, fmt.Errorf("no [[trigger]] is called %q", name)
-		}
-	}
-	return slices.DeleteFunc(triggers, func(t trigger.Trigger) bool { return !slices.Contains(names, t.Name) }), nil
+// TriggerOperator returns one that acts for the user who runs this process.
+func TriggerOperator(cfg *config.Config) trigger.Operator {
+	return trigger.Operator{Open: triggerQueues(cfg), History: Broker(cfg, cfg.TriggerSink()), By: userAtHost()}
 }
 
-// TriggerQueues returns the opener of each trigger's queue, on the broker that the triggers read.
-func TriggerQueues(cfg *config.Config) trigger.Opener {
+// triggerQueues returns the opener of each trigger's queue, on the broker that the triggers read.
+func triggerQueues(cfg *config.Config) queue.Opener {
 	s := cfg.TriggerSink()
 	if s.Type == config.KafkaSink {
 		return kafkaQueues(cfg, s).Open

@@ -48,6 +48,8 @@ type Config struct {
 	// Warnings are for the log, which cannot exist before the configuration.
 	Warnings []string
 
+	// Unworkable says why triggers or realtime cannot give right results with what is published.
+	Unworkable []string
 	// hadFile says that there was a file, which a reload must then find too.
 	hadFile bool
 }

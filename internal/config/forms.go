@@ -220,8 +220,6 @@ func (c *checker) checkFormat(s *Sink, read ...rules.Pattern) {
 		isDocument := s.Forms.Format.AnyWithin(pattern, func(f wire.Format) bool { return f == wire.Document })
 		isAvro := s.Forms.Schema.AnyWithin(pattern, func(schema wire.Schema) bool { return schema == wire.Avro })
 		switch {
-		case s.IsTable():
-			c.fail(s.key("retain"), "this command needs every change, and a table keeps only the last"+fix)
 		case s.KeyHidesID(pattern):
 			c.fail(s.key("key"), "this command needs each change's _id, "+
 				"which this format has only in its usual key"+fix)

@@ -76,6 +76,9 @@ func Load(in Inputs) (*Config, error) {
 		c.checkRealtime()
 	case NeedBroker, NeedHTTP:
 	}
+	if len(c.problems) == 0 {
+		c.checkAcrossParts(in.Watch, env)
+	}
 	if len(c.problems) > 0 {
 		return nil, &Error{c.problems}
 	}

@@ -1,10 +1,13 @@
 package config
 
 import (
+	"cmp"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
+
+	"tailrace/internal/wire"
 
 	"tailrace/internal/conn"
 	"tailrace/internal/rules"
@@ -12,64 +15,118 @@ import (
 
 // Realtime is [realtime].
 type Realtime struct {
-	Sink         string          `toml:"sink"`
-	Listen       string          `toml:"listen"`
-	Collections  []rules.Pattern `toml:"collections"`
-	Secret       conn.Secret     `toml:"secret"`
-	JWKS         string          `toml:"jwks_url"`
-	Issuer       string          `toml:"issuer"`
-	Audience     string          `toml:"audience"`
-	Origins      []string        `toml:"origins"`
-	Heartbeat    Duration        `toml:"heartbeat"`
-	StreamBuffer Size            `toml:"stream_buffer"`
-	TotalBuffer  Size            `toml:"total_buffer"`
-	MaxStreams   int             `toml:"max_streams"`
-	Remember     Duration        `toml:"remember_revocations"`
-	Revoke       []Revoke        `toml:"revoke"`
+	Sink          string          `toml:"sink"`
+	Table         string          `toml:"table"`
+	RequiredScope []rules.Path    `toml:"required_scope"`
+	MaxInitial    int             `toml:"max_initial"`
+	Listen        string          `toml:"listen"`
+	Collections   []rules.Pattern `toml:"collections"`
+	Secret        conn.Secret     `toml:"secret"`
+	JWKS          string          `toml:"jwks_url"`
+	Issuer        string          `toml:"issuer"`
+	Audience      string          `toml:"audience"`
+	Origins       []string        `toml:"origins"`
+	Heartbeat     Duration        `toml:"heartbeat"`
+	StreamBuffer  Size            `toml:"stream_buffer"`
+	TotalBuffer   Size            `toml:"total_buffer"`
+	MaxStreams    int             `toml:"max_streams"`
+	Remember      Duration        `toml:"remember_revocations"`
+	Revoke        []Revoke        `toml:"revoke"`
 }
 
 // Revoke is one [[realtime.revoke]].
 type Revoke struct {
 	Collection rules.Pattern `toml:"collection"`
 	Claim      string        `toml:"claim"`
+	Field      rules.Path    `toml:"field"`
 }
 
 func defaultRealtime() Realtime {
 	return Realtime{
 		Listen: "127.0.0.1:9390", Heartbeat: Duration(25 * time.Second), Remember: Duration(time.Hour),
-		StreamBuffer: 256 << 10, TotalBuffer: 256 << 20, MaxStreams: 10_000,
+		StreamBuffer: 256 << 10, TotalBuffer: 256 << 20, MaxStreams: 10_000, MaxInitial: 10_000,
 	}
 }
 
-// RealtimeSink returns the NATS sink that realtime reads.
-func (c *Config) RealtimeSink() (*Sink, error) {
-	return chooseSink(slices.DeleteFunc(c.Sinks(), func(s *Sink) bool { return s.Type != NATSSink }), c.Realtime.Sink)
+// RealtimeSinks returns the sink whose history realtime reads, and the table. Either may be nil.
+func (c *Config) RealtimeSinks() (history, table *Sink) {
+	main, _ := c.mainRealtimeSink() // checkRealtimeSinks reports it
+	if c.Realtime.Table != "" {
+		table, _ = c.SinkNamed(c.Realtime.Table)
+	}
+	if main != nil && main.IsTable() {
+		return nil, cmp.Or(table, main)
+	}
+	return main, table
 }
 
-func (c *checker) checkRealtimeSink() {
+// mainRealtimeSink prefers NATS if realtime.sink names none.
+func (c *Config) mainRealtimeSink() (*Sink, error) {
+	sinks := c.Sinks()
+	prefer := func(unwanted func(*Sink) bool) {
+		if rest := slices.DeleteFunc(slices.Clone(sinks), unwanted); len(rest) > 0 && c.Realtime.Sink == "" {
+			sinks = rest
+		}
+	}
+	prefer(func(s *Sink) bool { return s.Name == c.Realtime.Table })
+	prefer(func(s *Sink) bool { return s.Type != NATSSink })
+	return chooseSink(sinks, c.Realtime.Sink)
+}
+
+func (c *checker) checkRealtimeSinks() {
 	r := c.config.Realtime
-	s, err := c.config.RealtimeSink()
-	switch {
-	case !slices.ContainsFunc(c.config.Sinks(), func(s *Sink) bool { return s.Type == NATSSink }):
-		c.fail("sink.nats.url", "is required, as realtime reads NATS")
-	case err != nil:
-		c.fail("realtime.sink", "%v (realtime reads only NATS)", err)
-	default:
-		c.checkFormat(s, r.Collections...)
-		for _, pattern := range r.Collections {
-			c.checkGets(s, "realtime.collections", pattern)
+	main, err := c.config.mainRealtimeSink()
+	if err != nil {
+		c.check("realtime.sink", err)
+		return
+	}
+	if r.Table != "" {
+		named, err := c.config.SinkNamed(r.Table)
+		c.check("realtime.table", err)
+		if err == nil && !named.IsTable() {
+			c.fail("realtime.table", `the sink %s needs retain = "latest"`, named.Name)
+		} else if err == nil && main.IsTable() && main != named {
+			c.fail("realtime.sink", "is a table too; name a sink that keeps the history, or leave realtime.table out")
 		}
-		for i, revoke := range r.Revoke {
-			c.checkFormat(s, revoke.Collection)
-			c.checkGets(s, itemKey("realtime.revoke", i)+".collection", revoke.Collection)
+	}
+	history, table := c.config.RealtimeSinks()
+	for _, pattern := range r.Collections {
+		c.checkRealtimeReads(history, "realtime.collections", pattern)
+		c.checkRealtimeReads(table, "realtime.collections", pattern)
+	}
+	for i, revoke := range r.Revoke {
+		key := itemKey("realtime.revoke", i) + ".collection"
+		c.checkRealtimeReads(history, key, revoke.Collection)
+		if history == nil {
+			c.fail(key, "revoking needs every change, and a table keeps only the last; "+
+				"name the table in realtime.table, and a sink that keeps the history in realtime.sink")
 		}
+	}
+}
+
+// checkRealtimeReads takes a sink that is nil.
+func (c *checker) checkRealtimeReads(s *Sink, key string, collections rules.Pattern) {
+	if s == nil {
+		return
+	}
+	c.checkFormat(s, collections)
+	c.checkGets(s, key, collections)
+	if s.spreads(collections) ||
+		s.Type == KafkaSink && s.Routes.Destination.AnyWithin(collections, wire.Template.VariesByMessage) {
+		c.fail(
+			key,
+			"the templates of the sink %s can put the changes of %q in any number of topics, or one document's in "+
+				"several partitions; have realtime read another sink",
+			s.Name,
+			collections,
+		)
 	}
 }
 
 func (c *checker) checkRealtime() {
 	const shortestSecret = 32
 	r := c.config.Realtime
-	c.checkRealtimeSink()
+	c.checkRealtimeSinks()
 	c.checkAddress("realtime.listen", r.Listen)
 	if len(r.Collections) == 0 {
 		c.fail("realtime.collections",
@@ -93,8 +150,13 @@ func (c *checker) checkRealtime() {
 	c.checkPositive("realtime.stream_buffer", int64(r.StreamBuffer))
 	c.checkPositive("realtime.total_buffer", int64(r.TotalBuffer))
 	c.checkPositive("realtime.max_streams", int64(r.MaxStreams))
+	c.checkPositive("realtime.max_initial", int64(r.MaxInitial))
+	for _, path := range r.RequiredScope {
+		c.checkOneField("realtime.required_scope", path)
+	}
 	for i, revoke := range r.Revoke {
 		key := itemKey("realtime.revoke", i)
+		c.checkOneField(key+".field", revoke.Field)
 		if revoke.Collection == (rules.Pattern{}) || !revoke.Collection.Literal() {
 			c.fail(key+".collection", "want the name of one collection")
 		}
@@ -111,4 +173,10 @@ func isOrigin(text string) bool {
 		return false
 	}
 	return text == strings.ToLower(u.Scheme+"://"+u.Host)
+}
+
+func (c *checker) checkOneField(key string, path rules.Path) {
+	if strings.Contains(string(path), rules.Wildcard) {
+		c.fail(key, "%q: want one field, with no *", path)
+	}
 }

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
+
+	kafkaconn "tailrace/internal/conn/kafka"
 
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
@@ -80,6 +83,19 @@ func (c SinkCollection) watches() bool { return c.Watch == nil || *c.Watch }
 
 // IsTable reports whether the broker is to keep only each document's last state.
 func (s *Sink) IsTable() bool { return s.Retain == "latest" }
+
+// SameSink reports whether two loads have configured a sink alike. Either may be nil.
+func SameSink(a, b *Sink) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	written := func(s Sink) Sink {
+		s.SASL.Login = kafkaconn.SASL{} // which keeps the tokens that it has fetched
+		s.View = nil
+		return s
+	}
+	return reflect.DeepEqual(written(*a), written(*b))
+}
 
 // Section returns the sink's table.
 func (s *Sink) Section() string { return "sink." + s.Name }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +18,7 @@ import (
 type Triggers struct {
 	Sink                string      `toml:"sink"`
 	Secret              conn.Secret `toml:"secret"`
+	PreviousSecret      conn.Secret `toml:"previous_secret"`
 	DepthField          string      `toml:"depth_field"`
 	MaxChain            int         `toml:"max_chain"`
 	MaxChainedPerMinute int         `toml:"max_chained_per_minute"`
@@ -24,18 +26,23 @@ type Triggers struct {
 
 // Trigger is one [[trigger]].
 type Trigger struct {
-	Name        string            `toml:"name"`
-	Collection  rules.Pattern     `toml:"collection"`
-	On          []event.Op        `toml:"on" oneof:"insert update replace delete leave snapshot drop rename gap"`
-	When        trigger.Condition `toml:"when"`
-	URL         conn.Secret       `toml:"url"`
-	Secret      conn.Secret       `toml:"secret"`
-	Ordered     bool              `toml:"ordered"`
-	Concurrency int               `toml:"concurrency"`
-	Timeout     Duration          `toml:"timeout"`
-	Attempts    int               `toml:"attempts"`
-	Backoff     Duration          `toml:"backoff"`
-	MaxBackoff  Duration          `toml:"max_backoff"`
+	Name           string            `toml:"name"`
+	Collection     rules.Pattern     `toml:"collection"`
+	On             []event.Op        `toml:"on" oneof:"insert update replace delete leave snapshot drop rename gap"`
+	When           trigger.Condition `toml:"when"`
+	URL            conn.Secret       `toml:"url"`
+	Secret         conn.Secret       `toml:"secret"`
+	PreviousSecret conn.Secret       `toml:"previous_secret"`
+	Headers        Properties        `toml:"headers"`
+	Enabled        *bool             `toml:"enabled"`
+	Rate           int               `toml:"rate"`
+	MaxBacklog     int               `toml:"max_backlog"`
+	Ordered        bool              `toml:"ordered"`
+	Concurrency    int               `toml:"concurrency"`
+	Timeout        Duration          `toml:"timeout"`
+	Attempts       int               `toml:"attempts"`
+	Backoff        Duration          `toml:"backoff"`
+	MaxBackoff     Duration          `toml:"max_backoff"`
 }
 
 func defaultTriggers() Triggers {
@@ -54,14 +61,25 @@ func (c *Config) Webhooks() []trigger.Trigger {
 		if t.On == nil {
 			t.On = event.DocumentOps()
 		}
+		if t.Secret == "" {
+			t.Secret = c.Triggers.Secret
+			t.PreviousSecret = cmp.Or(t.PreviousSecret, c.Triggers.PreviousSecret)
+		}
 		backoff := cmp.Or(time.Duration(t.Backoff), time.Second)
 		all = append(all, trigger.Trigger{
-			Name:        t.Name,
-			Collection:  t.Collection,
-			On:          t.On,
-			When:        t.When,
-			URL:         t.URL,
-			Secret:      cmp.Or(t.Secret, c.Triggers.Secret),
+			Name:       t.Name,
+			Collection: t.Collection,
+			On:         t.On,
+			When:       t.When,
+			URL:        t.URL,
+			Secrets: slices.DeleteFunc(
+				[]conn.Secret{t.Secret, t.PreviousSecret},
+				func(s conn.Secret) bool { return s == "" },
+			),
+			Headers:     t.Headers,
+			Enabled:     t.Enabled == nil || *t.Enabled,
+			Rate:        t.Rate,
+			MaxBacklog:  t.MaxBacklog,
 			Ordered:     t.Ordered,
 			Concurrency: cmp.Or(t.Concurrency, 16),
 			Timeout:     cmp.Or(time.Duration(t.Timeout), 15*time.Second),
@@ -79,8 +97,11 @@ func (c *checker) checkTriggers() {
 	shared := c.config.Triggers
 	c.checkPositive("triggers.max_chain", int64(shared.MaxChain))
 	c.checkPositive("triggers.max_chained_per_minute", int64(shared.MaxChainedPerMinute))
-	if !plainName.MatchString(shared.DepthField) {
-		c.fail("triggers.depth_field", "want the name of a top-level field, of letters, digits, - or _")
+	if shared.DepthField != "" && !plainName.MatchString(shared.DepthField) {
+		c.fail("triggers.depth_field", `want the name of a top-level field, of letters, digits, - or _; or "" for none`)
+	}
+	if shared.PreviousSecret != "" {
+		c.check("triggers.previous_secret", trigger.CheckSecret(shared.PreviousSecret))
 	}
 	triggers := c.config.Trigger
 	if len(triggers) == 0 {
@@ -102,6 +123,12 @@ func (c *checker) checkTriggerSink() {
 	if err != nil {
 		c.check("triggers.sink", err)
 		return
+	}
+	if s.IsTable() {
+		c.fail(
+			s.key("retain"),
+			"this command needs every change, and a table keeps only the last; have it read another sink",
+		)
 	}
 	for i, t := range c.config.Trigger {
 		c.checkFormat(s, t.Collection)
@@ -131,6 +158,18 @@ func (c *checker) checkTrigger(prefix string, t Trigger, earlier []Trigger) {
 		c.check(prefix+"secret", trigger.CheckSecret(t.Secret))
 	} else {
 		c.check("triggers.secret", trigger.CheckSecret(c.config.Triggers.Secret))
+	}
+	if t.PreviousSecret != "" {
+		c.check(prefix+"previous_secret", trigger.CheckSecret(t.PreviousSecret))
+	}
+	for _, name := range slices.Sorted(maps.Keys(t.Headers)) {
+		c.check(prefix+"headers", trigger.CheckHeader(name, t.Headers[name]))
+	}
+	if t.Rate < 0 {
+		c.fail(prefix+"rate", "want a number of calls a second, or 0 for no limit")
+	}
+	if t.MaxBacklog < 0 || t.MaxBacklog > trigger.MaxHeld {
+		c.fail(prefix+"max_backlog", "want 1 to %d jobs, or 0 to skip none", trigger.MaxHeld)
 	}
 	if t.Concurrency > trigger.Window {
 		c.fail(prefix+"concurrency", "want %d or less", trigger.Window)

@@ -49,6 +49,8 @@ type Change struct {
 	Order string
 	// Transaction is the id of the transaction that made the change, or empty.
 	Transaction string
+	// Trigger is, for a row of a rescan, the one trigger that it is to fire.
+	Trigger string
 }
 
 // JudgementField is the field in which MongoDB says what a collection's where

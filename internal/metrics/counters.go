@@ -22,12 +22,12 @@ const (
 
 // Counters is a pipeline.Observer.
 type Counters struct {
-	events      *prometheus.CounterVec
-	bytes       *prometheus.CounterVec
-	oversized   *prometheus.CounterVec
-	gaps        *prometheus.CounterVec
-	reopens     *prometheus.CounterVec
-	reloads     *prometheus.CounterVec
+	events    *prometheus.CounterVec
+	bytes     *prometheus.CounterVec
+	oversized *prometheus.CounterVec
+	gaps      *prometheus.CounterVec
+	reopens   *prometheus.CounterVec
+	Reloads
 	reassembled prometheus.Counter
 	publishing  *prometheus.HistogramVec
 
@@ -51,8 +51,7 @@ func NewCounters(r prometheus.Registerer) *Counters {
 			"Announcements of gaps.", "reason"),
 		reopens: counter("tailrace_reopens_total",
 			"Times that the stream had to be opened again.", "reason"),
-		reloads: counter("tailrace_reloads_total",
-			"Reloads of the configuration.", "result"),
+		Reloads: NewReloads(r),
 		reassembled: counter("tailrace_reassembled_events_total",
 			"Events that MongoDB had split into fragments.").WithLabelValues(),
 		publishing: promauto.With(r).NewHistogramVec(prometheus.HistogramOpts{
@@ -68,8 +67,6 @@ func NewCounters(r prometheus.Registerer) *Counters {
 	for _, cause := range pipeline.Causes() {
 		c.reopens.WithLabelValues(string(cause))
 	}
-	c.reloads.WithLabelValues("applied")
-	c.reloads.WithLabelValues("refused")
 	return c
 }
 
@@ -122,12 +119,3 @@ func (c *Counters) Announced(reason checkpoint.Reason) { c.gaps.WithLabelValues(
 
 // Reopening implements pipeline.Observer.
 func (c *Counters) Reopening(cause pipeline.Cause) { c.reopens.WithLabelValues(string(cause)).Inc() }
-
-// Reloaded counts a reload.
-func (c *Counters) Reloaded(applied bool) {
-	if applied {
-		c.reloads.WithLabelValues("applied").Inc()
-	} else {
-		c.reloads.WithLabelValues("refused").Inc()
-	}
-}

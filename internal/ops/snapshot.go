@@ -183,6 +183,9 @@ func (c Client) Snapshot(ctx context.Context, job checkpoint.SnapshotJob) (Snaps
 	if job.Sinks != nil {
 		detail += " for " + strings.Join(job.Sinks, ", ")
 	}
+	if job.Trigger != "" {
+		detail += ", to fire " + job.Trigger
+	}
 	if len(job.Filter) > 0 {
 		detail += ", with a filter"
 	}

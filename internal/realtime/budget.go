@@ -28,3 +28,13 @@ func (b *budget) resize(from, to int64) bool {
 	b.used.Add(to - from)
 	return true
 }
+
+// borrow takes bytes from the pool for something other than frames, or gives them back if they are negative.
+func (b *budget) borrow(bytes int64) bool {
+	if b.borrowed.Add(bytes) > b.pool && bytes > 0 {
+		b.borrowed.Add(-bytes)
+		return false
+	}
+	b.used.Add(bytes)
+	return true
+}

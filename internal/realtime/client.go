@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	"tailrace/internal/read"
 )
 
 // writeTimeout is how long a client may take no bytes before it is cut off.
@@ -14,19 +15,16 @@ const writeTimeout = time.Minute
 
 // client is the writing side of one stream.
 type client struct {
-	hub       *hub
+	*engine
 	stream    *stream
 	out       http.ResponseWriter
 	heartbeat time.Duration
-	metrics   *metrics
-	// replays bounds how many clients read the broker's history at once.
-	replays *semaphore.Weighted
 }
 
 func (c client) write(timeout time.Duration, frames ...[]byte) error {
 	control := http.NewResponseController(c.out)
-	_ = control.SetWriteDeadline(time.Now().Add(timeout)) // the server supports it
 	for _, text := range frames {
+		_ = control.SetWriteDeadline(time.Now().Add(timeout)) // the server supports it
 		if _, err := c.out.Write(text); err != nil {
 			return err
 		}
@@ -34,11 +32,12 @@ func (c client) write(timeout time.Duration, frames ...[]byte) error {
 	return control.Flush()
 }
 
-// serve returns when the stream is over. A browser then connects again by itself,
-// unless it is refused.
+// serve returns when the stream is over. A browser then connects again by itself, unless it is refused. If the error is
+// a refusal, nothing has been written.
 func (c client) serve(ctx context.Context, lastID string) error {
 	ctx, cancel := context.WithDeadline(ctx, c.stream.token.expires)
 	defer cancel()
+	defer c.stream.close()
 	err := c.run(ctx, lastID)
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return c.write(time.Second, endFrame(reasonTokenExpired))
@@ -46,51 +45,89 @@ func (c client) serve(ctx context.Context, lastID string) error {
 	return err
 }
 
-// run catches the client up, and then follows the hub.
+func (c client) run(ctx context.Context, lastID string) error {
+	if c.stream.isInitial && len(c.Revokers) == 0 {
+		return c.runInitial(ctx)
+	}
+	h := c.history.acquire()
+	defer c.history.release()
+	if err := h.awaitOpening(ctx); err != nil {
+		return err
+	}
+	if err := h.checkToken(ctx, c.stream.token); err != nil {
+		return err
+	}
+	if !c.stream.isInitial {
+		return c.runHistory(ctx, h, lastID)
+	}
+	h.join(c.stream, nil) // only to be revoked
+	defer h.leave(c.stream)
+	return c.runInitial(ctx)
+}
+
+// runHistory catches the client up, and then follows the hub.
 //
 // A client that resumes is replayed to twice. The first replay covers most of the way before it joins the hub, because
 // from then on live events wait in its buffer. The second covers what has happened in between.
-func (c client) run(ctx context.Context, lastID string) error {
-	resuming := lastID != ""
-	var seen place
-	if resuming {
-		var err error
-		seen, err = c.replay(ctx, parsePlace(lastID), c.hub.position())
-		if err != nil {
+func (c client) runHistory(ctx context.Context, h *hub, lastID string) (err error) {
+	var seen read.Place
+	if lastID != "" {
+		if seen, err = c.resume(ctx, h, lastID); err != nil {
 			return err
 		}
 	}
-	live := c.hub.join(c.stream, seen)
-	defer c.hub.leave(c.stream)
-	greeting := [][]byte{[]byte("retry: 1000\n\n")}
-	if !resuming {
-		greeting = append(greeting, frame(live, "ready", payload{}))
-	} else if seen.life != live.life || seen.sequence < live.sequence {
-		if _, err := c.replay(ctx, seen, live); err != nil {
-			return err
-		}
+	live := h.join(c.stream, seen)
+	defer h.leave(c.stream)
+	frames := [][]byte{greeting}
+	if lastID == "" {
+		frames = append(frames, frame(idOf(live), kindReady, payload{}))
+	} else if !c.stream.hasEnded() {
+		_, err = c.replay(ctx, h, seen, live)
 	}
-	if err := c.write(writeTimeout, greeting...); err != nil {
+	if err == nil {
+		err = c.write(writeTimeout, frames...)
+	}
+	if err != nil {
 		return err
 	}
-	return c.follow(ctx)
+	return c.follow(ctx, func() { h.heartbeat(c.stream) })
 }
 
-func endFrame(reason string) []byte { return frame(place{}, "end", payload{Reason: reason}) }
+// runInitial sends a table's present documents, and then follows it.
+func (c client) runInitial(ctx context.Context) error {
+	h := c.table.acquire()
+	defer c.table.release()
+	if err := h.awaitOpening(ctx); err != nil {
+		return err
+	}
+	defer h.leave(c.stream)
+	rows, release, err := h.load(ctx, c.stream)
+	if err != nil {
+		return err
+	}
+	if c.stream.hasEnded() {
+		rows = nil
+	} else {
+		rows = slices.Concat([][]byte{greeting, resetFrame("", reasonInitial)}, rows, [][]byte{frame("", kindReady, payload{})})
+	}
+	err = c.write(writeTimeout, rows...)
+	release()
+	if err != nil {
+		return err
+	}
+	return c.follow(ctx, func() { c.stream.push("", heartbeat(""), nil) })
+}
 
-func (c client) follow(ctx context.Context) error {
+func (c client) follow(ctx context.Context, sendHeartbeat func()) error {
 	beat := time.NewTicker(c.heartbeat)
 	defer beat.Stop()
 	for ctx.Err() == nil {
-		frames, slow, ending := c.stream.take()
-		if slow {
-			c.metrics.slow.Inc()
+		b := c.stream.take()
+		if b.reset != "" {
+			c.server.metrics.countOwnReset(b.reset)
 		}
-		if ending != "" {
-			return c.write(writeTimeout, append(frames, endFrame(ending))...)
-		}
-		if len(frames) > 0 {
-			if err := c.write(writeTimeout, frames...); err != nil {
+		if len(b.frames) > 0 {
+			if err := c.write(writeTimeout, b.frames...); err != nil || b.isLast {
 				return err
 			}
 			continue
@@ -99,7 +136,7 @@ func (c client) follow(ctx context.Context) error {
 		case <-ctx.Done():
 		case <-c.stream.filled:
 		case <-beat.C:
-			c.hub.heartbeat(c.stream)
+			sendHeartbeat()
 		}
 	}
 	return ctx.Err()

@@ -1,23 +1,39 @@
 package realtime
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"log/slog"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
-	"tailrace/consumer"
+	"tailrace/internal/message"
+	"tailrace/internal/read"
 	"tailrace/internal/retry"
-	"tailrace/internal/rules"
 )
+
+// receiver is what a feed gives its messages to.
+type receiver interface {
+	position() read.Place
+	// canResume reports whether nothing that matters has gone from the broker since the last message.
+	canResume(read.Extents) bool
+	// connect returns the place after which to read. With skip that is the broker's end, and every stream is reset, so
+	// that no client misses an event without being told.
+	connect(log read.Log, extents read.Extents, skip bool) read.Place
+	disconnect()
+	// advance moves over messages that concern no stream.
+	advance(read.Point)
+	dispatch(read.Point, message.Message)
+}
 
 // feed is a hub's one subscription to the broker, over one connection after another.
 type feed struct {
-	opts Options
-	hub  *hub
+	broker read.Broker
+	filter message.Filter
+	to     receiver
+	log    *slog.Logger
 	// report is told of each fault, and of nil when the subscription works again.
 	report func(error)
 	// overtaken says that the last subscription lost messages.
@@ -33,65 +49,114 @@ func (f *feed) run(ctx context.Context) {
 			return
 		}
 		f.report(err)
-		faults.Do(func() { f.opts.Log.Warn("waiting to try again", "cause", err) })
+		faults.Do(func() { f.log.Warn("waiting to try again", "cause", err) })
 		if !retry.Sleep(ctx, 250*time.Millisecond) {
 			return
 		}
 	}
 }
 
-// follow goes on from where the hub is, over a new connection. If the broker no longer has everything after that place,
-// or the hub is new, it skips to the broker's end.
+// follow goes on from where the hub is, over a new connection. If it cannot, or the hub is new, it skips to the
+// broker's end.
 func (f *feed) follow(ctx context.Context) error {
-	broker, err := f.opts.Broker.Dial(ctx)
+	log, err := f.broker.Connect(ctx)
 	if err != nil {
 		return err
 	}
-	defer broker.Close()
-	bounds, err := broker.Bounds(ctx)
-	if err := cmp.Or(err, bounds.Lossy); err != nil {
+	defer log.Close()
+	extents, err := log.Extents(ctx, f.filter)
+	if err != nil {
 		return err
 	}
-	skips := f.overtaken || !holdsAllAfter(bounds, f.hub.position())
-	if skips && len(f.opts.Revokers) > 0 {
-		if err := f.loadRevocations(ctx, broker, bounds.Last); err != nil {
-			return err
-		}
-	}
-	from := f.hub.connect(broker, bounds, skips)
-	defer f.hub.disconnect()
+	skips := f.overtaken || f.to.position() == nil || !f.to.canResume(extents)
+	from := f.to.connect(log, extents, skips)
+	defer f.to.disconnect()
 	f.report(nil)
-	collections := slices.Concat(f.opts.Collections, f.revokingCollections())
-	live := consumer.Span{
-		After:  from.sequence,
-		Filter: consumer.Filter{Namespaces: collections, Ops: operations},
-		Passed: f.hub.advance,
-	}
-	err = broker.Follow(ctx, live, func(m consumer.Message) error {
-		f.hub.dispatch(newOccurrence(m, from.life))
+
+	live := read.Span{After: from, Filter: f.filter, Passed: f.to.advance}
+	err = log.Follow(ctx, live, func(at read.Point, m message.Message) error {
+		f.to.dispatch(at, m)
 		return nil
 	})
-	f.overtaken = errors.Is(err, consumer.ErrOvertaken)
+	f.overtaken = errors.Is(err, read.ErrOvertaken)
 	return err
 }
 
-// loadRevocations reads the recent revocations that the live subscription is about to skip. The hub keeps none on disk,
-// so a restart would otherwise admit revoked tokens again.
-func (f *feed) loadRevocations(ctx context.Context, broker *consumer.Stream, until uint64) error {
-	recent := consumer.Span{
-		Since:  time.Now().Add(-f.opts.Remember),
-		Until:  &until,
-		Filter: consumer.Filter{Namespaces: f.revokingCollections(), Ops: operations},
-	}
-	return broker.Follow(ctx, recent, func(m consumer.Message) error {
-		f.hub.recallRevocation(newOccurrence(m, ""))
-		return nil
-	})
+// subscription is what both kinds of hub keep of their feed, and of its streams.
+type subscription struct {
+	// opened is closed once at is known.
+	opened chan struct{}
+
+	// mu guards the rest of the hub too.
+	mu sync.Mutex
+	// log is the feed's connection, which the clients' own reads share. It is nil while the broker is away.
+	log read.Log
+	// at is the place up to which every message has been handed out.
+	at      read.Place
+	streams map[*stream]struct{}
 }
 
-func (f *feed) revokingCollections() (patterns []rules.Pattern) {
-	for _, r := range f.opts.Revokers {
-		patterns = append(patterns, rules.PatternOf(r.Collection.String()))
+func newSubscription() subscription {
+	return subscription{opened: make(chan struct{}), streams: map[*stream]struct{}{}}
+}
+
+// attach takes a new connection. mu must be held.
+func (s *subscription) attach(log read.Log, extents read.Extents, skip bool) {
+	if s.at == nil {
+		close(s.opened)
 	}
-	return patterns
+	if skip {
+		s.at = extents.End()
+	}
+	s.log = log
+	for stream := range s.streams {
+		stream.push("", brokerIsThere, nil)
+	}
+}
+
+func (s *subscription) disconnect() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.log = nil
+	for stream := range s.streams {
+		stream.push("", brokerIsAway, nil)
+	}
+}
+
+var errBrokerAway = errors.New("the broker is away")
+
+func (s *subscription) connection() (read.Log, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.log == nil {
+		return nil, errBrokerAway
+	}
+	return s.log, nil
+}
+
+// position is nil until the feed has connected.
+func (s *subscription) position() read.Place {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.at == nil {
+		return nil
+	}
+	return s.at.Clone()
+}
+
+func (s *subscription) advance(to read.Point) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.at.Move(to)
+}
+
+// awaitOpening waits a few seconds for the feed's first connection.
+func (s *subscription) awaitOpening(ctx context.Context) error {
+	select {
+	case <-s.opened:
+		return nil
+	case <-ctx.Done():
+	case <-time.After(5 * time.Second):
+	}
+	return errBrokerAway
 }

@@ -6,6 +6,7 @@ import (
 
 	"tailrace/consumer"
 	"tailrace/internal/event"
+	"tailrace/internal/message"
 )
 
 // The reasons of a reset or an end, beside the operations drop and rename.
@@ -14,6 +15,9 @@ const (
 	reasonImageMissing = "image_missing"
 	reasonUnreadable   = "unreadable"
 	reasonSlow         = "slow"
+	reasonInitial      = "initial"
+	reasonTooLarge     = "too_large"
+	reasonRefused      = "refused"
 	reasonTokenExpired = "token_expired"
 	reasonRevoked      = "revoked"
 )
@@ -21,75 +25,117 @@ const (
 // payload is an event's data. It never has the document before a change, which
 // may have been someone else's.
 type payload struct {
-	Collection    string          `json:"collection,omitempty"`
-	Key           json.RawMessage `json:"key,omitempty"`
-	Document      json.RawMessage `json:"document,omitempty"`
-	Description   json.RawMessage `json:"updateDescription,omitempty"`
-	ChangedFields []string        `json:"changedFields,omitempty"`
-	Reason        string          `json:"reason,omitempty"`
+	Collection    string            `json:"collection,omitempty"`
+	Order         string            `json:"order,omitempty"`
+	Key           json.RawMessage   `json:"key,omitempty"`
+	Document      consumer.Document `json:"document,omitempty"`
+	Description   json.RawMessage   `json:"updateDescription,omitempty"`
+	ChangedFields []string          `json:"changedFields,omitempty"`
+	Reason        string            `json:"reason,omitempty"`
 }
 
-// frame returns one Server-Sent Event. It has no id if at is zero.
-func frame(at place, kind string, p payload) []byte {
+// frame returns one Server-Sent Event. Its id may be empty.
+func frame(id, kind string, p payload) []byte {
 	var text []byte
-	if at != (place{}) {
-		text = fmt.Appendf(text, "id: %s\n", at)
+	if id != "" {
+		text = fmt.Appendf(text, "id: %s\n", id)
 	}
 	data, _ := json.Marshal(p) // its raw parts have been parsed
 	return fmt.Appendf(text, "event: %s\ndata: %s\n\n", kind, data)
 }
 
+func resetFrame(id, reason string) []byte { return frame(id, kindReset, payload{Reason: reason}) }
+
+func endFrame(reason string) []byte { return frame("", "end", payload{Reason: reason}) }
+
 // heartbeat moves a quiet client's Last-Event-ID on, and raises no event.
-func heartbeat(at place) []byte { return fmt.Appendf(nil, ": heartbeat\nid: %s\n\n", at) }
+func heartbeat(id string) []byte {
+	if id == "" {
+		return []byte(": heartbeat\n\n")
+	}
+	return fmt.Appendf(nil, ": heartbeat\nid: %s\n\n", id)
+}
+
+// These raise no event either. greeting says that a client has caught up, and the others whether the broker is away.
+var (
+	greeting      = []byte("retry: 1000\n\n")
+	brokerIsAway  = []byte(": stalled\n\n")
+	brokerIsThere = []byte(": flowing\n\n")
+)
 
 // occurrence is one message, with the frames that have been made of it.
 type occurrence struct {
-	consumer.Message
-	at place
-	// change is nil if the message cannot be read.
-	change *consumer.Change
-	frames map[string][]byte
+	message.Message
+	// evidence is nil if the message cannot be read, or concerns a whole collection.
+	evidence *evidence
+	frames   map[frameKey][]byte
+	// isUnattributed says that it has been counted as such.
+	isUnattributed bool
 }
 
-func newOccurrence(m consumer.Message, life string) *occurrence {
-	o := &occurrence{Message: m, at: place{life, m.Sequence}, frames: map[string][]byte{}}
-	if m.Unresolved == nil {
-		o.change, _ = m.Decode()
+type frameKey struct{ id, kind string }
+
+func newOccurrence(m message.Message) *occurrence {
+	o := &occurrence{Message: m, frames: map[frameKey][]byte{}}
+	if m.Unresolved != nil || m.Op.WholeCollection() {
+		return o
+	}
+	if change, err := m.Decode(); err == nil {
+		o.evidence = &evidence{Change: change, left: m.Left, followsLeave: m.FollowsLeave}
 	}
 	return o
 }
 
-// frameFor returns what a view is told, or nil.
-func (o *occurrence) frameFor(v *view) (kind string, text []byte) {
-	kind = kindReset
-	if o.change != nil && !o.Op.WholeCollection() {
-		kind = v.judge(o.change)
+// kindFor says what the message is to a view, or "" if it is nothing.
+func (o *occurrence) kindFor(v *view) string {
+	switch {
+	case o.PrecedesChange() && o.Left != nil:
+		return "" // the change shows more of the document, and has the old subject's fields too
+	case o.evidence != nil:
+		return v.judge(o.evidence)
+	case o.Op.WholeCollection() || len(v.grant) == 0:
+		return kindReset
 	}
-	if kind != "" && o.frames[kind] == nil {
-		o.frames[kind] = frame(o.at, kind, o.payload(kind))
+	return kindUnattributed
+}
+
+func (o *occurrence) frame(id, kind string) []byte {
+	key := frameKey{id, kind}
+	if o.frames[key] == nil {
+		o.frames[key] = frame(id, kind, o.payload(kind))
 	}
-	return kind, o.frames[kind]
+	return o.frames[key]
+}
+
+func (o *occurrence) resetReason() string {
+	switch {
+	case o.Op.WholeCollection():
+		return string(o.Op)
+	case o.evidence == nil:
+		return reasonUnreadable
+	}
+	return reasonImageMissing
 }
 
 func (o *occurrence) payload(kind string) payload {
-	p := payload{Collection: o.Namespace.String()}
-	switch {
-	case o.change == nil:
-		p.Reason = reasonUnreadable
-	case o.Op.WholeCollection():
-		p.Reason = string(o.Op)
-	case kind == kindReset:
-		p.Reason = reasonImageMissing
+	p := payload{Collection: o.Namespace.String(), Order: o.SortKey()}
+	if kind == kindReset {
+		p.Reason = o.resetReason()
+		return p
+	}
+	p.Key = o.key()
+	switch change := o.evidence; {
 	case kind == kindLeave || kind == kindDelete:
-		p.Key = o.key()
-	case o.change.After.Present():
+	case change.After != nil:
 		// A document that was looked up is newer than the description, and may have changed hands.
-		p.Key = o.key()
-		p.Document = o.change.After.JSON
+		p.Document = change.After
 	default:
-		p.Key = o.key()
-		p.Description = o.change.Description.JSON
-		p.ChangedFields = o.change.ChangedFields
+		var event struct {
+			Description json.RawMessage `json:"updateDescription"`
+		}
+		_ = json.Unmarshal(change.JSON, &event) // it has been parsed
+		p.Description = event.Description
+		p.ChangedFields = change.ChangedFields
 	}
 	return p
 }
@@ -99,7 +145,7 @@ func (o *occurrence) key() json.RawMessage {
 	var key struct {
 		ID json.RawMessage `json:"_id"`
 	}
-	_ = json.Unmarshal(o.change.Key.JSON, &key) // it has been parsed
+	_ = json.Unmarshal(o.evidence.Key, &key) // it has been parsed
 	text, _ := json.Marshal(key)
 	return text
 }

@@ -2,157 +2,217 @@ package realtime
 
 import (
 	"context"
-	"sync"
+	"slices"
 	"time"
 
-	"tailrace/consumer"
+	"golang.org/x/sync/semaphore"
+
+	"tailrace/internal/message"
+	"tailrace/internal/read"
+	"tailrace/internal/retry"
 )
 
-type streamSet = map[*stream]struct{}
-
-// hub hands each live event to the streams that it concerns. A feed gives it the events.
+// hub hands each live event of a sink's history to the streams that it concerns. A feed gives it the events.
 type hub struct {
-	revokers []Revoker
-	metrics  *metrics
-	// stop ends the feed.
-	stop context.CancelFunc
-	// opened is closed once at is known.
-	opened chan struct{}
+	subscription
+	*engine
+	// recalling is held by the one client that is reading past revocations.
+	recalling *semaphore.Weighted
 
-	mu sync.Mutex
-	// broker is the feed's connection, which replays share. It is nil while the broker is away.
-	broker *consumer.Stream
-	// at is the place up to which every event has been handed out.
-	at        place
-	streams   streamSet
-	index     index
-	bySubject map[subject]streamSet
-	// revoked has the time of each subject's last change. A subject without an id stands for its whole collection.
-	revoked map[subject]time.Time
+	// The subscription's mu guards these.
+	index       index
+	owners      owners
+	revocations revocations
+	bySubject   map[subject]map[*stream]struct{}
 }
 
-// startHub returns a hub whose feed is running. See feed for report.
-func startHub(opts Options, metrics *metrics, report func(error)) *hub {
-	ctx, stop := context.WithCancel(context.Background())
-	h := &hub{
-		revokers:  opts.Revokers,
-		metrics:   metrics,
-		stop:      stop,
-		opened:    make(chan struct{}),
-		streams:   streamSet{},
-		index:     index{},
-		bySubject: map[subject]streamSet{},
-		revoked:   map[subject]time.Time{},
+func (e *engine) newHub() *hub {
+	return &hub{
+		subscription: newSubscription(),
+		engine:       e,
+		recalling:    semaphore.NewWeighted(1),
+		index:        index{},
+		revocations:  revocations{changed: map[subject]revocation{}, keep: e.Remember},
+		bySubject:    map[subject]map[*stream]struct{}{},
 	}
-	f := &feed{opts: opts, hub: h, report: report}
-	go h.expireRevocations(ctx, opts.Remember)
-	go f.run(ctx)
+}
+
+func (e *engine) startHub(ctx context.Context, report func(error)) *hub {
+	h := e.newHub()
+	filter := message.Filter{Namespaces: slices.Concat(e.Collections, e.revokingCollections()), Ops: operations}
+	go (&feed{broker: e.History, filter: filter, to: h, log: e.server.log, report: report}).run(ctx)
+	go h.keepHouse(ctx)
 	return h
 }
 
-// connect returns the place after which the feed must read. With skip that is the broker's end, and every stream is
-// reset, so that no client misses an event without being told.
-func (h *hub) connect(broker *consumer.Stream, bounds consumer.Bounds, skip bool) place {
+// keepHouse does what is due by the clock, until ctx ends.
+func (h *hub) keepHouse(ctx context.Context) {
+	for retry.Sleep(ctx, time.Until(time.Now().Truncate(blindInterval).Add(blindInterval))) {
+		h.resetBlindViews()
+		h.mu.Lock()
+		h.revocations.expire(time.Now())
+		h.mu.Unlock()
+	}
+}
+
+func (h *hub) canResume(extents read.Extents) bool { return extents.HoldAllAfter(h.position()) }
+
+func (h *hub) connect(log read.Log, extents read.Extents, skip bool) read.Place {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.broker = broker
-	if !skip {
-		return h.at
+	hasMissed := skip && h.at != nil
+	h.attach(log, extents, skip)
+	if !hasMissed {
+		return h.at.Clone()
 	}
-	if h.at == (place{}) {
-		close(h.opened)
-	} else {
-		// What was missed may have revoked anyone.
-		for _, r := range h.revokers {
-			h.revoke(subject{collection: r.Collection}, time.Now(), h.streams)
+	// What was missed may have revoked anyone.
+	for rule := range h.Revokers {
+		h.revoke(subject{rule: rule}, revocation{removed: time.Now()})
+	}
+	h.owners = owners{}
+	for s := range h.streams {
+		if s.after = nil; !s.isInitial {
+			h.server.metrics.countReset(reasonExpired)
+			id := h.idFor(s, nil)
+			s.push(id, resetFrame(id, reasonExpired), nil)
 		}
 	}
-	h.at = place{lifeOf(bounds), bounds.Last}
-	reset := frame(h.at, kindReset, payload{Reason: reasonExpired})
-	for s := range h.streams {
-		s.after = 0
-		s.push(h.at, reset, nil)
+	return h.at.Clone()
+}
+
+// idFor returns the id for a stream's next frame. ids, unless it is nil, has those that were made for the same event.
+// mu must be held.
+func (h *hub) idFor(s *stream, ids map[string]string) string {
+	if s.after != nil && h.at.Covers(s.after) {
+		s.after = nil
 	}
-	return h.at
-}
-
-func (h *hub) disconnect() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.broker = nil
-}
-
-// connection returns nil while the broker is away.
-func (h *hub) connection() *consumer.Stream {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.broker
-}
-
-func (h *hub) position() place {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.at
-}
-
-// advance moves the hub over messages that concern no stream.
-func (h *hub) advance(sequence uint64) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.at.sequence = sequence
+	id, made := ids[s.topicsKey]
+	if !made || s.after != nil {
+		place := h.at.Only(s.topics)
+		place.Join(s.after)
+		id = idOf(place)
+	}
+	if ids != nil && s.after == nil {
+		ids[s.topicsKey] = id
+	}
+	return id
 }
 
 // dispatch queues a live event for its streams. A revocation comes first, so a stream that it ends is not told of it.
-func (h *hub) dispatch(o *occurrence) {
+func (h *hub) dispatch(at read.Point, m message.Message) {
+	o := newOccurrence(m)
+	h.server.metrics.noteLag(m)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.applyRevocation(o)
-	h.at = o.at
-	for v := range h.index.candidates(o.Namespace, o.change) {
-		kind, text := o.frameFor(v)
-		if text == nil || o.at.sequence <= v.stream.after {
+	h.at.Move(at)
+	if o.PrecedesChange() && o.Left != nil {
+		return
+	}
+	var document uint64
+	if o.evidence != nil {
+		document = hashOf(m.Namespace.String(), o.key())
+		o.evidence.remembered = h.owners.take(document)
+	}
+	owner := allowedKeys{}
+	ids := map[string]string{}
+	candidates := h.index.candidates(m.Namespace, o.evidence, before, after)
+	h.server.metrics.checked.Add(float64(len(candidates)))
+	for v := range candidates {
+		kind := h.kindOf(o, v)
+		if kind == "" {
 			continue
 		}
-		var resets *view
-		if kind == kindReset {
-			resets = v
+		o.noteOwner(v, owner)
+		if !v.stream.after.Has(at) {
+			h.send(v, o, kind, ids)
 		}
-		v.stream.push(o.at, text, resets)
-		h.metrics.events.WithLabelValues(kind).Inc()
 	}
+	if len(owner) > 0 {
+		h.owners.remember(document, owner)
+	}
+}
+
+// kindOf says what a view is told of a message, or "" if nothing.
+func (e *engine) kindOf(o *occurrence, v *view) string {
+	kind := o.kindFor(v)
+	// A document that has changed hands may have been in anyone's view before.
+	hasUnknownPast := kind != "" && o.evidence != nil && v.granted(o.evidence, before) == unknown
+	if (kind == kindUnattributed || hasUnknownPast) && !o.isUnattributed {
+		o.isUnattributed = true
+		e.server.noteUnattributed(v.ns)
+	}
+	if kind == kindUnattributed {
+		return ""
+	}
+	return kind
+}
+
+// noteOwner adds what a document now has at the paths of a view's grant, unless its events have pre-images anyway.
+func (o *occurrence) noteOwner(v *view, owner allowedKeys) {
+	e := o.evidence
+	if e == nil || e.Before != nil || !e.exists(after) {
+		return
+	}
+	for path := range v.grant {
+		if _, noted := owner[path]; noted {
+			continue
+		}
+		if keys, known := e.keysOn(after, path); known {
+			owner[path] = keys
+		} else if keys, remembered := e.remembered[path]; remembered && e.EffectOn(path) == message.Untouched {
+			owner[path] = keys
+		}
+	}
+}
+
+func (h *hub) send(v *view, o *occurrence, kind string, ids map[string]string) {
+	var resets *view
+	if kind == kindReset {
+		resets = v
+		h.server.metrics.resets.WithLabelValues(o.resetReason()).Inc()
+	}
+	h.server.metrics.events.WithLabelValues(kind).Inc()
+	id := h.idFor(v.stream, ids)
+	v.stream.push(id, o.frame(id, kind), resets)
 }
 
 // join adds a stream whose client has seen everything up to a place, and returns the place after which it gets live
 // events. The client must replay what lies between the two.
-func (h *hub) join(s *stream, seen place) place {
+func (h *hub) join(s *stream, seen read.Place) read.Place {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.streams[s] = struct{}{}
-	if seen.life == h.at.life {
-		s.after = seen.sequence // the client may come from an instance that is further on
-	}
-	for _, v := range s.views {
-		h.index.add(v)
+	s.after = seen // the client may come from an instance that is further on
+	if !s.isInitial {
+		for _, v := range s.views {
+			h.index.add(v)
+		}
 	}
 	for _, who := range s.token.subjects {
 		if h.bySubject[who] == nil {
-			h.bySubject[who] = streamSet{}
+			h.bySubject[who] = map[*stream]struct{}{}
 		}
 		h.bySubject[who][s] = struct{}{}
 	}
 	// The token may have been revoked since the request was let in.
-	if h.isRevoked(s.token) {
+	if h.revocations.refuse(s.token) {
 		s.end(reasonRevoked)
 	}
-	return h.at
+	if h.log == nil {
+		s.push("", brokerIsAway, nil)
+	}
+	return h.at.Only(s.topics)
 }
 
 func (h *hub) leave(s *stream) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.streams, s)
-	for _, v := range s.views {
-		h.index.remove(v)
+	if !s.isInitial {
+		for _, v := range s.views {
+			h.index.remove(v)
+		}
 	}
 	for _, who := range s.token.subjects {
 		delete(h.bySubject[who], s)
@@ -160,13 +220,12 @@ func (h *hub) leave(s *stream) {
 			delete(h.bySubject, who)
 		}
 	}
-	s.close()
 }
 
 // heartbeat goes through the stream's queue, so that its id passes no event that waits there.
 func (h *hub) heartbeat(s *stream) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	at := place{h.at.life, max(h.at.sequence, s.after)}
-	s.push(at, heartbeat(at), nil)
+	id := h.idFor(s, nil)
+	s.push(id, heartbeat(id), nil)
 }

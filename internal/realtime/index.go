@@ -3,18 +3,18 @@ package realtime
 import (
 	"fmt"
 	"maps"
+	"slices"
 
-	"tailrace/consumer"
 	"tailrace/internal/event"
 )
 
 type views = map[*view]struct{}
 
 // index finds the views that a change may concern. Views of one collection that
-// filter on the same paths are found together, by their values.
+// are indexed on the same paths are found together, by their values.
 type index map[event.Namespace]map[string]*shape
 
-// shape is the views of one collection that filter on the same paths.
+// shape is the views of one collection that are indexed on the same paths.
 type shape struct {
 	paths []string
 	all   views
@@ -43,9 +43,9 @@ func combine(lists [][]string) ([]string, bool) {
 // indexKeys returns the name and paths of the view's shape, and each combination of values that it accepts.
 func (v *view) indexKeys() (name string, paths, values []string) {
 	var lists [][]string
-	for _, c := range v.conditions {
-		paths = append(paths, c.path)
-		lists = append(lists, c.keys)
+	for _, path := range slices.Sorted(maps.Keys(v.indexed)) {
+		paths = append(paths, path)
+		lists = append(lists, v.indexed[path])
 	}
 	values, _ = combine(lists) // newView has bounded them
 	return fmt.Sprintf("%q", paths), paths, values
@@ -88,12 +88,12 @@ func (x index) remove(v *view) {
 	}
 }
 
-// candidates returns the views that had or have the document. Where the event
-// does not show that, or is nil, it returns all that might.
-func (x index) candidates(ns event.Namespace, c *consumer.Change) views {
+// candidates returns the views that have the document on some sides of a change. Where the evidence does not show that,
+// or is nil, it returns all that might.
+func (x index) candidates(ns event.Namespace, e *evidence, sides ...side) views {
 	found := views{}
 	for _, s := range x[ns] {
-		values, known := s.valuesOf(c)
+		values, known := s.valuesOf(e, sides)
 		if !known {
 			maps.Copy(found, s.all)
 		}
@@ -104,15 +104,15 @@ func (x index) candidates(ns event.Namespace, c *consumer.Change) views {
 	return found
 }
 
-// valuesOf returns the document's combinations of values before and after a change, if the event shows them.
-func (s *shape) valuesOf(c *consumer.Change) (values []string, known bool) {
-	if c == nil || c.Op.WholeCollection() {
+// valuesOf returns the document's combinations of values, if the evidence shows them.
+func (s *shape) valuesOf(e *evidence, sides []side) (values []string, known bool) {
+	if e == nil {
 		return nil, false
 	}
-	for _, side := range []side{before, after} {
+	for _, side := range sides {
 		lists := make([][]string, len(s.paths))
 		for i, path := range s.paths {
-			lists[i], known = valuesOn(c, side, path)
+			lists[i], known = e.keysOn(side, path)
 			if !known {
 				return nil, false
 			}

@@ -1,95 +1,132 @@
 package realtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
-	"tailrace/consumer"
+	"tailrace/internal/message"
+	"tailrace/internal/read"
 	"tailrace/internal/rules"
 )
 
+// resume replays to a client from its last id, and returns where it then is.
+func (c client) resume(ctx context.Context, h *hub, lastID string) (read.Place, error) {
+	upTo := h.position().Only(c.stream.topics)
+	if lastID == idOf(upTo) {
+		return upTo, nil
+	}
+	log, err := h.connection()
+	if err != nil {
+		return nil, err
+	}
+	extents, err := log.Extents(ctx, c.filter())
+	if err != nil {
+		return nil, err
+	}
+	seen, known := placeOf(lastID, extents)
+	if !known || !extents.HoldAllAfter(seen) {
+		return upTo, c.write(writeTimeout, c.expired(upTo))
+	}
+	return c.replay(ctx, h, seen, upTo)
+}
+
+func (c client) filter() message.Filter {
+	filter := message.Filter{Ops: operations}
+	for _, v := range c.stream.views {
+		filter.Namespaces = append(filter.Namespaces, rules.PatternOf(v.ns.String()))
+	}
+	return filter
+}
+
+func (c client) expired(at read.Place) []byte {
+	c.server.metrics.countReset(reasonExpired)
+	return resetFrame(idOf(at), reasonExpired)
+}
+
 // replay sends what the client has missed between two places, or a reset if that cannot be had, and returns where the
 // client then is.
-func (c client) replay(ctx context.Context, seen, upTo place) (place, error) {
-	if seen == upTo {
-		return seen, nil
-	}
-	for {
-		frames, reached, err := c.replayTurn(ctx, seen, upTo)
+func (c client) replay(ctx context.Context, h *hub, seen, upTo read.Place) (read.Place, error) {
+	for !seen.Covers(upTo) {
+		frames, reached, err := c.replayTurn(ctx, h, seen, upTo)
+		if err == nil {
+			err = h.checkToken(ctx, c.stream.token) // a long replay must not outlast it
+		}
+		if errors.As(err, new(refusal)) {
+			return nil, cmp.Or(c.write(writeTimeout, endFrame(reasonRevoked)), errors.New(err.Error()))
+		}
 		if err == nil {
 			err = c.write(writeTimeout, frames...)
 		}
-		if err != nil || reached.sequence >= upTo.sequence {
-			return reached, err
+		if err != nil {
+			return nil, err
 		}
 		seen = reached
 	}
+	return seen, nil
 }
 
 // replayTurn returns the next few frames. It writes nothing, so that a slow client keeps no other from its turn.
-func (c client) replayTurn(ctx context.Context, seen, upTo place) (frames [][]byte, reached place, err error) {
+func (c client) replayTurn(
+	ctx context.Context,
+	h *hub,
+	seen, upTo read.Place,
+) (frames [][]byte, reached read.Place, err error) {
 	if err := c.replays.Acquire(ctx, 1); err != nil {
-		return nil, seen, err
+		return nil, nil, err
 	}
 	defer c.replays.Release(1)
-	broker := c.hub.connection()
-	if broker == nil {
-		return nil, seen, errors.New("the broker is away")
-	}
-	bounds, err := broker.Bounds(ctx)
+	log, err := h.connection()
 	if err != nil {
-		return nil, seen, err
+		return nil, nil, err
 	}
-	reached = seen
-	if holdsAllAfter(bounds, seen) && seen.sequence < upTo.sequence {
-		frames, reached, err = c.readFrames(ctx, broker, seen, upTo)
-		if err != nil {
-			return nil, seen, err
-		}
-		// Messages can expire while they are being read.
-		bounds, err = broker.Bounds(ctx)
-		if err != nil {
-			return nil, seen, err
-		}
+	frames, reached, errRead := c.readFrames(ctx, log, seen, upTo)
+	// Messages can expire before they are read, and while they are.
+	extents, err := log.Extents(ctx, c.filter())
+	if err == nil && !extents.HoldAllAfter(seen) {
+		return [][]byte{c.expired(upTo)}, upTo, nil
 	}
-	if !holdsAllAfter(bounds, seen) {
-		c.metrics.events.WithLabelValues(kindReset).Inc()
-		return [][]byte{frame(upTo, kindReset, payload{Reason: reasonExpired})}, upTo, nil
-	}
-	return frames, reached, nil
+	return frames, reached, cmp.Or(errRead, err)
 }
 
 // readFrames reads on from seen until it reaches upTo, or has used up a turn's bytes or time.
 func (c client) readFrames(
-	ctx context.Context, broker *consumer.Stream, seen, upTo place,
-) (frames [][]byte, reached place, err error) {
+	ctx context.Context,
+	log read.Log,
+	seen, upTo read.Place,
+) (frames [][]byte, reached read.Place, err error) {
 	const (
 		turnBytes = 32 << 10
 		turnTime  = 250 * time.Millisecond
 	)
-	span := consumer.Span{After: seen.sequence, Until: &upTo.sequence, Filter: consumer.Filter{Ops: operations}}
-	for _, v := range c.stream.views {
-		span.Filter.Namespaces = append(span.Filter.Namespaces, rules.PatternOf(v.ns.String()))
-	}
 	errTurnOver := errors.New("the turn is over")
 	started := time.Now()
 	size := 0
-	reached = place{seen.life, upTo.sequence}
-	err = broker.Follow(ctx, span, func(m consumer.Message) error {
-		o := newOccurrence(m, seen.life)
-		if _, text := o.frameFor(c.stream.viewOf(m.Namespace)); text != nil {
-			frames = append(frames, text)
-			size += len(text)
-		}
-		if size > turnBytes || time.Since(started) > turnTime {
-			reached = o.at
-			return errTurnOver
-		}
-		return nil
-	})
+	reached = seen.Clone()
+	err = log.Follow(
+		ctx,
+		read.Span{After: seen, Until: upTo, Filter: c.filter()},
+		func(at read.Point, m message.Message) error {
+			reached.Move(at)
+			o := newOccurrence(m)
+			kind := c.kindOf(o, c.stream.viewOf(m.Namespace))
+			if kind == kindReset {
+				c.server.metrics.countReset(o.resetReason())
+			}
+			if kind != "" {
+				frames = append(frames, o.frame(idOf(reached), kind))
+				size += len(frames[len(frames)-1])
+			}
+			if size > turnBytes || time.Since(started) > turnTime {
+				return errTurnOver
+			}
+			return nil
+		},
+	)
 	if errors.Is(err, errTurnOver) {
-		err = nil
+		return frames, reached, nil
 	}
+	reached.Join(upTo)
 	return frames, reached, err
 }

@@ -3,82 +3,167 @@ package realtime
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
+	"net/http"
 	"time"
 
+	"tailrace/consumer"
 	"tailrace/internal/event"
-	"tailrace/internal/retry"
+	"tailrace/internal/message"
+	"tailrace/internal/read"
+	"tailrace/internal/rules"
 )
 
-var errRevoked = errors.New("the token has been revoked")
+// Revoker says that a change to a document revokes the tokens that have its _id, or its Field, in a claim.
+type Revoker struct {
+	Collection   event.Namespace
+	Claim, Field string
+}
 
-// checkToken fails if a token has been revoked.
-func (h *hub) checkToken(t *token) error {
+func (o Sources) revokingCollections() (patterns []rules.Pattern) {
+	for _, r := range o.Revokers {
+		patterns = append(patterns, rules.PatternOf(r.Collection.String()))
+	}
+	return patterns
+}
+
+var (
+	errRevoked = refusal{http.StatusUnauthorized, errors.New("the token has been revoked")}
+	errTooOld  = refusal{http.StatusUnauthorized, errors.New(
+		"the token may be older than the changes that the broker has, and so may have been revoked; issue a new one, with iat",
+	)}
+)
+
+// checkToken fails if a token has been revoked, or may have been.
+func (h *hub) checkToken(ctx context.Context, t *token) error {
+	if len(h.Revokers) == 0 {
+		return nil
+	}
+	if err := h.recall(ctx, t); err != nil {
+		return err
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.isRevoked(t) {
+	// A token that does not say when it was issued is taken at its word that it lives no longer than Remember.
+	isShortLived := t.issued.Equal(longAgo) && time.Until(t.expires) <= h.Remember
+	switch {
+	case h.revocations.refuse(t) || h.server.spent.has(t):
 		return errRevoked
+	case t.issued.Before(h.revocations.since) && !isShortLived:
+		return errTooOld
 	}
 	return nil
 }
 
-// isRevoked reports whether one of a token's subjects, or its whole collection, has changed since the token was issued.
-// mu must be held.
-func (h *hub) isRevoked(t *token) bool {
-	for _, who := range t.subjects {
-		everyone := subject{collection: who.collection}
-		for _, key := range []subject{who, everyone} {
-			if at, revoked := h.revoked[key]; revoked && !t.issued.After(at) {
-				return true
-			}
-		}
+// recall reads the revocations from before the hub, back to when a token was issued. Nothing is kept on disk, so a
+// restart would otherwise admit revoked tokens again.
+func (h *hub) recall(ctx context.Context, t *token) error {
+	const clockSkew = time.Minute // between MongoDB and the broker
+	if h.knowsSince(t) {
+		return nil
 	}
-	return false
-}
-
-// recallRevocation applies a past change, of which no stream is told.
-func (h *hub) recallRevocation(o *occurrence) {
+	if err := h.recalling.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer h.recalling.Release(1)
+	log, err := h.connection()
+	if err != nil || h.knowsSince(t) {
+		return err
+	}
+	// Twice its age, so that a few reads serve tokens of any age.
+	from := later(time.Now().Add(-max(h.Remember, 2*time.Since(t.issued))), longAgo)
+	filter := message.Filter{Namespaces: h.revokingCollections(), Ops: operations}
+	extents, err := log.Extents(ctx, filter)
+	if err != nil {
+		return err
+	}
+	past := read.Span{Since: from.Add(-clockSkew), Until: extents.End(), Filter: filter}
+	err = log.Follow(ctx, past, func(_ read.Point, m message.Message) error {
+		o := newOccurrence(m)
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.applyRevocation(o)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	kept, err := log.KeptSince(ctx, filter)
+	if err != nil {
+		return err
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.applyRevocation(o)
+	r := &h.revocations
+	if !r.since.IsZero() && r.since.Before(kept) {
+		kept = r.since // the hub has had what the broker has removed since
+	}
+	r.floor = later(r.floor, kept)
+	r.since = later(from, r.floor)
+	return nil
 }
 
-// applyRevocation revokes the tokens that name the changed document, if its collection is a revoking one. What concerns
-// the whole collection, or cannot be read, may hide a change to any document, and revokes them all. mu must be held.
+// knowsSince also sees to it that revocations are kept for as long as the token lives.
+func (h *hub) knowsSince(t *token) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.revocations.keep = max(h.revocations.keep, t.expires.Sub(t.issued))
+	return h.revocations.reachBackTo(t.issued)
+}
+
+// applyRevocation revokes the tokens that name a changed document. mu must be held.
 func (h *hub) applyRevocation(o *occurrence) {
-	revoking := slices.ContainsFunc(h.revokers, func(r Revoker) bool { return r.Collection == o.Namespace })
-	if !revoking || o.Op == event.Insert {
-		return
-	}
-	if o.change == nil || o.Op.WholeCollection() {
-		h.revoke(subject{collection: o.Namespace}, o.Time(), h.streams)
-		return
-	}
-	if id, ok := keyOf(o.change.Key.Document()["_id"]); ok {
-		who := subject{collection: o.Namespace, id: id}
-		h.revoke(who, o.Time(), h.bySubject[who])
-	}
-}
-
-// revoke refuses a subject's tokens that were issued up to a time, and ends those of streams that have such a token.
-// mu must be held.
-func (h *hub) revoke(who subject, at time.Time, streams streamSet) {
-	if at.After(h.revoked[who]) {
-		h.revoked[who] = at
-	}
-	for s := range streams {
-		if !s.token.issued.After(at) {
-			s.end(reasonRevoked)
+	for rule, r := range h.Revokers {
+		if r.Collection != o.Namespace || r.Field == "" && o.Op == event.Insert {
+			continue
+		}
+		ids, known := r.subjectsOf(o.evidence)
+		from, until := o.wallTime()
+		what := revocation{changed: from}
+		if !known || r.Field == "" && o.Op.Removes() {
+			what = revocation{removed: until}
+		}
+		if !known {
+			ids = []string{""} // it may hide a change to any document
+		}
+		for _, id := range ids {
+			h.revoke(subject{rule: rule, id: id}, what)
 		}
 	}
 }
 
-// expireRevocations drops those that are older than maxAge, until ctx ends.
-func (h *hub) expireRevocations(ctx context.Context, maxAge time.Duration) {
-	for retry.Sleep(ctx, time.Minute) {
-		h.mu.Lock()
-		maps.DeleteFunc(h.revoked, func(_ subject, at time.Time) bool { return time.Since(at) > maxAge })
-		h.mu.Unlock()
+func (r Revoker) subjectsOf(e *evidence) (ids []string, known bool) {
+	if e == nil {
+		return nil, false
+	}
+	if r.Field == "" {
+		return keysAt(e.KeyValues(), "_id"), true
+	}
+	was, knownBefore := e.keysOn(before, r.Field)
+	is, knownAfter := e.keysOn(after, r.Field)
+	return append(was, is...), knownBefore && knownAfter
+}
+
+// wallTime returns bounds on when MongoDB made the change. Some formats have only its second.
+func (o *occurrence) wallTime() (from, until time.Time) {
+	var event struct {
+		WallTime time.Time `bson:"wallTime"`
+	}
+	if o.evidence != nil && consumer.Document(o.evidence.JSON).Decode(&event) == nil && !event.WallTime.IsZero() {
+		return event.WallTime, event.WallTime
+	}
+	return o.Time(), o.Time().Add(time.Second - time.Millisecond)
+}
+
+// revoke notes a revocation, and ends the streams whose tokens it refuses. mu must be held.
+func (h *hub) revoke(who subject, what revocation) {
+	h.revocations.add(who, what)
+	for s := range h.bySubject[who] {
+		if !what.refuses(s.token) {
+			continue
+		}
+		s.end(reasonRevoked)
+		if !s.token.issued.Add(time.Second).Before(what.last()) {
+			h.server.spent.add(s.token) // by its iat alone it would pass again
+		}
 	}
 }

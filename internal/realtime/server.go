@@ -1,9 +1,11 @@
-// Package realtime streams changes from NATS to browsers by Server-Sent Events.
+// Package realtime streams changes from a broker to browsers by Server-Sent Events.
 package realtime
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"sync"
@@ -12,80 +14,164 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
 
-	"tailrace/consumer"
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
-	"tailrace/internal/fault"
+	"tailrace/internal/read"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
 )
 
 // Options configures a Server.
 type Options struct {
-	Broker consumer.NATS
+	Sources Sources
+	Access  Access
+}
+
+// Sources says what is read, and with how much room. A change to it disconnects the clients, which then resume.
+type Sources struct {
+	// History and Table are sinks with each kind of retention. Either may be nil.
+	History, Table read.Broker
 	// Collections are those that clients may subscribe to.
 	Collections []rules.Pattern
+	Revokers    []Revoker
+	// Remember is how long revocations are kept at least.
+	Remember time.Duration
+
+	StreamBuffer, TotalBuffer int64
+	// MaxInitial is the most documents in a view of the Table.
+	MaxStreams, MaxInitial int
+}
+
+// Access says who is let in. A change to it ends only the streams that it would refuse.
+type Access struct {
 	// Tokens are checked with Secret, or with the keys at the URL JWKS if that is set.
 	Secret           func() conn.Secret
 	JWKS             string
 	Issuer, Audience string
-	Revokers         []Revoker
-	// Remember is how long a revocation refuses the tokens that are older than it.
-	Remember time.Duration
 	// Keys hashes a claim as the pipeline may have hashed the id.
 	Keys    seal.Keyring
 	Origins []string
-
-	Heartbeat                 time.Duration
-	StreamBuffer, TotalBuffer int64
-	MaxStreams                int
-	Log                       *slog.Logger
+	// RequiredScope has the paths that every token must restrict.
+	RequiredScope []string
+	Heartbeat     time.Duration
 }
 
-// Revoker says that a change to a document ends the streams whose token has its _id in a claim.
-type Revoker struct {
-	Collection event.Namespace
-	Claim      string
-}
-
-// Server is the route /events.
+// Server is the routes for browsers.
 type Server struct {
-	opts     Options
-	metrics  *metrics
-	verifier *verifier
-	budget   *budget
-	replays  *semaphore.Weighted
+	log     *slog.Logger
+	metrics *metrics
 	// fatal has a fault that needs a person.
 	fatal chan error
+	// These outlast every hub.
+	blind blindness
+	spent spentTokens
 
-	mu sync.Mutex
-	// hub is nil while there are no clients.
-	hub     *hub
-	clients int
-	// fault is what keeps the hub's subscription from working, or nil.
-	fault error
+	mu     sync.Mutex
+	engine *engine
+	gate   *gate
+	// open has the request of each stream.
+	open map[*stream]request
 }
 
-// New fetches the keys, if there is a URL for them, and keeps them fresh until ctx ends.
-func New(ctx context.Context, opts Options, registry prometheus.Registerer) (*Server, error) {
-	const maxReplays = 32
-	verifier, err := newVerifier(ctx, opts)
+// engine is the hubs and the memory of one Sources.
+type engine struct {
+	Sources
+	server  *Server
+	budget  *budget
+	history onDemand[hub]
+	table   onDemand[tableHub]
+	// replays and loads bound how many clients read the broker by themselves at once.
+	replays, loads *semaphore.Weighted
+	// life ends when another engine takes over, and retire ends it.
+	life   context.Context
+	retire context.CancelFunc
+}
+
+// New returns a server that must be given its options with Apply before it serves.
+func New(registry prometheus.Registerer, log *slog.Logger) *Server {
 	s := &Server{
-		opts:     opts,
-		verifier: verifier,
-		budget:   newBudget(opts.StreamBuffer, opts.TotalBuffer, opts.MaxStreams),
-		replays:  semaphore.NewWeighted(maxReplays),
-		fatal:    make(chan error, 1),
+		log:   log,
+		fatal: make(chan error, 1),
+		blind: blindness{last: map[event.Namespace]time.Time{}},
+		spent: spentTokens{expires: map[tokenDigest]time.Time{}},
+		open:  map[*stream]request{},
 	}
-	s.metrics = newMetrics(registry, s.streams, s.budget)
-	return s, err
+	streams := func() int64 {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return int64(len(s.open))
+	}
+	s.metrics = newMetrics(registry, streams, func() int64 { return s.current().budget.used.Load() })
+	return s
 }
 
-// Run serves on a listener until ctx ends. An error needs a person.
-func (s *Server) Run(ctx context.Context, listener net.Listener) error {
+func (s *Server) current() *engine {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.engine
+}
+
+func (s *Server) newEngine(sources Sources) *engine {
+	const maxReplays, maxLoads = 32, 4
+	e := &engine{
+		Sources: sources,
+		server:  s,
+		budget:  newBudget(sources.StreamBuffer, sources.TotalBuffer, sources.MaxStreams),
+		replays: semaphore.NewWeighted(maxReplays),
+		loads:   semaphore.NewWeighted(maxLoads),
+	}
+	e.life, e.retire = context.WithCancel(context.Background())
+	e.history = onDemand[hub]{start: e.startHub, fatal: s.fail}
+	e.table = onDemand[tableHub]{start: e.startTableHub, fatal: s.fail}
+	return e
+}
+
+func (s *Server) fail(err error) {
+	select {
+	case s.fatal <- err:
+	default:
+	}
+}
+
+// Apply puts options in force, or changes nothing if it fails. newSources says that opts.Sources differ from the last.
+// Any keys at a URL are kept fresh until ctx ends.
+func (s *Server) Apply(ctx context.Context, opts Options, newSources bool) error {
+	next, err := newGate(ctx, opts, s.log)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	previous := s.gate
+	s.gate = next
+	if s.engine == nil || newSources {
+		if s.engine != nil {
+			s.engine.retire()
+		}
+		s.engine = s.newEngine(opts.Sources)
+	}
+	open := maps.Clone(s.open)
+	s.mu.Unlock()
+	if previous != nil {
+		previous.stop()
+	}
+	for stream, r := range open {
+		if _, err := next.admit(r); err != nil {
+			stream.end(reasonRefused)
+		}
+	}
+	return nil
+}
+
+// Fatal gives a fault that needs a person.
+func (s *Server) Fatal() <-chan error { return s.fatal }
+
+// Serve answers on a listener until stop is called.
+func (s *Server) Serve(listener net.Listener) (stop func()) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /events", s.events)
 	mux.HandleFunc("OPTIONS /events", s.events)
+	mux.HandleFunc("GET /tailrace.js", serveModule)
+	mux.HandleFunc("GET /tailrace.d.ts", serveModule)
 	server := &http.Server{
 		Handler:           mux,
 		ReadHeaderTimeout: 10 * time.Second,
@@ -100,62 +186,14 @@ func (s *Server) Run(ctx context.Context, listener net.Listener) error {
 		},
 	}
 	go func() { _ = server.Serve(listener) }() // it ends only on Close
-	defer server.Close()                       //nolint:errcheck // clients resume elsewhere
-	select {
-	case <-ctx.Done():
-		return nil
-	case err := <-s.fatal:
-		return err
-	}
+	return func() { _ = server.Close() }       // clients resume elsewhere
 }
 
-// Ready reports whether the broker's subscription works, if there is one.
+// Ready reports whether the broker's subscriptions work, if there are any.
 func (s *Server) Ready() (bool, string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.hub != nil && s.fault != nil {
-		return false, "waiting: " + s.fault.Error()
+	e := s.current()
+	if err := cmp.Or(e.history.trouble(), e.table.trouble()); err != nil {
+		return false, "waiting: " + err.Error()
 	}
 	return true, "serving"
-}
-
-func (s *Server) streams() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.clients
-}
-
-func (s *Server) report(err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.fault = err
-	if fault.IsFatal(err) && len(s.fatal) == 0 {
-		s.fatal <- err
-	}
-}
-
-// enter counts a client in, and starts the hub for the first. It returns nil if there are too many.
-func (s *Server) enter() *hub {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.hub == nil {
-		s.hub = startHub(s.opts, s.metrics, s.report)
-		s.fault = nil
-	}
-	if s.clients >= s.opts.MaxStreams {
-		return nil
-	}
-	s.clients++
-	return s.hub
-}
-
-// leave counts a client out, and stops the hub after the last.
-func (s *Server) leave() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.clients--
-	if s.clients == 0 {
-		s.hub.stop()
-		s.hub = nil
-	}
 }

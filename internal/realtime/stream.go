@@ -1,10 +1,12 @@
 package realtime
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 
 	"tailrace/internal/event"
+	"tailrace/internal/read"
 )
 
 // stream is one client. The hub fills it without ever waiting, and the client's
@@ -13,8 +15,13 @@ type stream struct {
 	token  *token
 	views  []*view
 	budget *budget
-	// after is the sequence up to which the client has had everything by other means. The hub's mu guards it.
-	after uint64
+	// isInitial says that it follows a table, and begins with the present documents.
+	isInitial bool
+	// topics are those of its collections, and topicsKey is equal for equal topics.
+	topics    []string
+	topicsKey string
+	// after is the place up to which the client has had everything by other means. The hub's mu guards it.
+	after read.Place
 	// filled is signalled when there is something to take.
 	filled chan struct{}
 
@@ -25,13 +32,16 @@ type stream struct {
 	// hasLarge says that one of frames is larger than the whole buffer, and counted is size without that one.
 	hasLarge bool
 	counted  int64
-	// overrun says that frames have been dropped since the last take, up to dropped.
+	// overrun says that frames have been dropped since the last take.
 	overrun bool
-	dropped place
+	// reached is the id of the last frame, whether that was dropped or not.
+	reached string
 	// resetting is the view whose reset is the last frame.
 	resetting *view
 	// ending is why the stream is over.
 	ending string
+	// restart is why an initial stream must begin again.
+	restart string
 }
 
 // viewOf must be given one of the stream's collections.
@@ -47,16 +57,17 @@ func (s *stream) signal() {
 	}
 }
 
-// push queues a frame. resets is the view that it resets, if any. If the frame does not fit, all that wait are dropped,
+// push queues a frame, which has this id or none. resets is the view that it resets, if any. If the frame does not fit, all that wait are dropped,
 // and the client gets one reset in their place.
-func (s *stream) push(at place, text []byte, resets *view) {
+func (s *stream) push(id string, text []byte, resets *view) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	repeatsReset := resets != nil && resets == s.resetting
-	if s.ending != "" || repeatsReset {
+	if s.ending != "" || s.restart != "" || repeatsReset {
 		return
 	}
 	defer s.signal()
+	s.reached = cmp.Or(id, s.reached)
 	size := int64(len(text))
 	counted := size
 	// One frame that is larger than the whole buffer may wait beside it.
@@ -73,7 +84,6 @@ func (s *stream) push(at place, text []byte, resets *view) {
 		s.budget.resize(held, s.writing)
 		s.clear()
 		s.overrun = true
-		s.dropped = at
 		return
 	}
 	s.frames = append(s.frames, text)
@@ -81,6 +91,14 @@ func (s *stream) push(at place, text []byte, resets *view) {
 	s.counted += counted
 	s.hasLarge = s.hasLarge || large
 	s.resetting = resets
+}
+
+// startOver ends an initial stream with a reset. Its client connects again, and so gets the documents anew.
+func (s *stream) startOver(reason string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.restart = reason
+	s.signal()
 }
 
 func (s *stream) clear() {
@@ -98,21 +116,41 @@ func (s *stream) end(reason string) {
 	s.signal()
 }
 
-// take returns the waiting frames, which count against the budget until the next
-// call, and whether the client was too slow for some.
-func (s *stream) take() (frames [][]byte, slow bool, ending string) {
+// batch is what a client is to be sent next.
+type batch struct {
+	frames [][]byte
+	// reset is the reason of one that the stream has added to them.
+	reset string
+	// isLast says that the stream is over.
+	isLast bool
+}
+
+// take returns the waiting frames, which count against the budget until the next call.
+func (s *stream) take() batch {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.budget.resize(s.size+s.writing, s.size)
-	frames = s.frames
-	slow = s.overrun
-	if slow {
-		frames = [][]byte{frame(s.dropped, kindReset, payload{Reason: reasonSlow})}
+	b := batch{frames: s.frames, reset: s.restart}
+	if s.overrun {
+		b.reset = reasonSlow
 	}
+	if b.reset != "" {
+		b.frames = append(b.frames, resetFrame(s.reached, b.reset))
+	}
+	if s.ending != "" {
+		b.frames = append(b.frames, endFrame(s.ending))
+	}
+	b.isLast = s.ending != "" || s.isInitial && b.reset != ""
 	s.writing = s.size
 	s.overrun = false
 	s.clear()
-	return frames, slow, s.ending
+	return b
+}
+
+func (s *stream) hasEnded() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ending != ""
 }
 
 // close gives all its memory back.

@@ -2,25 +2,24 @@ package realtime
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/MicahParks/keyfunc/v3"
 	"github.com/golang-jwt/jwt/v5"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
-	"golang.org/x/time/rate"
 
-	"tailrace/consumer"
-	"tailrace/internal/conn"
 	"tailrace/internal/event"
 	"tailrace/internal/fault"
+	"tailrace/internal/message"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
 )
@@ -30,17 +29,22 @@ const grantsClaim = "tailrace"
 
 // token is a JWT whose signature and times have been checked.
 type token struct {
-	issued, expires time.Time
-	grants          consumer.Document
-	// subjects are the session and the user, as the revoking collections name them.
+	digest tokenDigest
+	// It was issued at some time from issued to issuedBy.
+	issued, issuedBy, expires time.Time
+	grants                    message.Document
+	// subjects are the session, the user and so on, as the revoking collections name them.
 	subjects []subject
 }
 
-// subject is a document whose change ends streams.
-type subject struct {
-	collection event.Namespace
-	id         string
-}
+// tokenDigest is of what is signed, as some signatures can be rewritten.
+type tokenDigest [sha256.Size]byte
+
+// longAgo is when a token without iat counts as issued.
+var longAgo = time.Unix(24*60*60, 0)
+
+// clockLeeway is how far the issuer's clock may be ahead.
+const clockLeeway = 30 * time.Second
 
 // verifier checks tokens, with a shared secret or with published keys.
 type verifier struct {
@@ -58,21 +62,22 @@ var (
 	}
 )
 
-func newVerifier(ctx context.Context, opts Options) (*verifier, error) {
-	v := &verifier{revokers: opts.Revokers, hashKeys: opts.Keys}
+func newVerifier(ctx context.Context, opts Access, revokers []Revoker, log *slog.Logger) (*verifier, error) {
+	v := &verifier{revokers: revokers, hashKeys: opts.Keys}
 	v.key = func(*jwt.Token) (any, error) { return []byte(opts.Secret()), nil }
 	methods := secretMethods
 	if opts.JWKS != "" {
-		keys, err := fetchKeys(ctx, opts.JWKS, opts.Log)
+		keys, err := fetchKeys(ctx, opts.JWKS, log)
 		if err != nil {
 			return nil, fault.Fatalf("realtime.jwks_url cannot be used: %v", err).Fixf("correct it")
 		}
-		v.key = keys.Keyfunc
+		v.key = keys.find
 		methods = publicKeyMethods
 	}
 	checks := []jwt.ParserOption{
 		jwt.WithValidMethods(methods),
 		jwt.WithExpirationRequired(),
+		jwt.WithLeeway(clockLeeway),
 		jwt.WithJSONNumber(),
 		jwt.WithIssuer(opts.Issuer),
 	}
@@ -83,53 +88,75 @@ func newVerifier(ctx context.Context, opts Options) (*verifier, error) {
 	return v, nil
 }
 
-// fetchKeys returns the keys at a URL, and keeps them fresh until ctx ends.
-func fetchKeys(ctx context.Context, address string, log *slog.Logger) (keyfunc.Keyfunc, error) {
-	warn := func(_ context.Context, err error) {
-		log.Warn("the keys at realtime.jwks_url cannot be fetched", "cause", conn.Scrub(err.Error()))
-	}
-	return keyfunc.NewDefaultOverrideCtx(ctx, []string{address}, keyfunc.Override{
-		HTTPTimeout:             5 * time.Second,
-		RateLimitWaitMax:        time.Second,
-		RefreshInterval:         15 * time.Minute,
-		RefreshUnknownKID:       rate.NewLimiter(rate.Every(time.Second), 1),
-		RefreshErrorHandlerFunc: func(string) func(context.Context, error) { return warn },
-	})
-}
-
 func (v *verifier) verify(text string) (*token, error) {
 	claims := jwt.MapClaims{}
 	if _, err := v.parser.ParseWithClaims(text, claims, v.key); err != nil {
 		return nil, err
 	}
-	t := &token{}
+	t := &token{digest: sha256.Sum256([]byte(text[:strings.LastIndex(text, ".")]))}
 	if expires, _ := claims.GetExpirationTime(); expires != nil {
 		t.expires = expires.Time
 	}
-	if issued, _ := claims.GetIssuedAt(); issued != nil {
-		t.issued = issued.Time
+	if !time.Now().Before(t.expires) {
+		return nil, jwt.ErrTokenExpired // for which there is no leeway
 	}
 	encoded, _ := json.Marshal(claims) // it came from JSON
-	value, _ := consumer.ParseValue(encoded)
-	plain, _ := value.(consumer.Document)
-	t.grants, _ = plain[grantsClaim].(consumer.Document)
-	for _, r := range v.revokers {
-		id := plain[r.Claim]
-		key, ok := keyOf(id)
-		if id == nil || !ok {
-			return nil, fmt.Errorf("the token lacks the claim %s, by which it can be revoked", r.Claim)
+	value, _ := message.ParseValue(encoded)
+	plain, _ := value.(message.Document)
+	t.grants, _ = plain[grantsClaim].(message.Document)
+	t.issued, t.issuedBy = issueTimes(plain["iat"])
+	for rule, r := range v.revokers {
+		ids, err := v.idsOf(plain[r.Claim])
+		if err != nil {
+			return nil, fmt.Errorf("the claim %s, by which the token can be revoked, %w", r.Claim, err)
 		}
-		t.subjects = append(t.subjects, subject{r.Collection, key})
-		for _, other := range v.otherKeys(id) {
-			t.subjects = append(t.subjects, subject{r.Collection, other})
+		for _, id := range append(ids, "") {
+			t.subjects = append(t.subjects, subject{rule: rule, id: id})
 		}
 	}
 	return t, nil
 }
 
+// issueTimes returns the bounds that an iat gives for a token that is being presented now.
+func issueTimes(iat message.Value) (from, by time.Time) {
+	switch seconds := iat.(type) {
+	case int64:
+		from = later(time.Unix(seconds, 0), longAgo)
+		by = from.Add(time.Second)
+	case float64:
+		from = later(time.UnixMilli(int64(math.Round(seconds*1000))), longAgo)
+		by = from.Add(time.Millisecond)
+	default:
+		return longAgo, longAgo
+	}
+	if now := time.Now(); now.Before(by) {
+		by = now
+	}
+	return from, by
+}
+
+// idsOf returns the keys under which an event may name what a claim does, which is one value or a list.
+func (v *verifier) idsOf(claim message.Value) (ids []string, err error) {
+	if claim == nil {
+		return nil, errors.New("is missing")
+	}
+	values, isList := claim.([]message.Value)
+	if !isList {
+		values = []message.Value{claim}
+	}
+	for _, value := range values {
+		key, plain := keyOf(value)
+		if value == nil || !plain {
+			return nil, errors.New("must be a string or a number, or a list of them")
+		}
+		ids = append(append(ids, key), v.otherKeys(value)...)
+	}
+	return ids, nil
+}
+
 // otherKeys returns the further keys under which an event may name the document of a claim: as a number, and hashed, as
 // the collection's rules may hash its ids.
-func (v *verifier) otherKeys(claim consumer.Value) (keys []string) {
+func (v *verifier) otherKeys(claim message.Value) (keys []string) {
 	for _, id := range possibleIDs(claim) {
 		if n, isNumber := id.AsInt64OK(); isNumber {
 			key, _ := keyOf(n)
@@ -145,7 +172,7 @@ func (v *verifier) otherKeys(claim consumer.Value) (keys []string) {
 }
 
 // possibleIDs returns each _id that a claim can stand for.
-func possibleIDs(claim consumer.Value) []bsoncore.Value {
+func possibleIDs(claim message.Value) []bsoncore.Value {
 	text := fmt.Sprint(claim)
 	all := []bsoncore.Value{{Type: bsoncore.TypeString, Data: bsoncore.AppendString(nil, text)}}
 	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
@@ -186,7 +213,7 @@ func (t *token) grant(ns event.Namespace) (allowedKeys, error) {
 	case 0:
 		return nil, errNotGranted
 	case 1:
-		return parseConditions(t.grants[matching[0]])
+		return parseGrant(t.grants[matching[0]])
 	}
 	return nil, errors.New("several patterns of the token match it")
 }

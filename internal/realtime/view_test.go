@@ -2,63 +2,86 @@ package realtime
 
 import (
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"strings"
 	"testing"
 
-	"tailrace/consumer"
+	"github.com/prometheus/client_golang/prometheus"
+
 	"tailrace/internal/event"
+	"tailrace/internal/message"
+	"tailrace/internal/read"
 	"tailrace/test/testenv"
 )
 
 var orders = event.Namespace{DB: "shop", Collection: "orders"}
 
-// With any images missing, a view is told the truth or is reset, and the index finds it.
+func mustView(t *testing.T, grant allowedKeys, query string) *view {
+	t.Helper()
+	f, err := parseFilter(query)
+	testenv.Must(t, err)
+	v, err := newView(orders, grant, f)
+	testenv.Must(t, err)
+	return v
+}
+
+func changeOf(op event.Op, id int, fields string) message.Message {
+	body := fmt.Sprintf(`{"operationType":%q,"documentKey":{"_id":%d}%s}`, op, id, fields)
+	return message.Message{Namespace: orders, Op: op, Body: []byte(body)}
+}
+
+// With any images missing, a view is told nothing false and nothing of another tenant, and the index finds it.
 func TestNoViewIsMisledOrMissed(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	x := index{}
 	var all []*view
 	for _, grant := range []allowedKeys{
-		{},
-		{"a": {"0"}},
-		{"a": {"0", "1"}, "b": {"2"}},
-		{"b": {"1"}},
-		{"_id": {"1"}},
-		{"_id": {"2"}, "a": {"1"}},
+		{}, {"a": {"0"}}, {"a": {"0", "1"}, "b": {"2"}}, {"b": {"1"}}, {"_id": {"1"}}, {"_id": {"2"}, "a": {"1"}},
 	} {
-		v, err := newView(orders, grant, nil)
-		testenv.Must(t, err)
-		x.add(v)
-		all = append(all, v)
+		for _, query := range []string{`{}`, `{"c": 1}`, `{"$or": [{"a": {"$gt": 1}}, {"c": {"$ne": 0}}]}`} {
+			all = append(all, mustView(t, grant, query))
+			x.add(all[len(all)-1])
+		}
 	}
-	for range 2000 {
-		a, b, next := random.IntN(3), random.IntN(3), random.IntN(3)
+	for range 3000 {
+		a, b, c := random.IntN(3), random.IntN(3), random.IntN(3)
+		nextA, nextC, written := random.IntN(3), c, "a"
+		if random.IntN(2) == 0 {
+			nextA, nextC, written = a, random.IntN(3), "c"
+		}
 		op := []event.Op{event.Insert, event.Update, event.Replace, event.Delete}[random.IntN(4)]
 		var images []string
 		if op != event.Insert {
-			images = append(images, fmt.Sprintf(`,"fullDocumentBeforeChange":{"_id":1,"a":%d,"b":%d}`, a, b))
+			images = append(images, fmt.Sprintf(`,"fullDocumentBeforeChange":{"_id":1,"a":%d,"b":%d,"c":%d}`, a, b, c))
 		}
 		if op != event.Delete {
-			images = append(images, fmt.Sprintf(`,"fullDocument":{"_id":1,"a":%d,"b":%d}`, next, b))
+			images = append(images, fmt.Sprintf(`,"fullDocument":{"_id":1,"a":%d,"b":%d,"c":%d}`, nextA, b, nextC))
 		}
 		occur := func(images []string) *occurrence {
-			body := fmt.Sprintf(
-				`{"operationType":%q,"documentKey":{"_id":1},"updateDescription":{"updatedFields":{"a":%d}}%s}`,
-				op, next, strings.Join(images, ""))
-			return newOccurrence(consumer.Message{Namespace: orders, Op: op, Body: []byte(body)}, "life")
+			fields := strings.Join(images, "")
+			if op == event.Update {
+				fields += fmt.Sprintf(
+					`,"updateDescription":{"updatedFields":{%q:%d}}`,
+					written,
+					map[string]int{"a": nextA, "c": nextC}[written],
+				)
+			}
+			return newOccurrence(changeOf(op, 1, fields))
 		}
 		from := random.IntN(len(images))
 		to := from + random.IntN(len(images)-from+1)
 		whole, partial := occur(images), occur(images[from:to])
 		for _, v := range all {
-			want, _ := whole.frameFor(v)
-			got, _ := partial.frameFor(v)
-			_, found := x.candidates(orders, partial.change)[v]
-			// Without the image before, a document that enters may be told as an update.
-			truthful := got == want || got == kindReset || (got == kindUpdate && want == kindEnter)
-			missed := got != "" && !found
-			if want == kindReset || !truthful || missed {
-				t.Fatalf("%v on %s: got %q, want %q; found: %t", v.conditions, partial.Body, got, want, found)
+			want, got := whole.kindFor(v), partial.kindFor(v)
+			_, found := x.candidates(orders, partial.evidence, before, after)[v]
+			isOwn := max(v.granted(whole.evidence, before), v.granted(whole.evidence, after)) == yes
+			// A client may be told to remove what it does not have, and an entry may be told as an update.
+			harmless := got == kindReset || got == kindUpdate && want == kindEnter ||
+				want == "" && (got == kindLeave || got == kindDelete)
+			truthful := got == want || got == kindUnattributed || harmless && isOwn
+			if want == kindReset || want == kindUnattributed || !truthful || got != "" && !found {
+				t.Fatalf("%v %v on %s: got %q, want %q; found: %t", v.grant, v.filter, partial.Body, got, want, found)
 			}
 		}
 	}
@@ -73,18 +96,63 @@ func TestNoViewIsMisledOrMissed(t *testing.T) {
 func TestAnEventCostsItsMatches(t *testing.T) {
 	x := index{}
 	for i := range 1000 {
-		grant := allowedKeys{"tenant": {fmt.Sprint(i % 100)}}
-		filter := allowedKeys{"n": {fmt.Sprint(i / 100)}}
-		v, err := newView(orders, grant, filter)
-		testenv.Must(t, err)
-		x.add(v)
+		query := fmt.Sprintf(`{"$and": [{"n": {"$in": [%d]}}], "total": {"$gt": %d}}`, i/100, i)
+		x.add(mustView(t, allowedKeys{"tenant": {fmt.Sprint(i % 100)}}, query))
 	}
-	insert := consumer.Message{Body: []byte(`{"operationType":"insert","fullDocument":{"tenant":7,"n":3}}`)}
-	change, err := insert.Decode()
-	testenv.Must(t, err)
-	if found := x.candidates(orders, change); len(found) != 1 {
+	insert := newOccurrence(changeOf(event.Insert, 1, `,"fullDocument":{"tenant":7,"n":3}`))
+	if found := x.candidates(orders, insert.evidence, before, after); len(found) != 1 {
 		t.Errorf("%d views are looked at", len(found))
 	}
+}
+
+func TestWithoutPreImagesNoTenantHearsOfAnother(t *testing.T) {
+	server := New(prometheus.NewRegistry(), slog.New(slog.DiscardHandler))
+	h := server.newEngine(Sources{StreamBuffer: 1 << 20, TotalBuffer: 1 << 20, MaxStreams: 2}).newHub()
+	h.at = read.Place{}
+	join := func(tenant string) *stream {
+		v := mustView(t, allowedKeys{"tenant": {tenant}}, `{}`)
+		v.stream = &stream{token: &token{}, budget: h.budget, views: []*view{v}}
+		h.join(v.stream, nil)
+		v.stream.take()
+		return v.stream
+	}
+	one, two := join("1"), join("2")
+	want := func(s *stream, kinds string) {
+		t.Helper()
+		var got []string
+		for _, text := range s.take().frames {
+			got = append(got, strings.Fields(string(text))[1])
+		}
+		if strings.Join(got, " ") != kinds {
+			t.Errorf("got %q, want %q", got, kinds)
+		}
+	}
+	dispatch := func(op event.Op, id int, fields string) {
+		h.dispatch(read.Point{Sequence: 1}, changeOf(op, id, fields))
+	}
+
+	dispatch(event.Insert, 1, `,"fullDocument":{"tenant":1}`)
+	dispatch(event.Replace, 1, `,"fullDocument":{"tenant":1}`)
+	dispatch(event.Delete, 1, "")
+	h.resetBlindViews()
+	want(one, "insert update delete")
+	want(two, "")
+
+	// The lookup shows a later owner, and so the first one loses the document at once.
+	dispatch(event.Insert, 2, `,"fullDocument":{"tenant":1}`)
+	dispatch(event.Update, 2, `,"fullDocument":{"tenant":2},"updateDescription":{"updatedFields":{"n":1}}`)
+	want(one, "insert leave")
+	want(two, "enter")
+	// This may be from before it changed hands, so its description goes to nobody.
+	dispatch(event.Update, 2, `,"fullDocument":null,"updateDescription":{"updatedFields":{"n":2}}`)
+	want(two, "reset")
+
+	dispatch(event.Delete, 3, "")
+	want(one, "")
+	want(two, "")
+	h.resetBlindViews()
+	want(one, "reset")
+	want(two, "reset")
 }
 
 func TestStalledStreamsKeepToTheBudgetAndLeaveEachAShare(t *testing.T) {
@@ -96,10 +164,11 @@ func TestStalledStreamsKeepToTheBudgetAndLeaveEachAShare(t *testing.T) {
 	}
 	for range 500 {
 		for _, s := range all[1:] {
-			s.push(place{}, make([]byte, 100), nil)
+			s.push("", make([]byte, 100), nil)
 		}
-		all[0].push(place{}, make([]byte, 100), nil)
-		frames, slow, _ := all[0].take()
+		all[0].push("", make([]byte, 100), nil)
+		taken := all[0].take()
+		frames, slow := taken.frames, taken.reset != ""
 		if slow || len(frames) != 1 || b.used.Load() > total {
 			t.Fatalf("the quick stream is reset: %t; %d bytes are held", slow, b.used.Load())
 		}

@@ -142,23 +142,37 @@ func (r Redaction) hasRuleFor(rule Rule) bool {
 
 // Withholds says why consumers get no value at a path that names one field, or returns "". A hash counts as a value.
 func (r Redaction) Withholds(path Path) string {
+	why, action, isPartial := r.treatment(path)
+	switch {
+	case action > Hash:
+		return why
+	case isPartial:
+		return whyDropped
+	}
+	return ""
+}
+
+// Hides says what becomes of the value at a path, and why. One of which some fields are kept counts as passed.
+func (r Redaction) Hides(path Path) (why string, action Action) {
+	why, action, _ = r.treatment(path)
+	return why, action
+}
+
+const whyDropped = "it is dropped, or is not among those to keep"
+
+func (r Redaction) treatment(path Path) (why string, action Action, isPartial bool) {
 	if r.KeysOnly && !IDPath.covers(path) {
-		return "keys_only leaves it out"
+		return "keys_only leaves it out", Drop, false
 	}
 	state := r.Start()
 	for _, name := range path.Segments() {
 		if state.Action == Hash {
-			return "what holds it is hashed as a whole"
+			return "what holds it is hashed as a whole", Drop, false
 		}
 		state = state.Step([]byte(name))
 	}
-	switch {
-	case state.Action == Mask:
-		return "it is masked"
-	case state.Action == Drop || state.Partial:
-		return "it is dropped, or is not among those to keep"
-	}
-	return ""
+	whys := map[Action]string{Hash: "it is hashed", Mask: "it is masked", Drop: whyDropped}
+	return whys[state.Action], state.Action, state.Partial
 }
 
 func anyCovers(paths []Path, q Path) bool {

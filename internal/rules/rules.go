@@ -48,6 +48,8 @@ type Set struct {
 	Named []Pattern
 	// NamedBySinks is the patterns of the sinks' own entries. They have no effect here.
 	NamedBySinks []Pattern
+	// ImageUsers names a trigger, or realtime, for each collection whose images one cannot do without.
+	ImageUsers Setting[string]
 	// Exclude includes the namespaces that are never watched.
 	Exclude []Pattern
 	// Redacting holds the entries that have redaction rules. All that match a

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"tailrace/consumer"
 	"tailrace/internal/event"
 	"tailrace/internal/logging"
+	"tailrace/internal/message"
 	"tailrace/internal/wire"
 )
 
@@ -27,7 +27,7 @@ type Printer struct {
 }
 
 // Print writes one message.
-func (p Printer) Print(m consumer.Message) error {
+func (p Printer) Print(m message.Message) error {
 	if m.Unresolved != nil {
 		p.Log.Warn("showing a stub, because its large message cannot be read", "event", m.ID, "cause", m.Unresolved)
 	}
@@ -75,7 +75,7 @@ func colourOf(op event.Op) string {
 }
 
 // summary is the time, the operation, the namespace, and as much detail as fits.
-func (p Printer) summary(m consumer.Message, body []byte) string {
+func (p Printer) summary(m message.Message, body []byte) string {
 	clock := m.Time().Local().Format(time.TimeOnly)
 	op := fmt.Sprintf("%-7s", m.Op)
 	ns := wire.NamespaceHeader(m.Namespace)

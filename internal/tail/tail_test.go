@@ -5,14 +5,14 @@ import (
 	"testing"
 	"time"
 
-	"tailrace/consumer"
 	"tailrace/internal/event"
+	"tailrace/internal/message"
 	"tailrace/internal/tail"
 	"tailrace/test/testenv"
 )
 
 func TestSummary(t *testing.T) {
-	m := consumer.Message{
+	m := message.Message{
 		ID:        "6b2e040200000013ffff",
 		Namespace: event.Namespace{DB: "shop", Collection: "orders"},
 		Op:        event.Update,

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"tailrace/consumer"
-	"tailrace/internal/event"
+	"tailrace/internal/message"
 )
 
 // Chains bounds the calls that handlers cause by their own writes.
@@ -18,7 +18,7 @@ import (
 // request has a chain token, in the member "stamp" of its body. The handler writes it into the document, and the change
 // that follows shows how deep the chain is.
 type Chains struct {
-	// Field is the top-level field into which a handler writes its request's chain token.
+	// Field is the top-level field into which a handler writes its request's chain token, or empty if none does.
 	Field string
 	// Max is the most calls in one chain, and PerMinute the most chained calls.
 	Max, PerMinute int
@@ -32,7 +32,7 @@ const chainTokenLifetime = 10 * time.Minute
 func chainToken(j job, at time.Time) string { return fmt.Sprintf("%d:%d:%s", j.depth, at.Unix(), j.id) }
 
 // depthOf returns the depth in the chain token that a change wrote, or zero if it wrote none. A bare number counts too.
-func (c Chains) depthOf(change *consumer.Change, at time.Time) int {
+func (c Chains) depthOf(change *message.Change, at time.Time) int {
 	const deepest = 1 << 20
 	var depth int64
 	switch token := c.writtenToken(change).(type) {
@@ -51,16 +51,19 @@ func (c Chains) depthOf(change *consumer.Change, at time.Time) int {
 }
 
 // writtenToken returns the value that a change wrote into the field, or nil.
-func (c Chains) writtenToken(change *consumer.Change) consumer.Value {
+func (c Chains) writtenToken(change *message.Change) message.Value {
+	if c.Field == "" {
+		return nil
+	}
 	switch change.Op {
-	case event.Update:
+	case consumer.Update:
 		return change.Updated()[c.Field]
-	case event.Insert, event.Replace:
-		if !bytes.Contains(change.After.JSON, []byte(c.Field)) {
+	case consumer.Insert, consumer.Replace:
+		if !bytes.Contains(change.After, []byte(c.Field)) {
 			return nil // without decoding the document
 		}
-		token := change.After.Document()[c.Field]
-		if reflect.DeepEqual(token, change.Before.Document()[c.Field]) {
+		token := change.AfterValues()[c.Field]
+		if reflect.DeepEqual(token, change.BeforeValues()[c.Field]) {
 			return nil
 		}
 		return token

@@ -3,36 +3,39 @@ package trigger
 import (
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	_ "time/tzdata" // a condition can name a time zone, and the image has no files of them
+
+	"tailrace/internal/message"
 
 	"github.com/expr-lang/expr"
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/file"
 	"github.com/expr-lang/expr/vm"
-
-	"tailrace/consumer"
-	"tailrace/internal/event"
 )
 
 // Condition is a compiled expression. The zero value always holds.
-type Condition struct{ program *vm.Program }
+type Condition struct {
+	// Text is as it was written.
+	Text    string
+	program *vm.Program
+}
 
-// scope is what an expression can name. The images are functions, so that one is
-// needed only if evaluation reaches it.
+// scope is what an expression can name. The images are functions of a path, so that only those parts of one are needed
+// which evaluation reaches.
 type scope struct {
-	Op      string                                       `expr:"op"`
-	Before  func() (consumer.Value, error)               `expr:"$before"`
-	After   func() (consumer.Value, error)               `expr:"$after"`
-	Changed func(path string) (bool, error)              `expr:"changed"`
-	Member  func(of, name consumer.Value) consumer.Value `expr:"$member"`
+	Op      string                                             `expr:"op"`
+	Before  func(path ...message.Value) (message.Value, error) `expr:"$before"`
+	After   func(path ...message.Value) (message.Value, error) `expr:"$after"`
+	Changed func(path string) (bool, error)                    `expr:"changed"`
+	Member  func(of, name message.Value) message.Value         `expr:"$member"`
 }
 
 // UnmarshalText compiles an expression.
 func (c *Condition) UnmarshalText(text []byte) (err error) {
-	c.program, err = expr.Compile(string(text), expr.Env(scope{}), expr.Patch(lenient{}), expr.AsBool())
+	c.Text = string(text)
+	c.program, err = expr.Compile(c.Text, expr.Env(scope{}), expr.Patch(lenient{}), expr.AsBool())
 	if err != nil {
 		first, _, _ := strings.Cut(err.Error(), "\n")
 		return errors.New(first)
@@ -68,7 +71,9 @@ func (lenient) Visit(node *ast.Node) {
 			call("$" + n.Value)
 		}
 	case *ast.MemberNode:
-		if !n.Method {
+		if name, path := callOf(n.Node); !n.Method && (name == "$before" || name == "$after") && isConstant(n.Property) {
+			call(name, append(slices.Clip(path), n.Property)...)
+		} else if !n.Method {
 			call("$member", n.Node, n.Property)
 		}
 	case *ast.BinaryNode:
@@ -86,11 +91,32 @@ func (lenient) Visit(node *ast.Node) {
 	}
 }
 
-func member(of, name consumer.Value) consumer.Value {
+// callOf returns the name and arguments of a function's call, or nothing for any other node.
+func callOf(node ast.Node) (name string, args []ast.Node) {
+	switch n := node.(type) {
+	case *ast.ChainNode:
+		return callOf(n.Node)
+	case *ast.CallNode:
+		if callee, isNamed := n.Callee.(*ast.IdentifierNode); isNamed {
+			return callee.Value, n.Arguments
+		}
+	}
+	return "", nil
+}
+
+func isConstant(node ast.Node) bool {
+	switch node.(type) {
+	case *ast.StringNode, *ast.IntegerNode:
+		return true
+	}
+	return false
+}
+
+func member(of, name message.Value) message.Value {
 	switch v := of.(type) {
-	case consumer.Document:
+	case message.Document:
 		return v[fmt.Sprint(name)]
-	case []consumer.Value:
+	case []message.Value:
 		if i, ok := name.(int); ok && i >= -len(v) && i < len(v) {
 			return v[(i+len(v))%len(v)]
 		}
@@ -98,18 +124,11 @@ func member(of, name consumer.Value) consumer.Value {
 	return nil
 }
 
-// missingImageError names the image.
-type missingImageError string
-
-func (e missingImageError) Error() string {
-	return "the condition needs the document " + string(e) + " the change, which the event lacks"
-}
-
-func (c Condition) holds(change *consumer.Change) (bool, error) {
+func (c Condition) holds(change *message.Change) (bool, error) {
 	if c.program == nil {
 		return true, nil
 	}
-	i := images{change}
+	i := &images{change: change}
 	env := scope{Op: string(change.Op), Before: i.before, After: i.after, Changed: i.changed, Member: member}
 	result, err := expr.Run(c.program, env)
 	if missing, ok := errors.AsType[missingImageError](err); ok {
@@ -122,41 +141,4 @@ func (c Condition) holds(change *consumer.Change) (bool, error) {
 	}
 	holds, _ := result.(bool)
 	return holds, err
-}
-
-// images gives an expression the document before and after a change.
-type images struct{ change *consumer.Change }
-
-// The operations before which, and after which, there is a document.
-var (
-	opsWithBefore = []event.Op{event.Update, event.Replace, event.Delete, event.Leave}
-	opsWithAfter  = []event.Op{event.Insert, event.Update, event.Replace, event.Snapshot, event.Leave}
-)
-
-func (i images) before() (consumer.Value, error) {
-	return image(&i.change.Before, "before", slices.Contains(opsWithBefore, i.change.Op))
-}
-
-func (i images) after() (consumer.Value, error) {
-	return image(&i.change.After, "after", slices.Contains(opsWithAfter, i.change.Op))
-}
-
-// image returns nil for a document that did not exist, and fails for one that existed but is not in the event.
-func image(part *consumer.Part, name string, existed bool) (consumer.Value, error) {
-	switch {
-	case part.Present():
-		return part.Document(), nil
-	case existed:
-		return nil, missingImageError(name)
-	}
-	return nil, nil
-}
-
-func (i images) changed(path string) (bool, error) {
-	if effect := i.change.EffectOn(path); effect != consumer.Unknown {
-		return effect == consumer.Touched, nil
-	}
-	before, errBefore := i.before()
-	after, errAfter := i.after()
-	return !reflect.DeepEqual(consumer.At(before, path), consumer.At(after, path)), errors.Join(errBefore, errAfter)
 }

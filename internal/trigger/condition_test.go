@@ -6,14 +6,16 @@ import (
 	"testing"
 	"time"
 
-	"tailrace/consumer"
+	"tailrace/internal/message"
+	"tailrace/internal/queue"
+
 	"tailrace/internal/event"
 	"tailrace/test/testenv"
 )
 
-func message(op, fields string) consumer.Message {
+func messageOf(op, fields string) message.Message {
 	body := strings.ReplaceAll(`{'operationType': '`+op+`'`+fields+`}`, "'", `"`)
-	return consumer.Message{ID: event.TimeAt(time.Unix(2000, 0)).Hex(), Op: event.Op(op), Body: []byte(body)}
+	return message.Message{ID: event.TimeAt(time.Unix(2000, 0)).Hex(), Op: event.Op(op), Body: []byte(body)}
 }
 
 func TestConditions(t *testing.T) {
@@ -35,26 +37,45 @@ func TestConditions(t *testing.T) {
 			`changed("items.qty") && changed("items") && changed("gone") && !changed("items.sku") && !changed("item")`,
 			"update", updated(`'items.0.qty': 2`), "true",
 		},
-		{`changed("a.b")`, "update", order + updated(`'a': {'b': 1}`), ReasonImageMissing},
+		{`changed("a.b")`, "update", order + updated(`'a': {'b': 1}`), queue.ReasonImageMissing},
 		{
 			`changed("a.b")`,
 			"update", order + updated(`'a': {'b': 1}`) + `, 'fullDocumentBeforeChange': {'a': {'b': 1, 'c': 2}}`,
 			"false",
 		},
-		{`changed("total")`, "replace", order, ReasonImageMissing},
+		{`changed("total")`, "replace", order, queue.ReasonImageMissing},
 		{`changed("total")`, "update", `, 'changedFields': ['total']`, "true"},
-		{`changed("total")`, "update", `, 'tooLarge': ['updateDescription']`, ReasonImageMissing},
+		{`changed("total")`, "update", `, 'tooLarge': ['updateDescription']`, queue.ReasonImageMissing},
 		{`changed("total") && before.total > 1`, "update", updated(``), "false"},
-		{`!(before.total > 1)`, "update", order + `, 'fullDocumentBeforeChange': null`, ReasonImageMissing},
+		{`!(before.total > 1)`, "update", order + `, 'fullDocumentBeforeChange': null`, queue.ReasonImageMissing},
+		// What an update wrote goes before a document that was looked up later, or that was not found.
+		{`changed("total") && after.total == 5 && after.by == "ab"`, "update", order + updated(`'total': 5`), "true"},
+		{`changed("total") && after.total == 20`, "update", order + updated(`'total': 5`), "false"},
+		{`after.total == 5 && after.gone == nil`, "update", `, 'fullDocument': null` + updated(`'total': 5`), "true"},
+		{`after.a.b == 2 && after?.a?.c == nil`, "update", updated(`'a': {'b': 2}`), "true"},
+		{`after.by == "ab"`, "update", updated(`'total': 5`), queue.ReasonImageMissing},
+		{`len(after.a) == 1`, "update", updated(`'a.b': 5`), queue.ReasonImageMissing},
+		{`after._id == 7`, "update", `, 'documentKey': {'_id': 7}` + updated(``), "true"},
+		{
+			`sum(after.items, .qty) == 7 && after.x.y == 1 && after.a.b == 1`,
+			"update", order + updated(`'items.0.qty': 3, 'items.1': {'qty': 4}, 'x.y': 1`), "true",
+		},
+		{
+			`len(after.items) == 0 && !("total" in after)`, "update",
+			order + `, 'updateDescription': {'removedFields': ['total'], ` +
+				`'truncatedArrays': [{'field': 'items', 'newSize': {'$numberInt': '0'}}]}`,
+			"true",
+		},
+		{`sum(values(after.a)) == 3`, "update", `, 'fullDocumentBeforeChange': {'a': {'c': 1}}` + updated(`'a.b': 2`), "true"},
 		{`op == "delete" && after == nil`, "delete", "", "true"},
 		{`!after.deleted && (after.vip || true) && (after.vip ? false : true)`, "insert", order, "true"},
 		{`after.vip`, "insert", order, "false"},
-		{`after.by > 1`, "insert", order, ReasonCondition},
-		{`after.total`, "insert", order, ReasonCondition},
+		{`after.by > 1`, "insert", order, queue.ReasonCondition},
+		{`after.total`, "insert", order, queue.ReasonCondition},
 	} {
 		trigger := Trigger{On: event.DocumentOps(), Chains: Chains{Field: "_chain"}}
 		testenv.Must(t, trigger.When.UnmarshalText([]byte(c.when)))
-		_, fires, dead := trigger.judge(message(c.op, c.fields))
+		_, fires, dead := trigger.judge(messageOf(c.op, c.fields))
 		got := fmt.Sprint(fires)
 		if dead != nil {
 			got = dead.Reason
@@ -84,8 +105,25 @@ func TestOnlyAWriteOfTheChainTokenIsChained(t *testing.T) {
 		{"snapshot", `, 'fullDocument': {'_chain': 4}`, 1},
 	} {
 		trigger := Trigger{Chains: Chains{Field: "_chain"}}
-		if j, _, _ := trigger.judge(message(c.op, c.fields)); j.depth != c.want {
+		if j, _, _ := trigger.judge(messageOf(c.op, c.fields)); j.depth != c.want {
 			t.Errorf("%s%s has the depth %d, want %d", c.op, c.fields, j.depth, c.want)
+		}
+	}
+}
+
+func TestWhatAConditionNeeds(t *testing.T) {
+	for when, want := range map[string]string{
+		`changed("status") && after.status == "paid"`:                 "[] [status] [status] []",
+		`changed("status") || after.status == "paid"`:                 "[] [status] [status] [status]",
+		`!changed("a") and after.a > 1 and after._id > before.b[0].c`: "[b.c] [a _id] [a] [a]",
+		`any(after?.items, .qty > 1) && after[op] == 1`:               "[] [items ] [] [items ]",
+		`op == "insert"`: "[] [] [] []",
+	} {
+		var c Condition
+		testenv.Must(t, c.UnmarshalText([]byte(when)))
+		n := c.Needs()
+		if got := fmt.Sprint(n.Before, n.After, n.Changed, n.Unguarded()); got != want {
+			t.Errorf("%s: got %s, want %s", when, got, want)
 		}
 	}
 }

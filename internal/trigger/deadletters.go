@@ -1,141 +1,116 @@
 package trigger
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
+	"text/tabwriter"
+	"time"
+
+	"tailrace/consumer"
+	"tailrace/internal/event"
+	"tailrace/internal/logging"
+	"tailrace/internal/queue"
 )
 
-// Retry is what to do with dead letters.
-type Retry struct {
-	// Force calls the webhook for a change whose condition cannot be judged.
-	Force bool
-	// Discard removes the dead letters and the recorded gaps, and calls nothing.
-	Discard bool
+// ErrNoLetter is for an id that is not among a trigger's dead letters.
+var ErrNoLetter = errors.New("there is no such dead letter")
+
+// Letter is a dead letter as a person sees it.
+type Letter struct {
+	Trigger  string    `json:"trigger"`
+	ID       string    `json:"id"`
+	At       time.Time `json:"at"`
+	Reason   string    `json:"reason"`
+	Detail   string    `json:"detail"`
+	Attempts int64     `json:"attempts"`
+	Op       event.Op  `json:"op"`
+	// Collection and Key say which document it is about. Key is null if the message does not show that.
+	Collection string            `json:"collection"`
+	Key        consumer.Document `json:"key"`
+	// Event is left out of a list.
+	Event json.RawMessage `json:"event,omitempty"`
 }
 
-// Retried is what became of one trigger's dead letters.
-type Retried struct {
-	Name      string `json:"name"`
-	Delivered int    `json:"delivered"`
-	// Removed counts those that were discarded, or that the trigger no longer matches.
-	Removed int `json:"removed"`
-	Left    int `json:"left"`
-	// Cause is why the first of them is left.
-	Cause string `json:"cause,omitempty"`
+func letterOf(t Trigger, entry queue.Entry) Letter {
+	letter := Letter{
+		Trigger: t.Name, ID: entry.ID, At: entry.At, Reason: entry.Reason, Detail: entry.Detail, Attempts: entry.Count,
+		Op: entry.Message.Op, Collection: entry.Message.Namespace.String(),
+	}
+	// A stub has the key too.
+	if change, err := entry.Message.Decode(); err == nil {
+		letter.Key, letter.Event = change.Key, change.JSON
+	}
+	return letter
 }
 
-// Retries is the outcome for some triggers.
-type Retries struct {
-	Triggers []Retried `json:"triggers"`
+// Text is the report for a person.
+func (l Letter) Text() string {
+	var event bytes.Buffer
+	_ = json.Indent(&event, l.Event, "", "  ") // it has been parsed, or is empty
+	lines := strings.Split(event.String(), "\n")
+	for i := range lines {
+		lines[i] = logging.Printable(lines[i])
+	}
+	return Letters{Letters: []Letter{l}}.Text() + "\n" + strings.Join(lines, "\n") + "\n"
 }
 
-// Run judges each dead letter by the present configuration, and makes one attempt, oldest first.
-func (r Retry) Run(ctx context.Context, triggers []Trigger, open Opener) (all Retries, err error) {
-	err = eachQueue(ctx, triggers, open, func(t Trigger, queue Queue) error {
-		p := retryPass{
-			trigger: t,
-			webhook: newWebhook(t),
-			queue:   queue,
-			force:   r.Force,
-			result:  Retried{Name: t.Name},
-			stuck:   map[string]bool{},
-		}
-		var err error
-		if r.Discard {
-			err = p.discardAll(ctx)
-		} else {
-			err = p.retryAll(ctx)
-		}
-		all.Triggers = append(all.Triggers, p.result)
-		return err
+// Letters is all of some triggers', oldest first for each.
+type Letters struct {
+	Letters []Letter `json:"deadLetters"`
+}
+
+// Text is the report for a person.
+func (l Letters) Text() string {
+	if len(l.Letters) == 0 {
+		return "There are no dead letters.\n"
+	}
+	var out strings.Builder // writing to it cannot fail
+	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprintln(table, "Trigger\tId\tAt\tChange\tAttempts\tCause")
+	for _, e := range l.Letters {
+		change := logging.Printable(fmt.Sprint(e.Op, " ", e.Collection, " ", e.Key))
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s: %s\n",
+			e.Trigger, e.ID, e.At.Format(time.RFC3339), change, e.Attempts, e.Reason, logging.Printable(e.Detail))
+	}
+	_ = table.Flush()
+	return out.String()
+}
+
+// List returns every dead letter of some triggers.
+func (o Operator) List(ctx context.Context, triggers []Trigger) (Letters, error) {
+	all := Letters{Letters: []Letter{}}
+	err := o.eachQueue(ctx, triggers, func(t Trigger, q queue.Queue) error {
+		return q.Journal().Entries(ctx, queue.DeadLetter, func(entry queue.Entry) error {
+			letter := letterOf(t, entry)
+			letter.Event = nil
+			all.Letters = append(all.Letters, letter)
+			return nil
+		})
 	})
 	return all, err
 }
 
-// retryPass is one pass over one trigger's journal.
-type retryPass struct {
-	trigger Trigger
-	webhook webhook
-	queue   Queue
-	force   bool
-	result  Retried
-	// stuck has the documents whose later letters must wait, in an ordered trigger.
-	stuck map[string]bool
-}
-
-func (p *retryPass) discardAll(ctx context.Context) error {
-	journal := p.queue.Journal()
-	discard := func(entry Entry) error {
-		p.result.Removed++
-		return journal.Remove(ctx, entry)
-	}
-	if err := journal.Entries(ctx, DeadLetter, discard); err != nil {
+// Show returns one dead letter with its event.
+func (o Operator) Show(ctx context.Context, t Trigger, id string) (letter Letter, err error) {
+	err = o.withQueue(ctx, t, func(q queue.Queue) error {
+		entry, err := findLetter(ctx, t, q.Journal(), id)
+		if err == nil {
+			err = q.Resolve(ctx, &entry.Message)
+		}
+		letter = letterOf(t, entry)
 		return err
-	}
-	return journal.Entries(ctx, Gap, discard)
+	})
+	return letter, err
 }
 
-func (p *retryPass) retryAll(ctx context.Context) error {
-	return p.queue.Journal().Entries(ctx, DeadLetter, func(letter Entry) error { return p.retryOne(ctx, letter) })
-}
-
-// retryOne removes a letter only after its call has succeeded, so an interrupted pass can repeat a call but loses none.
-func (p *retryPass) retryOne(ctx context.Context, letter Entry) error {
-	if err := p.queue.Resolve(ctx, &letter.Message); err != nil {
-		return err
+func findLetter(ctx context.Context, t Trigger, journal queue.Journal, id string) (queue.Entry, error) {
+	entry, found, err := journal.Find(ctx, queue.DeadLetter, id)
+	if err == nil && !found {
+		err = fmt.Errorf("%w as %q; tailrace triggers list %s has the ids", ErrNoLetter, id, t.Name)
 	}
-	j, fires, dead := p.trigger.judge(letter.Message)
-	forced := p.force && j.change != nil
-	switch {
-	case dead != nil && !forced:
-		p.leave(j, dead.Detail)
-		return nil
-	case dead == nil && !fires:
-		p.result.Removed++
-	case p.stuck[j.document()]:
-		p.result.Left++
-		return nil
-	default:
-		if _, err := p.webhook.call(ctx, j); err != nil {
-			p.leave(j, err.Error())
-			return ctx.Err()
-		}
-		p.result.Delivered++
-	}
-	return p.queue.Journal().Remove(ctx, letter)
-}
-
-// leave counts a letter that stays in the journal.
-func (p *retryPass) leave(j job, cause string) {
-	p.result.Left++
-	if p.result.Cause == "" {
-		p.result.Cause = cause
-	}
-	if p.trigger.Ordered && j.change != nil {
-		p.stuck[j.document()] = true
-	}
-}
-
-// Failed reports whether any dead letter is left.
-func (r Retries) Failed() bool {
-	for _, t := range r.Triggers {
-		if t.Left > 0 {
-			return true
-		}
-	}
-	return false
-}
-
-// Text is the report for a person.
-func (r Retries) Text() string {
-	var out strings.Builder
-	for _, t := range r.Triggers {
-		fmt.Fprintf(&out, "%s: %d delivered, %d removed, %d left", t.Name, t.Delivered, t.Removed, t.Left)
-		if t.Cause != "" {
-			fmt.Fprintf(&out, " (%s)", t.Cause)
-		}
-		out.WriteString("\n")
-	}
-	return out.String()
+	return entry, err
 }

@@ -1,27 +1,25 @@
 package trigger
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"tailrace/internal/event"
+	"tailrace/internal/queue"
+	"tailrace/internal/read"
 	"tailrace/internal/retry"
 )
-
-// windowBytes bounds the messages of the jobs that are held. Each counts as at least its share of the Window, which
-// bounds their number too.
-const windowBytes = 32 << 20
 
 // session runs the jobs that arrive over one connection to the queue.
 type session struct {
 	trigger Trigger
 	webhook webhook
 	chains  *chainLimiter
-	journal Journal
+	journal queue.Journal
 	metrics *metrics
 	log     *slog.Logger
 	quiet   *logLimits
@@ -30,68 +28,33 @@ type session struct {
 	// their time.
 	taking, calling context.Context
 	fail            context.CancelCauseFunc
-	// room counts the bytes of the jobs that are held, and slots the calls under way.
-	room, slots *semaphore.Weighted
-	jobs        sync.WaitGroup
 
-	mu sync.Mutex
-	// newest has the turn of each document's newest job, in an ordered trigger.
-	newest map[string]*turn
+	schedule *schedule
+	skips    skips
+	attempts sync.WaitGroup
 }
 
-// turn is a job's place among those of its document.
-//
-// A job waits until the one before it is over, which includes the broker's confirmation of its ack. If it waited only
-// for the call, a crash could lose that ack, and the earlier change would be delivered again after the later one.
-type turn struct {
-	over chan struct{}
-	// acknowledged may be read once over is closed.
-	acknowledged bool
-}
-
-// take starts a delivery's job. It holds up the queue while there is no room for another job, or no slot for its call.
-func (s *session) take(d Delivery) {
+// take schedules a delivery's job. It holds up the queue while there is no room for another.
+func (s *session) take(d queue.Delivery) {
 	j, fires, dead := s.trigger.judge(d.Message)
-	if dead == nil && d.Op == event.Gap {
+	if dead == nil && d.Message.Op == event.Gap {
 		if err := s.journal.Record(s.taking, j.gapEntry()); err != nil {
 			s.fail(err)
 			return
 		}
 	}
-	if fires {
-		fires = s.passesChainLimits(j)
-	}
-	if !fires {
-		s.finish(d, dead, false)
+	if !fires || !s.passesChainLimits(j) {
+		s.finish(d.Claim, dead, false)
 		return
 	}
-	size := int64(min(max(len(d.Body), windowBytes/Window), windowBytes))
-	if err := s.room.Acquire(s.taking, size); err != nil {
-		return
+	t := &ticket{id: j.id, claim: d.Claim, job: &j, size: j.size()}
+	if s.trigger.Ordered {
+		t.lane = j.document()
 	}
-	previous, own, endTurn := s.lineUp(j)
-	hasSlot := false
-	if previous == nil {
-		hasSlot = s.acquireSlot()
+	if skipped := s.schedule.add(t); skipped != nil {
+		s.skip(skipped)
 	}
-	s.jobs.Go(func() {
-		defer s.room.Release(size)
-		defer endTurn()
-		if previous != nil {
-			<-previous.over
-			// An unacknowledged job will be delivered again, and this one must not overtake it. But if this message is
-			// still held, the earlier job had lost its own to a rebalance, and takes no part in the order any more.
-			lost := d.Held.Err() != nil || s.taking.Err() != nil
-			if !previous.acknowledged && lost {
-				return
-			}
-		}
-		own.acknowledged = s.attempt(d, j, hasSlot)
-	})
 }
-
-// acquireSlot waits until another call may begin. It reports false if the session stops taking first.
-func (s *session) acquireSlot() bool { return s.slots.Acquire(s.taking, 1) == nil }
 
 // passesChainLimits counts a job against the limits on chains, and logs it if it must be dropped.
 func (s *session) passesChainLimits(j job) bool {
@@ -106,100 +69,114 @@ func (s *session) passesChainLimits(j job) bool {
 	return false
 }
 
-// lineUp returns the turn that a job must wait for, if any, and its own, with the function that ends that.
-func (s *session) lineUp(j job) (previous, own *turn, end func()) {
-	own = &turn{over: make(chan struct{})}
-	if !s.trigger.Ordered {
-		return nil, own, func() {}
+// skip gives up a job that is past max_backlog, once a gap says so.
+func (s *session) skip(t *ticket) {
+	if err := s.skips.note(s.taking, t.id); err != nil {
+		s.fail(err)
+		return
 	}
-	document := j.document()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	previous = s.newest[document]
-	s.newest[document] = own
-	return previous, own, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		close(own.over)
-		if s.newest[document] == own {
-			delete(s.newest, document)
-		}
-	}
+	s.metrics.skipped.WithLabelValues(s.trigger.Name).Inc()
+	s.finish(t.claim, nil, false)
 }
 
-// attempt calls until the job succeeds or is a dead letter, and reports whether it is acknowledged. hasSlot says that
-// the slot for the first call is taken already.
-func (s *session) attempt(d Delivery, j job, hasSlot bool) bool {
-	const jitter = 0.2
-	ctx, cancel := context.WithCancel(d.Held)
+// errNotCalled says that a job is left for another instance, or a later session.
+var errNotCalled = errors.New("the call was not made, or was cut off")
+
+// attempt makes one call, and decides what becomes of the job. kept is nil if its message must be read again.
+//
+// In an ordered trigger, the document's next job waits until the broker has confirmed this one's ack. If it waited only
+// for the call, a crash could lose that ack, and the earlier change would be delivered again after the later one. Where
+// there is no ack, the session is ending or the document's later jobs are lost too, so none of them overtakes this one.
+func (s *session) attempt(t *ticket, kept *job) {
+	j, retryAfter, err := s.call(t, kept)
+	if errors.Is(err, errGone) {
+		s.fail(cmp.Or(s.journal.Record(s.calling, s.trigger.goneEntry()), err))
+	}
+	s.schedule.endCall(t)
+	switch {
+	case err == nil:
+		s.finish(t.claim, nil, s.trigger.Ordered)
+	case errors.Is(err, errNotCalled) || errors.Is(err, errGone):
+		t.claim.Pause()
+	case errors.Is(err, read.ErrOvertaken):
+		s.finish(t.claim, new(queue.Expired("expired_"+t.id, 1, "the broker")), s.trigger.Ordered)
+	case j.message.Unresolved != nil:
+		s.finish(t.claim, j.deadLetter(queue.ReasonUnreadable, err, t.attempts), s.trigger.Ordered)
+	case t.attempts >= s.trigger.Attempts:
+		s.finish(t.claim, j.deadLetter(queue.ReasonFailed, err, t.attempts), s.trigger.Ordered)
+	default:
+		t.claim.Pause()
+		s.quiet.failedCalls.Do(func() {
+			s.log.Warn("a call has failed, and will be made again", "job", t.id, "cause", err)
+		})
+		const jitter = 0.2
+		if t.waits == nil {
+			t.waits = retry.Exponential(s.trigger.Backoff, s.trigger.MaxBackoff, jitter)
+		}
+		s.schedule.retryIn(t, max(t.waits.NextBackOff(), retryAfter))
+		return
+	}
+	s.schedule.remove(t)
+}
+
+func (s *session) call(t *ticket, kept *job) (j job, retryAfter time.Duration, err error) {
+	ctx, cancel := context.WithCancel(t.claim.Held())
 	defer cancel()
 	unbind := context.AfterFunc(s.calling, cancel)
 	defer unbind()
-	waits := retry.Exponential(s.trigger.Backoff, s.trigger.MaxBackoff, jitter)
-	for attempts := 1; ; attempts++ {
-		if attempts > 1 || !hasSlot {
-			if !s.acquireSlot() {
-				return false
-			}
-		}
-		if !d.Begin() {
-			s.slots.Release(1)
-			return false
-		}
-		started := time.Now()
-		retryAfter, err := s.webhook.call(ctx, j)
-		s.slots.Release(1)
-		if err != nil && ctx.Err() != nil {
-			return false // the call was cut off, which is not the webhook's failure
-		}
-		s.metrics.observeCall(s.trigger.Name, time.Since(started), err)
-		if err == nil {
-			return s.finish(d, nil, s.trigger.Ordered)
-		}
-		if attempts >= s.trigger.Attempts {
-			return s.finish(d, j.deadLetter(ReasonFailed, err, attempts), s.trigger.Ordered)
-		}
-		d.Pause()
-		s.quiet.failedCalls.Do(func() {
-			s.log.Warn("a call has failed, and will be made again", "job", j.id, "cause", err)
-		})
-		if !s.sleep(ctx, max(waits.NextBackOff(), retryAfter)) {
-			return false
-		}
+	if j, err = s.jobOf(t, kept); err != nil {
+		return j, 0, err
 	}
+	if s.webhook.pace.Wait(s.taking) != nil || !t.claim.Begin() {
+		return j, 0, errNotCalled
+	}
+	started := time.Now()
+	retryAfter, err = s.webhook.call(ctx, j)
+	if err != nil && ctx.Err() != nil {
+		return j, 0, errNotCalled // which is not the webhook's failure
+	}
+	t.attempts++
+	s.metrics.observeCall(s.trigger.Name, time.Since(started), err)
+	return j, retryAfter, err
 }
 
-// sleep waits between two attempts. It reports false if ctx ends, or the session stops taking, first.
-func (s *session) sleep(ctx context.Context, d time.Duration) bool {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	unbind := context.AfterFunc(s.taking, cancel)
-	defer unbind()
-	return retry.Sleep(ctx, d)
+func (s *session) jobOf(t *ticket, kept *job) (job, error) {
+	if kept != nil {
+		return *kept, nil
+	}
+	m, err := t.claim.Reread(s.taking)
+	if errors.Is(err, read.ErrOvertaken) || err == nil && s.trigger.jobID(m) != t.id {
+		return job{}, read.ErrOvertaken
+	}
+	if err != nil {
+		s.fail(err)
+		return job{}, errNotCalled
+	}
+	j, _, _ := s.trigger.judge(m) // it has fired before
+	return j, m.Unresolved
 }
 
-// finish stores a dead letter, if there is one, and only then acknowledges. It reports whether that worked.
-func (s *session) finish(d Delivery, dead *Entry, confirm bool) bool {
+// finish stores an entry, if there is one, and only then acknowledges.
+func (s *session) finish(claim queue.Claim, entry *queue.Entry, confirm bool) {
 	var err error
-	if dead != nil {
-		err = s.recordDeadLetter(*dead)
+	if entry != nil {
+		err = s.record(*entry)
 	}
 	if err == nil {
-		err = d.Done(confirm)
+		err = claim.Done(confirm)
 	}
 	// A failure that comes from losing the message is no reason to give up the others.
-	if err != nil && d.Held.Err() == nil {
+	if err != nil && claim.Held().Err() == nil {
 		s.fail(err)
 	}
-	return err == nil
 }
 
-func (s *session) recordDeadLetter(dead Entry) error {
-	if err := s.journal.Record(s.calling, dead); err != nil {
+func (s *session) record(entry queue.Entry) error {
+	if err := s.journal.Record(s.calling, entry); err != nil || entry.Kind != queue.DeadLetter {
 		return err
 	}
 	s.quiet.deadLetters.Do(func() {
-		s.log.Error("a job is now a dead letter", "job", dead.ID, "reason", dead.Reason, "cause", dead.Detail)
+		s.log.Error("a job is now a dead letter", "job", entry.ID, "reason", entry.Reason, "cause", entry.Detail)
 	})
 	return nil
 }

@@ -2,37 +2,43 @@ package trigger
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
+	"tailrace/internal/queue"
+
 	"golang.org/x/time/rate"
 
 	"tailrace/internal/fault"
 	"tailrace/internal/retry"
 )
 
-// drainTimeout is how long a stop waits for the calls that are under way.
-const drainTimeout = 5 * time.Second
+const (
+	// drainTimeout is how long a stop waits for the calls that are under way.
+	drainTimeout   = 5 * time.Second
+	statusInterval = 2 * time.Second
+)
 
 // worker runs one trigger in one instance, over one connection after another.
 type worker struct {
 	trigger Trigger
-	open    Opener
+	open    queue.Opener
 	webhook webhook
 	chains  *chainLimiter
 	metrics *metrics
 	log     *slog.Logger
 	quiet   *logLimits
 	// notReady is why the trigger is not subscribed, or nil if it is.
-	notReady atomic.Pointer[string]
+	notReady   atomic.Pointer[string]
+	loggedGaps int
 }
 
 // logLimits keeps each kind of line that can repeat from flooding the log.
 type logLimits struct{ faults, failedCalls, deadLetters, drops rate.Sometimes }
 
-func newWorker(t Trigger, open Opener, metrics *metrics, log *slog.Logger) *worker {
+func newWorker(t Trigger, open queue.Opener, metrics *metrics, log *slog.Logger) *worker {
 	const interval = 30 * time.Second
 	w := &worker{
 		trigger: t,
@@ -54,6 +60,7 @@ func newWorker(t Trigger, open Opener, metrics *metrics, log *slog.Logger) *work
 
 // run waits out every fault that may pass.
 func (w *worker) run(ctx context.Context) error {
+	defer w.webhook.transport.CloseIdleConnections()
 	for {
 		err := w.runSession(ctx)
 		if fault.IsFatal(err) {
@@ -62,6 +69,9 @@ func (w *worker) run(ctx context.Context) error {
 		if !retry.Sleep(ctx, 500*time.Millisecond) {
 			return nil
 		}
+		if errors.Is(err, errGone) {
+			continue
+		}
 		w.notReady.Store(new(err.Error()))
 		w.quiet.faults.Do(func() { w.log.Warn("waiting to try again", "cause", err) })
 	}
@@ -69,11 +79,15 @@ func (w *worker) run(ctx context.Context) error {
 
 // runSession works over one connection, and returns why it has stopped. That is never nil.
 func (w *worker) runSession(ctx context.Context) error {
-	queue, err := w.open(ctx, w.trigger.Subscription())
+	q, err := w.open(ctx, w.trigger.Subscription())
 	if err != nil {
 		return err
 	}
-	defer queue.Close()
+	defer q.Close()
+	if err := w.waitWhileOff(ctx, q); err != nil {
+		return err
+	}
+
 	taking, fail := context.WithCancelCause(ctx)
 	calling, abortCalls := context.WithCancel(context.WithoutCancel(ctx))
 	defer abortCalls()
@@ -81,24 +95,50 @@ func (w *worker) runSession(ctx context.Context) error {
 		trigger: w.trigger,
 		webhook: w.webhook,
 		chains:  w.chains,
-		journal: queue.Journal(),
+		journal: q.Journal(),
 		metrics: w.metrics,
 		log:     w.log,
 		quiet:   w.quiet,
 		taking:  taking,
 		calling: calling,
 		fail:    fail,
-		room:    semaphore.NewWeighted(windowBytes),
-		slots:   semaphore.NewWeighted(int64(w.trigger.Concurrency)),
-		newest:  map[string]*turn{},
+		skips:   skips{journal: q.Journal()},
 	}
-	s.jobs.Go(func() { w.watchStatus(taking, queue) })
-	err = queue.Consume(taking, w.subscribed, s.take)
-	fail(err)
+	s.schedule = newSchedule(w.trigger, func(t *ticket, j *job) { s.attempts.Go(func() { s.attempt(t, j) }) })
+	// The watcher outlasts the schedule, so attempts cannot reach zero while another may still begin.
+	s.attempts.Go(func() {
+		defer s.schedule.stop()
+		w.watch(s, q)
+	})
+	context.AfterFunc(taking, s.schedule.stop)
+	fail(q.Consume(taking, w.subscribed, s.take))
+
 	drain := time.AfterFunc(drainTimeout, abortCalls)
 	defer drain.Stop()
-	s.jobs.Wait()
+	s.attempts.Wait()
+	_ = s.skips.flush(calling) // the gap itself is stored
 	return context.Cause(taking)
+}
+
+// waitWhileOff takes nothing while the trigger is disabled or its webhook is gone. Its messages wait in the broker.
+func (w *worker) waitWhileOff(ctx context.Context, q queue.Queue) error {
+	for logged := false; ; logged = true {
+		state, err := stateOf(ctx, w.trigger, q.Journal())
+		if err != nil || state == StateOn {
+			return err
+		}
+		w.notReady.Store(nil)
+		w.observe(ctx, q)
+		if !logged && state == StateGone {
+			w.log.Error("the webhook has answered 410, so it gets no more calls, and the changes wait in the broker",
+				"fix", "change its url, or run: tailrace triggers resume "+w.trigger.Name)
+		} else if !logged {
+			w.log.Info("the trigger is not enabled, and its changes wait in the broker")
+		}
+		if !retry.Sleep(ctx, statusInterval) {
+			return ctx.Err()
+		}
+	}
 }
 
 func (w *worker) subscribed() {
@@ -108,21 +148,33 @@ func (w *worker) subscribed() {
 	}
 }
 
-// watchStatus keeps the broker's figures fresh in the metrics until ctx ends, and logs new gaps.
-func (w *worker) watchStatus(ctx context.Context, queue Queue) {
-	loggedGaps := 0
+// watch keeps the metrics fresh until the session ends, and ends it if another instance has found the webhook gone.
+func (w *worker) watch(s *session, q queue.Queue) {
+	aside := w.metrics.aside.WithLabelValues(w.trigger.Name)
+	defer aside.Set(0)
 	for {
-		if s, err := statusOf(ctx, w.trigger.Name, queue); err == nil {
-			w.metrics.observeStatus(s)
-			if len(s.Gaps) > loggedGaps {
-				last := s.Gaps[len(s.Gaps)-1]
-				w.log.Warn("the trigger has missed changes",
-					"gaps", len(s.Gaps), "reason", last.Reason, "cause", last.Detail)
-			}
-			loggedGaps = len(s.Gaps)
+		aside.Set(float64(s.schedule.aside()))
+		_ = s.skips.flush(s.taking) // the next one tries again
+		if w.observe(s.taking, q) == StateGone {
+			s.fail(errGone)
 		}
-		if !retry.Sleep(ctx, 2*time.Second) {
+		if !retry.Sleep(s.taking, statusInterval) {
 			return
 		}
 	}
+}
+
+// observe puts the broker's figures into the metrics, and logs new gaps. It returns "" if the broker does not answer.
+func (w *worker) observe(ctx context.Context, q queue.Queue) State {
+	s, err := statusOf(ctx, w.trigger, q)
+	if err != nil {
+		return ""
+	}
+	w.metrics.observeStatus(s)
+	if len(s.Gaps) > w.loggedGaps {
+		last := s.Gaps[len(s.Gaps)-1]
+		w.log.Warn("the trigger has missed changes", "gaps", len(s.Gaps), "reason", last.Reason, "cause", last.Detail)
+	}
+	w.loggedGaps = len(s.Gaps)
+	return s.State
 }

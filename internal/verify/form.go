@@ -3,9 +3,9 @@ package verify
 import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"tailrace/consumer"
 	"tailrace/internal/event"
 	"tailrace/internal/extjson"
+	"tailrace/internal/message"
 	"tailrace/internal/wire"
 	"tailrace/pipeline/encode"
 )
@@ -19,11 +19,11 @@ func (v *Verifier) mode() extjson.Mode {
 }
 
 // contentOf returns what is compared of a message, and whether it has its document.
-func contentOf(m consumer.Message, change *consumer.Change) ([]byte, bool) {
+func contentOf(m message.Message, change *message.Change) ([]byte, bool) {
 	if m.Format == wire.Document {
 		return withoutSchemaID(m.Body, m.ContentType), true
 	}
-	return change.After.JSON, change.After.Present()
+	return change.After, change.After != nil
 }
 
 func withoutSchemaID(body []byte, contentType string) []byte {
@@ -53,7 +53,7 @@ func (v *Verifier) renderer() func(dst, document []byte) ([]byte, error) {
 			if err != nil {
 				return nil, err
 			}
-			read, err := consumer.FromLegacy(text)
+			read, err := message.FromLegacy(text)
 			if err != nil {
 				return text, nil //nolint:nilerr // nor can its message be read, which is reported
 			}

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"tailrace/checkpoint"
-	"tailrace/consumer"
 	"tailrace/internal/event"
+	"tailrace/internal/message"
 	"tailrace/internal/rules"
 )
 
@@ -82,7 +82,7 @@ func (v *Verifier) judge(ctx context.Context, suspects *ledger, scannedUntil eve
 // the broker has.
 func (v *Verifier) rereadSuspects(ctx context.Context, suspects *ledger) (*ledger, error) {
 	showUpTo := len(v.named) + maxNamed
-	return v.readLedger(ctx, func(m consumer.Message, key documentKey, hash uint64) bool {
+	return v.readLedger(ctx, func(m message.Message, key documentKey, hash uint64) bool {
 		suspect, isSuspect := suspects.entries[hash]
 		if suspect.finding == extra && !m.Op.Removes() {
 			name := v.nameExtra(m, key)

@@ -12,8 +12,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"tailrace/consumer"
 	"tailrace/internal/extjson"
+	"tailrace/internal/message"
 	"tailrace/internal/rawbson"
 	"tailrace/internal/rules"
 	"tailrace/internal/wire"
@@ -45,7 +45,7 @@ func keyOfBSON(raw []byte, mode extjson.Mode) (key documentKey, err error) {
 }
 
 // keyOfMessage returns the key of a message that has one, and has been decoded.
-func (v *Verifier) keyOfMessage(m consumer.Message, change *consumer.Change) (documentKey, error) {
+func (v *Verifier) keyOfMessage(m message.Message, change *message.Change) (documentKey, error) {
 	mode := v.mode()
 	if m.ContentType == wire.ContentBSON {
 		return keyOfBSON(bsoncore.Document(m.Body).Lookup("documentKey").Data, mode)
@@ -62,7 +62,7 @@ func (v *Verifier) keyOfMessage(m consumer.Message, change *consumer.Change) (do
 	if bytes.Contains(change.JSON, []byte(`"tailraceKey":`)) {
 		err = json.Unmarshal(change.JSON, &body)
 	}
-	return documentKey{json: change.Key.JSON, exact: body.Exact}, err
+	return documentKey{json: []byte(change.Key), exact: body.Exact}, err
 }
 
 // usesWholeKey reports whether consumers know a document by its shard key and _id, and not by its _id alone.
@@ -96,7 +96,7 @@ func (k documentKey) shown() json.RawMessage {
 
 // nameExtra names a document that only the broker has. The name is zero if the present rules would hide more of the
 // key. The message is then older than the rules, and its key must not be shown or published again.
-func (v *Verifier) nameExtra(m consumer.Message, key documentKey) documentName {
+func (v *Verifier) nameExtra(m message.Message, key documentKey) documentName {
 	raw, isExact := key.exact["_id"]
 	if !isExact || v.usesWholeKey() {
 		if err := bson.UnmarshalExtJSON(key.json, false, (*bson.Raw)(&raw)); err != nil {

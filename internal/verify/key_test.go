@@ -6,9 +6,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"pgregory.net/rapid"
 
-	"tailrace/consumer"
 	"tailrace/internal/event"
 	"tailrace/internal/extjson"
+	"tailrace/internal/message"
 	"tailrace/internal/rawbson"
 	"tailrace/internal/wire"
 	"tailrace/pipeline/encode"
@@ -16,13 +16,13 @@ import (
 )
 
 // messageOf returns a change as the pipeline publishes it, some seconds into the stream.
-func messageOf(format wire.Format, second uint32, op event.Op, fields ...bson.E) consumer.Message {
+func messageOf(format wire.Format, second uint32, op event.Op, fields ...bson.E) message.Message {
 	raw, _ := bson.Marshal(append(bson.D{{Key: "operationType", Value: op}}, fields...))
 	change := event.Change{ID: event.NewTime(second, 0).Hex(), Op: op, Fields: rawbson.Fields(raw)}
 	var w extjson.Writer
 	encode.New(encode.Form{Format: format, Origin: "cdc"}).WriteBody(&w, &change)
 	body, _ := w.Finish()
-	return consumer.Message{ID: change.ID, Op: op, ContentType: format.ContentType(), Body: body}
+	return message.Message{ID: change.ID, Op: op, ContentType: format.ContentType(), Body: body}
 }
 
 func keyField(id any) bson.E {

@@ -5,8 +5,9 @@ import (
 	"maps"
 	"slices"
 
-	"tailrace/consumer"
 	"tailrace/internal/event"
+	"tailrace/internal/message"
+	"tailrace/internal/read"
 )
 
 // entry is what the broker says of one document. It has no pointer and no id, so that ten million take little memory.
@@ -150,7 +151,7 @@ func (l *ledger) put(hash uint64, partition int32, e entry) {
 }
 
 // applyMarker applies a message about the whole collection.
-func (l *ledger) applyMarker(m consumer.Message, change *consumer.Change) {
+func (l *ledger) applyMarker(m message.Message, change *message.Change) {
 	partition := m.Partition
 	switch {
 	case m.Op == event.Drop || m.Op == event.Rename:
@@ -239,7 +240,7 @@ func (l *ledger) keepSuspects() {
 }
 
 // mayLackMessages reports whether the broker's retention may have removed a document's only message.
-func (l *ledger) mayLackMessages(retention consumer.Retention) bool {
+func (l *ledger) mayLackMessages(retention read.Retention) bool {
 	if l.markersApart {
 		return len(retention.Trimmed) > 0 // a marker says nothing of what another topic still has
 	}

@@ -5,25 +5,25 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"tailrace/consumer"
 	"tailrace/internal/event"
+	"tailrace/internal/message"
 	"tailrace/internal/wire"
 	"tailrace/test/testenv"
 )
 
 func TestWhatOutlivesAnEmptyCollection(t *testing.T) {
-	message := func(second uint32, op event.Op, fields ...bson.E) consumer.Message {
+	sent := func(second uint32, op event.Op, fields ...bson.E) message.Message {
 		return messageOf(wire.JSON, second, op, fields...)
 	}
-	insert, id := message(1, event.Insert, keyField(1)), bson.E{Key: "snapshotId", Value: "a"}
-	sweep := []consumer.Message{insert, message(2, event.SnapshotBegin, id), message(3, event.SnapshotEnd, id)}
-	drop := []consumer.Message{insert, message(2, event.Drop)}
-	retyped := message(2, event.Replace, keyField(1.0))
+	insert, id := sent(1, event.Insert, keyField(1)), bson.E{Key: "snapshotId", Value: "a"}
+	sweep := []message.Message{insert, sent(2, event.SnapshotBegin, id), sent(3, event.SnapshotEnd, id)}
+	drop := []message.Message{insert, sent(2, event.Drop)}
+	retyped := sent(2, event.Replace, keyField(1.0))
 	retyped.Partition = 1
-	leave := message(2, event.Leave, keyField(1))
+	leave := sent(2, event.Leave, keyField(1))
 	for _, c := range []struct {
 		name       string
-		messages   []consumer.Message
+		messages   []message.Message
 		tombstones bool
 		extra      int
 	}{
@@ -31,9 +31,9 @@ func TestWhatOutlivesAnEmptyCollection(t *testing.T) {
 		{name: "a drop", messages: drop},
 		{name: "a sweep in a table", messages: sweep, tombstones: true, extra: 1},
 		{name: "a drop in a table", messages: drop, tombstones: true, extra: 1},
-		{name: "a delete in a table", messages: append(drop, message(3, event.Delete, keyField(1))), tombstones: true},
-		{name: "an old key's leave, read first", messages: []consumer.Message{insert, leave, retyped}, extra: 1},
-		{name: "an old key's leave, read last", messages: []consumer.Message{retyped, insert, leave}, extra: 1},
+		{name: "a delete in a table", messages: append(drop, sent(3, event.Delete, keyField(1))), tombstones: true},
+		{name: "an old key's leave, read first", messages: []message.Message{insert, leave, retyped}, extra: 1},
+		{name: "an old key's leave, read last", messages: []message.Message{retyped, insert, leave}, extra: 1},
 	} {
 		l := newLedger(c.tombstones)
 		for _, m := range c.messages {
@@ -47,7 +47,7 @@ func TestWhatOutlivesAnEmptyCollection(t *testing.T) {
 }
 
 func TestAKeyThatOutlivesItsDocumentIsNoticed(t *testing.T) {
-	under := func(key string, partition int32, second uint32, op event.Op) consumer.Message {
+	under := func(key string, partition int32, second uint32, op event.Op) message.Message {
 		m := messageOf(wire.JSON, second, op, keyField(1))
 		m.Key = []byte(key)
 		m.Partition = partition
@@ -56,16 +56,16 @@ func TestAKeyThatOutlivesItsDocumentIsNoticed(t *testing.T) {
 	insert, leave := under("old", 0, 1, event.Insert), under("old", 0, 2, event.Leave)
 	replace, deletion := under("new", 1, 2, event.Replace), under("new", 1, 3, event.Delete)
 	for name, c := range map[string]struct {
-		messages []consumer.Message
+		messages []message.Message
 		oldKeys  int
 	}{
-		"one key":                     {messages: []consumer.Message{insert, under("old", 0, 2, event.Replace)}},
-		"a leave, read first":         {messages: []consumer.Message{insert, leave, replace}},
-		"a leave, read in between":    {messages: []consumer.Message{insert, replace, leave}},
-		"a leave, read last":          {messages: []consumer.Message{replace, insert, leave}},
-		"no leave":                    {messages: []consumer.Message{insert, replace}, oldKeys: 1},
-		"no leave, and a delete":      {messages: []consumer.Message{insert, replace, deletion}, oldKeys: 1},
-		"no leave, and the old, last": {messages: []consumer.Message{replace, deletion, insert}, oldKeys: 1},
+		"one key":                     {messages: []message.Message{insert, under("old", 0, 2, event.Replace)}},
+		"a leave, read first":         {messages: []message.Message{insert, leave, replace}},
+		"a leave, read in between":    {messages: []message.Message{insert, replace, leave}},
+		"a leave, read last":          {messages: []message.Message{replace, insert, leave}},
+		"no leave":                    {messages: []message.Message{insert, replace}, oldKeys: 1},
+		"no leave, and a delete":      {messages: []message.Message{insert, replace, deletion}, oldKeys: 1},
+		"no leave, and the old, last": {messages: []message.Message{replace, deletion, insert}, oldKeys: 1},
 	} {
 		l := newLedger(true)
 		for _, m := range c.messages {
@@ -98,7 +98,7 @@ func TestTwoDocumentsWithOneKeyAreWrong(t *testing.T) {
 }
 
 func TestASweepInAnotherTopicGoesByOrder(t *testing.T) {
-	message := func(order string, partition int32, op event.Op, field bson.E) consumer.Message {
+	sent := func(order string, partition int32, op event.Op, field bson.E) message.Message {
 		m := messageOf(wire.JSON, 1, op, field)
 		m.Order = order
 		m.Partition = partition
@@ -108,10 +108,10 @@ func TestASweepInAnotherTopicGoesByOrder(t *testing.T) {
 	v := Verifier{places: places{manyTopics: true}}
 	l := newLedger(false)
 	l.markersApart = true
-	for _, m := range []consumer.Message{
-		message("1", 0, event.Insert, keyField(1)), message("2", 0, event.Insert, keyField(2)),
-		message("4", 0, event.Snapshot, keyField(2)),
-		message("3", 1, event.SnapshotBegin, id), message("5", 1, event.SnapshotEnd, id),
+	for _, m := range []message.Message{
+		sent("1", 0, event.Insert, keyField(1)), sent("2", 0, event.Insert, keyField(2)),
+		sent("4", 0, event.Snapshot, keyField(2)),
+		sent("3", 1, event.SnapshotBegin, id), sent("5", 1, event.SnapshotEnd, id),
 	} {
 		testenv.Must(t, v.apply(l, m, keepAll))
 	}

@@ -15,11 +15,12 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"tailrace/consumer"
 	"tailrace/internal/event"
 	"tailrace/internal/extjson"
 	"tailrace/internal/fault"
+	"tailrace/internal/message"
 	"tailrace/internal/ops"
+	"tailrace/internal/read"
 	"tailrace/internal/route"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
@@ -31,8 +32,8 @@ import (
 
 // Broker reads back what a sink has published.
 type Broker interface {
-	Read(ctx context.Context, opts consumer.Options, handle func(consumer.Message) error) error
-	Retention(ctx context.Context, ns event.Namespace) (consumer.Retention, error)
+	Read(ctx context.Context, opts read.Options, handle func(message.Message) error) error
+	Retention(ctx context.Context, ns event.Namespace) (read.Retention, error)
 }
 
 // Verifier makes one comparison, and its repair.
@@ -127,26 +128,26 @@ func (v *Verifier) Run(ctx context.Context) (*Report, error) {
 }
 
 // keepFunc says whether a ledger should have the document that a message is about.
-type keepFunc func(m consumer.Message, key documentKey, hash uint64) bool
+type keepFunc func(m message.Message, key documentKey, hash uint64) bool
 
-func keepAll(consumer.Message, documentKey, uint64) bool { return true }
+func keepAll(message.Message, documentKey, uint64) bool { return true }
 
 // readLedger builds a ledger from all of the collection's messages.
 func (v *Verifier) readLedger(ctx context.Context, keep keepFunc) (*ledger, error) {
 	l := newLedger(v.Tombstones)
 	l.markersApart = v.places.manyTopics || !v.Routes.Subjects && (v.Table || v.Form.Format.IsForeign())
-	opts := consumer.Options{
-		Filter:     consumer.Filter{Namespaces: []rules.Pattern{rules.PatternOf(v.Collection.Namespace.String())}},
+	opts := read.Options{
+		Filter:     message.Filter{Namespaces: []rules.Pattern{rules.PatternOf(v.Collection.Namespace.String())}},
 		FromStart:  true,
 		EachCopy:   true,
 		Tombstones: v.Tombstones,
 	}
-	err := v.Broker.Read(ctx, opts, func(m consumer.Message) error { return v.apply(l, m, keep) })
+	err := v.Broker.Read(ctx, opts, func(m message.Message) error { return v.apply(l, m, keep) })
 	return l, errors.Join(err, ctx.Err())
 }
 
 // apply does to a ledger what a consumer would do to its copy.
-func (v *Verifier) apply(l *ledger, m consumer.Message, keep keepFunc) error {
+func (v *Verifier) apply(l *ledger, m message.Message, keep keepFunc) error {
 	if m.IsTombstone() {
 		l.tombstones[v.recordKeyOf(m)] = m.ClusterTime()
 		return nil
@@ -168,7 +169,7 @@ func (v *Verifier) apply(l *ledger, m consumer.Message, keep keepFunc) error {
 		l.applyMarker(m, change)
 		return nil
 	}
-	if !change.Key.Present() {
+	if change.Key == nil {
 		return nil
 	}
 	key, err := v.keyOfMessage(m, change)
@@ -201,11 +202,11 @@ func (v *Verifier) apply(l *ledger, m consumer.Message, keep keepFunc) error {
 	return nil
 }
 
-func (v *Verifier) recordKeyOf(m consumer.Message) uint32 {
+func (v *Verifier) recordKeyOf(m message.Message) uint32 {
 	return digestOf(m.Key) + uint32(v.places.of(m.Destination))
 }
 
-func unverifiable(m consumer.Message, err error) error {
+func unverifiable(m message.Message, err error) error {
 	return fault.Fatalf("the message %s cannot be verified: %v", m.ID, err).Fixf("verify another sink, with --sink")
 }
 

@@ -11,6 +11,8 @@ const (
 	HeaderFormat      = "Tailrace-Format"
 	// HeaderOrder sorts as the stream does.
 	HeaderOrder = "Tailrace-Order"
+	// HeaderTrigger is on the rows of a rescan, and names the one trigger that they fire.
+	HeaderTrigger = "Tailrace-Trigger"
 )
 
 // The headers of some messages.

@@ -2,6 +2,7 @@ package output
 
 import (
 	"cmp"
+	"slices"
 
 	"tailrace/internal/event"
 	"tailrace/internal/extjson"
@@ -161,6 +162,9 @@ func (b *messageBuilder) address(c *chunk, d *delivery, m *sink.Message) (err er
 			m.Destination = templates.Destination(change.Op, d.values)
 		}
 		m.Headers = templates.Headers(change.Op, d.values)
+	}
+	if change.Trigger != "" {
+		m.Headers = append(slices.Clip(m.Headers), sink.Header{Name: wire.HeaderTrigger, Value: change.Trigger})
 	}
 	if len(m.Key) > 0 {
 		c.keep(m.Key)

@@ -94,7 +94,9 @@ func (s *Snapshotter) queueRows(
 	ctx context.Context, job checkpoint.SnapshotJob, readAt event.Time, rows []query.Row,
 ) error {
 	sinks := s.copyingTo(job)
-	of := transform.Copy{Namespace: s.copy.namespace, SnapshotID: job.SnapshotID(), Serial: job.Current.Serial}
+	of := transform.Copy{
+		Namespace: s.copy.namespace, SnapshotID: job.SnapshotID(), Serial: job.Current.Serial, Trigger: job.Trigger,
+	}
 	err := s.opts.Synthesizer.Rows(of, readAt, rows, func(row *transform.Result) error {
 		return s.opts.Publisher.AddRow(ctx, sinks, row)
 	})

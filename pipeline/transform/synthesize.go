@@ -93,6 +93,8 @@ type Copy struct {
 	SnapshotID string
 	// Serial tells it from an earlier attempt at the same snapshot.
 	Serial string
+	// Trigger is as in checkpoint.SnapshotJob.
+	Trigger string
 }
 
 // Rows calls emit with each of a copy's rows, as read at a time. A result is good only until emit returns.
@@ -110,6 +112,7 @@ func (s *Synthesizer) Rows(of Copy, at event.Time, rows []query.Row, emit func(*
 			Namespace: of.Namespace,
 			Document:  documentHash(c.ns, row.Key),
 			Fields:    fields,
+			Trigger:   of.Trigger,
 		}}
 		result.Poison = c.redact(&result.Change, &s.redacted)
 		if err := emit(&result); err != nil {

@@ -37,6 +37,8 @@ type Options struct {
 	StopsAtLarge bool
 	// OwnSubjects says that the subjects come from templates, and TenantBuckets that documents choose their buckets.
 	OwnSubjects, TenantBuckets bool
+	// Layout describes the subjects to readers.
+	Layout natsconn.Layout
 	// Table keeps one message of each subject, and lets only the marks of deletes reach MaxAge.
 	Table bool
 	// Subjects has the templates, for a Table.

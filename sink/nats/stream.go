@@ -20,7 +20,7 @@ const provision = `run "tailrace provision --yes" to `
 
 func (s *Sink) orAtLeastOnce() string { return ", or set " + s.key("delivery") + ` = "at_least_once"` }
 
-// ensureStream creates the stream if it is missing. It changes nothing of one but the mark of markOwnSubjects.
+// ensureStream creates the stream if it is missing. It changes nothing of one but its metadata.
 func (s *Sink) ensureStream(ctx context.Context, nc *natsconn.Conn) (jetstream.Stream, error) {
 	version := nc.Core.ConnectedServerVersion()
 	if err := s.checkVersion(version); err != nil {
@@ -55,6 +55,9 @@ func (s *Sink) ensureStream(ctx context.Context, nc *natsconn.Conn) (jetstream.S
 	}
 	if flaws := s.flaws(stream.CachedInfo().Config); flaws != nil {
 		return nil, flaws[0].err
+	}
+	if err := s.storeLayout(ctx, stream.CachedInfo()); err != nil {
+		return nil, err
 	}
 	return stream, s.checkRepublish(ctx, stream.CachedInfo().Config)
 }
@@ -106,6 +109,7 @@ func (s *Sink) newStream(version string) jetstream.StreamConfig {
 	}
 	if s.opts.OwnSubjects {
 		markOwnSubjects(&config)
+		config.Metadata[natsconn.LayoutKey] = s.opts.Layout.String()
 	}
 	if s.opts.Table {
 		makeTable(&config)

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"tailrace/internal/admin"
@@ -49,6 +50,24 @@ func (w *world) serve(command string, args ...string) *instance {
 	i := w.spawn(w.command(append([]string{command, "--http-listen", address}, args...)...))
 	i.http = address
 	return i
+}
+
+// serveReloadable is serve, with a function that reloads another file and waits for the result.
+func (w *world) serveReloadable(command string, args ...string) (running *instance, reload func(file, result string)) {
+	w.Helper()
+	write := func(text string) string {
+		return w.write(command+".toml", strings.ReplaceAll(text, "DB.", w.db.Name()+"."))
+	}
+	running = w.serve(command, append(args, "--config", write(w.file))...)
+	running.awaitState(true, "")
+	counts := map[string]float64{}
+	return running, func(file, result string) {
+		w.Helper()
+		write(file)
+		running.Signal(syscall.SIGHUP)
+		counts[result]++
+		running.awaitMetric(`tailrace_reloads_total{result="`+result+`"}`, counts[result])
+	}
 }
 
 // launch starts tailrace run, and waits for nothing.

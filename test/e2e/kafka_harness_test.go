@@ -111,3 +111,16 @@ func (w *world) wantInBoth(kafka, nats []change) {
 	onlyNATS.kafka = nil
 	onlyNATS.wantExactly(nats)
 }
+
+// expireAll removes every message of the stream, or of a collection's own topic.
+func (w *world) expireAll(collection string) {
+	w.Helper()
+	if w.kafka == nil {
+		w.must(w.stream().Purge(w.Context()))
+		return
+	}
+	ends, err := w.kafka.Admin.ListEndOffsets(w.Context(), w.ns(w.ns(collection)))
+	w.must(err)
+	_, err = w.kafka.Admin.DeleteRecords(w.Context(), ends.Offsets())
+	w.must(err)
+}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -29,7 +30,10 @@ type gateway struct {
 
 func realtimeWorld(t *testing.T) *world {
 	t.Helper()
-	w := newWorld(t)
+	return newWorld(t).forRealtime()
+}
+
+func (w *world) forRealtime() *world {
 	w.createWithImages("orders")
 	w.useImages("whenAvailable", "whenAvailable")
 	w.keys["realtime.collections"] = w.ns("orders")
@@ -93,8 +97,9 @@ type sent struct {
 		}
 		Document struct {
 			Tenant any
+			N      int
 		}
-		Reason string
+		Order, Reason string
 	}
 }
 
@@ -102,6 +107,7 @@ type sent struct {
 type browser struct {
 	w             *world
 	token, filter string
+	initial       bool
 	body          io.Closer
 	reading       sync.WaitGroup
 
@@ -119,6 +125,14 @@ func (g gateway) open(token, filter string) *browser {
 	return b
 }
 
+// openInitial returns a browser that has asked for the present documents.
+func (g gateway) openInitial(token, filter string) *browser {
+	g.w.Helper()
+	b := &browser{w: g.w, token: token, filter: filter, initial: true}
+	b.connect(g)
+	return b
+}
+
 func (b *browser) disconnect() {
 	if b.body != nil {
 		b.body.Close()
@@ -129,7 +143,8 @@ func (b *browser) disconnect() {
 func (b *browser) connect(g gateway) {
 	b.w.Helper()
 	b.disconnect()
-	response := g.get(url.Values{"token": {b.token}, "filter": {b.filter}}, "Last-Event-ID", b.lastID)
+	query := url.Values{"token": {b.token}, "filter": {b.filter}, "initial": {strconv.FormatBool(b.initial)}}
+	response := g.get(query, "Last-Event-ID", b.lastID)
 	b.body = response.Body
 	if response.StatusCode != http.StatusOK || response.Header.Get("X-Accel-Buffering") != "no" {
 		b.w.Fatalf("got %s %v", response.Status, response.Header)
@@ -169,6 +184,24 @@ func (b *browser) await(check func() error) {
 // want waits for just these events, and forgets them.
 func (b *browser) want(want ...string) {
 	b.w.Helper()
+	b.wantSorted(func([]string) {}, want)
+}
+
+// wantByDocument is want, but on Kafka only each document's events are in order.
+func (b *browser) wantByDocument(want ...string) {
+	b.w.Helper()
+	b.wantSorted(func(events []string) {
+		if b.w.kafka != nil {
+			slices.SortStableFunc(events, func(x, y string) int {
+				return slices.Compare(strings.Fields(x)[1:], strings.Fields(y)[1:])
+			})
+		}
+	}, want)
+}
+
+func (b *browser) wantSorted(sort func([]string), want []string) {
+	b.w.Helper()
+	sort(want)
 	b.await(func() error {
 		var got []string
 		for _, e := range b.events {
@@ -178,6 +211,7 @@ func (b *browser) want(want ...string) {
 				got = append(got, strings.TrimSpace(e.kind+" "+e.data.Reason))
 			}
 		}
+		sort(got)
 		if !slices.Equal(got, want) {
 			return fmt.Errorf("got %q, want %q", got, want)
 		}

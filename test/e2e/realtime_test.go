@@ -27,8 +27,6 @@ func TestDocumentsEnterAndLeaveAView(t *testing.T) {
 	w.keys["realtime.heartbeat"] = "50ms"
 	w.start()
 	g := w.startRealtime()
-	g.Signal(syscall.SIGHUP)
-	g.awaitLog("only tailrace run reloads")
 	open := g.open(w.token(`{"tenant": "a"}`, ""), `{"status": ["open", "new"]}`)
 	a := g.open(w.token(`{"tenant": "a"}`, ""), "")
 	b := g.open(w.token(`{"tenant": ["b", 7]}`, ""), "")
@@ -58,10 +56,10 @@ func TestDocumentsEnterAndLeaveAView(t *testing.T) {
 		t.Errorf("three streams have %d subscriptions", consumers)
 	}
 
-	// Without images, nobody can tell who saw a document.
+	// Without images, a delete still reaches those who were sent the document, and nobody else.
 	w.setImages("orders", false)
 	w.remove("orders", 4)
-	b.want("reset image_missing")
+	a.want("delete 4")
 	w.output("reset", "--to", "now", "--yes")
 	b.want("reset gap")
 	for _, client := range []*browser{open, a, b} {
@@ -100,7 +98,7 @@ func TestRealtimeDeniesByDefault(t *testing.T) {
 	g.wantStatus(403, url.Values{"token": {everything}, "collection": {w.ns("users")}})
 	g.wantStatus(403, url.Values{"token": {w.token(`{}`, aud+`, "tailrace": {}`)}})
 	g.wantStatus(403, url.Values{"token": {good}, "filter": {`{"tenant": "b"}`}})
-	g.wantStatus(400, url.Values{"token": {good}, "filter": {`{"n": {"$gt": 1}}`}})
+	g.wantStatus(400, url.Values{"token": {good}, "filter": {`{"n": {"$regex": "a"}}`}})
 	g.wantStatus(400, url.Values{"token": {good}, "status": {"open"}})
 	g.wantStatus(403, url.Values{"token": {good}}, "Origin", "https://app.example.com.example.org")
 	header := g.wantStatus(200, url.Values{}, "Origin", "https://app.example.com", "Authorization", "Bearer "+good)
@@ -184,7 +182,11 @@ claim = "sub"`
 }
 
 func TestResumedBrowsersMissNothingAndSeeOnlyTheirTenant(t *testing.T) {
-	w := realtimeWorld(t)
+	eachBroker(t, func(w *world) { testResuming(w.forRealtime()) })
+}
+
+func testResuming(w *world) {
+	t := w.T
 	w.start()
 	gateways := []gateway{w.startRealtime(), w.startRealtime()}
 	tenants := []string{"a", "b", "c"}
@@ -233,7 +235,18 @@ func TestResumedBrowsersMissNothingAndSeeOnlyTheirTenant(t *testing.T) {
 			t.Errorf("%s has had another tenant's document", tenants[i])
 		}
 		b.mu.Unlock()
-		b.want(want[tenants[i]]...)
+		b.wantByDocument(want[tenants[i]]...)
+	}
+	if w.kafka != nil {
+		browsers[0].disconnect()
+		w.put("orders", bson.M{"_id": 100, "tenant": bson.A{"a", "b"}})
+		browsers[1].want("insert 100")
+		w.expireAll("orders")
+		browsers[0].connect(gateways[0])
+		browsers[0].want("reset expired")
+		w.remove("orders", 100)
+		browsers[0].want("delete 100")
+		return
 	}
 
 	// The broker restarts under one client, and is purged behind another.

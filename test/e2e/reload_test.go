@@ -16,20 +16,16 @@ import (
 // reloadable starts an instance whose file the returned function rewrites.
 func (w *world) reloadable() (running *instance, reload func(file, result string)) {
 	w.Helper()
-	write := func(text string) string {
-		return w.write("live.toml", strings.ReplaceAll(text, "DB.", w.db.Name()+"."))
-	}
 	delete(w.keys, "log.level")
-	running = w.start("--config", write(w.file))
-	counts := map[string]float64{}
+	running, signal := w.serveReloadable("run")
+	running.awaitState(true, "streaming")
+	applied := 0.0
 	return running, func(file, result string) {
 		w.Helper()
-		write(file)
-		running.Signal(syscall.SIGHUP)
-		counts[result]++
-		running.awaitMetric(`tailrace_reloads_total{result="`+result+`"}`, counts[result])
+		signal(file, result)
 		if result == "applied" {
-			running.awaitMetric(`tailrace_reopens_total{reason="reload"}`, counts[result])
+			applied++
+			running.awaitMetric(`tailrace_reopens_total{reason="reload"}`, applied)
 		}
 	}
 }

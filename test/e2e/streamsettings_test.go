@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"tailrace/internal/queue"
+
 	"github.com/nats-io/nats.go/jetstream"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -77,7 +79,7 @@ func TestATriggerReportsAStreamThatWasMadeAgain(t *testing.T) {
 	w.put("orders", bson.M{"_id": 2})
 	r.await("orders", 2)
 	w.awaitTrigger("orders", func(s trigger.Status) bool {
-		return len(s.Gaps) == 1 && s.Gaps[0].Reason == trigger.ReasonQueueLost
+		return len(s.Gaps) == 1 && s.Gaps[0].Reason == queue.ReasonQueueLost
 	})
 }
 

@@ -21,7 +21,8 @@ const webhookSecret = "whsec_dGhlIHNlY3JldCBvZiB0aGUgdGVzdHMnIHdlYmhvb2tz"
 // call is one request to a webhook.
 type call struct {
 	ID, Trigger, Type, Stamp string
-	Snapshot                 bool
+	Order                    string
+	Snapshot, Overtaken      bool
 	Depth                    int
 	Data                     struct {
 		DocumentKey struct {
@@ -32,6 +33,8 @@ type call struct {
 	}
 	at     time.Time
 	status int
+	header http.Header
+	body   []byte
 }
 
 func (c call) key() string { return string(c.Data.DocumentKey.ID) }
@@ -55,7 +58,7 @@ func (w *world) receiver(answer func(call, http.Header) int) *receiver {
 		if err != nil {
 			return // the sender was killed
 		}
-		c := call{at: time.Now(), status: http.StatusNoContent}
+		c := call{at: time.Now(), status: http.StatusNoContent, header: in.Header, body: body}
 		errBody := json.Unmarshal(body, &c)
 		errSignature := verifier.Verify(body, in.Header)
 		if errBody != nil || errSignature != nil || in.Header.Get("Webhook-Id") != c.ID || in.URL.Path != "/hook" {
@@ -129,6 +132,13 @@ func (w *world) startTriggers() *instance {
 	w.with("source.", keys{"uri": ""}, func() { i = w.serve("triggers") })
 	i.awaitState(true, "subscribed")
 	return i
+}
+
+func (w *world) deadLetters(name string) []trigger.Letter {
+	w.Helper()
+	var all trigger.Letters
+	w.must(json.Unmarshal([]byte(w.output("triggers", "list", "--json", name)), &all))
+	return all.Letters
 }
 
 func (w *world) awaitTrigger(name string, done func(trigger.Status) bool) (status trigger.Status) {

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"tailrace/internal/queue"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"tailrace/internal/trigger"
@@ -55,9 +57,10 @@ func TestWhatFiresATrigger(t *testing.T) {
 		w.snapshot(w.ns("orders"))
 		w.setImages("orders", false)
 		w.update("orders", 0, bson.M{"$set": bson.M{"status": "sent"}})
+		w.update("orders", 0, bson.M{"$set": bson.M{"status": "paid"}})
 		w.must(w.db.Collection("orders").Drop(w.Context()))
 
-		r.want("all", "insert 1", "update 0", "update 1", "update 0", "delete 1", "update 0")
+		r.want("all", "insert 1", "update 0", "update 1", "update 0", "delete 1", "update 0", "update 0")
 		r.want("paid", "update 0")
 		r.want("rows", "snapshot 0", "drop ")
 		for _, c := range append(r.of("all"), r.of("rows")...) {
@@ -69,9 +72,9 @@ func TestWhatFiresATrigger(t *testing.T) {
 			}
 		}
 		w.awaitTrigger("paid", func(s trigger.Status) bool {
-			return s.DeadLetters == 1 && s.Failures[0].Reason == trigger.ReasonImageMissing
+			return s.DeadLetters == 1 && s.Failures[0].Reason == queue.ReasonImageMissing
 		})
-		w.spawn(w.command("triggers", "retry", "paid")).exits(1, "1 left", "needs the document after")
+		w.spawn(w.command("triggers", "retry", "paid")).exits(1, "1 left", "needs the document before")
 		w.output("triggers", "retry", "--force")
 		r.want("paid", "update 0", "update 0")
 	})
@@ -219,14 +222,8 @@ func TestMessagesThatExpireUnhandledAreAGap(t *testing.T) {
 		running.stop()
 		w.seed("orders", 5)
 		w.awaitSequence(6)
-		if w.kafka == nil {
-			w.must(w.stream().Purge(w.Context()))
-		} else {
-			ends, err := w.kafka.Admin.ListEndOffsets(w.Context(), w.ns(w.ns("orders")))
-			w.must(err)
-			_, err = w.kafka.Admin.DeleteRecords(w.Context(), ends.Offsets())
-			w.must(err)
-		}
+		w.expireAll("orders")
+
 		running = w.startTriggers()
 		w.put("orders", bson.M{"_id": "later"})
 		r.want("all", `insert "handled"`, `insert "later"`)
@@ -322,7 +319,7 @@ func TestATriggerGoesBackWithAPartitionThatWasRestored(t *testing.T) {
 	w.startTriggers()
 	r.await("orders", 50)
 	w.awaitTrigger("orders", func(s trigger.Status) bool {
-		isLoss := func(gap trigger.Entry) bool { return gap.Reason == trigger.ReasonQueueLost }
+		isLoss := func(gap queue.Entry) bool { return gap.Reason == queue.ReasonQueueLost }
 		return slices.ContainsFunc(s.Gaps, isLoss)
 	})
 }

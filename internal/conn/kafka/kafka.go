@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -34,6 +35,8 @@ type Options struct {
 	SASL     SASL
 	// Section is the table of the configuration that has these settings, if it is not sink.kafka.
 	Section string
+	// Borrowed, unless it is nil, has the options of someone else's client. They take the place of the others.
+	Borrowed []kgo.Opt
 }
 
 // Conn is a client that has reached its cluster once.
@@ -57,10 +60,7 @@ func Dial(ctx context.Context, o Options, extra ...kgo.Opt) (*Conn, error) {
 	opts := []kgo.Opt{
 		kgo.SeedBrokers(o.Brokers...),
 		kgo.ClientID(cmp.Or(o.ClientID, DefaultClientID)),
-		kgo.WithHooks(k.watcher),
-		kgo.WithContext(lifetime),
 		kgo.Dialer(dialer(config, k.watcher)),
-		kgo.MetadataMinAge(100 * time.Millisecond),
 		// Event Hubs asks for a metadata age under four minutes, and a request timeout over 20 s.
 		kgo.MetadataMaxAge(3 * time.Minute),
 		kgo.ProduceRequestTimeout(30 * time.Second),
@@ -73,6 +73,10 @@ func Dial(ctx context.Context, o Options, extra ...kgo.Opt) (*Conn, error) {
 	if o.SASL.Mechanism != "" {
 		opts = append(opts, kgo.SASL(k.login.mechanism()))
 	}
+	if o.Borrowed != nil {
+		opts = slices.Clone(o.Borrowed)
+	}
+	opts = append(opts, kgo.WithHooks(k.watcher), kgo.WithContext(lifetime), kgo.MetadataMinAge(100*time.Millisecond))
 	k.Client, err = kgo.NewClient(append(opts, extra...)...)
 	if err != nil {
 		abort()

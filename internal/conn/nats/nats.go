@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,8 +28,10 @@ type Conn struct {
 
 	url      conn.Secret
 	section  string
-	socket   *meteredSocket
 	lifetime context.Context
+	// socket is nil in a connection that is borrowed. giveBack then ends its lifetime.
+	socket   *meteredSocket
+	giveBack context.CancelFunc
 	// denial is the server's last word on a permission. The client forgets it when the connection is closed.
 	denial *atomic.Pointer[error]
 }
@@ -93,12 +96,37 @@ func Dial(ctx context.Context, o Options) (*Conn, error) {
 	}, nil
 }
 
+// Borrow works over a connection that someone else has made. Close leaves that open.
+func Borrow(js jetstream.JetStream) *Conn {
+	api := jetstream.DefaultAPIPrefix
+	if options := js.Options(); options.Domain != "" {
+		api = "$JS." + options.Domain + ".API."
+	} else if options.APIPrefix != "" {
+		api = strings.TrimSuffix(options.APIPrefix, ".") + "."
+	}
+	n := &Conn{Core: js.Conn(), JS: js, API: api, section: "JetStream", denial: new(atomic.Pointer[error])}
+	n.lifetime, n.giveBack = context.WithCancel(context.Background())
+	return n
+}
+
+// received counts the bytes that have arrived. Of a borrowed connection, only whole messages can be seen.
+func (n *Conn) received() int64 {
+	if n.socket == nil {
+		return int64(n.Core.Stats().InBytes)
+	}
+	return n.socket.received.Load()
+}
+
 // Lifetime returns a context that ends when the connection does.
 func (n *Conn) Lifetime() context.Context { return n.lifetime }
 
 // Close ends the connection at once, also while a write to a stalled server
 // holds the client's lock.
 func (n *Conn) Close() {
+	if n.socket == nil {
+		n.giveBack()
+		return
+	}
 	_ = n.socket.Close() // it may be closed already
 	n.Core.Close()
 }
@@ -119,7 +147,8 @@ func (n *Conn) Explain(doing string, err error) error {
 	if denial := n.denial.Load(); denial != nil {
 		last = *denial
 	}
-	if errors.Is(last, nats.ErrPermissionViolation) {
+	// The owner of a borrowed connection may have been denied something of its own.
+	if errors.Is(last, nats.ErrPermissionViolation) && (n.socket != nil || strings.Contains(last.Error(), n.API)) {
 		return fault.Fatalf("cannot %s: %v", doing, last).Fixf("give the NATS user that permission")
 	}
 	enabled, _ := n.Core.ConnectedServerJetStream()
@@ -127,6 +156,9 @@ func (n *Conn) Explain(doing string, err error) error {
 	unanswered := errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled)
 	_, hasAnswered := answered.Load(n.url)
 	switch {
+	case n.socket == nil && n.Core.IsClosed():
+		return fault.Fatalf("cannot %s: the connection to NATS is closed", doing).
+			Fixf("keep it open, and make it with nats.MaxReconnects(-1)")
 	case errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 		return fault.Fatalf("JetStream is not enabled for this NATS account").Fixf("enable it for the account")
 	case unanswered && n.API != jetstream.DefaultAPIPrefix:

@@ -84,14 +84,14 @@ func (n *Conn) next(ctx context.Context, inbox *nats.Subscription) (*nats.Msg, e
 		busyBytes                 = 8 << 10
 	)
 	for quiet, all := 0, 0; quiet < quietSeconds && all < mostSeconds; all++ {
-		before := n.socket.received.Load()
+		before := n.received()
 		second, cancel := context.WithTimeout(ctx, time.Second)
 		msg, err := inbox.NextMsgWithContext(second)
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
 			return msg, err
 		}
-		if quiet++; n.socket.received.Load()-before >= busyBytes {
+		if quiet++; n.received()-before >= busyBytes {
 			quiet = 0
 		}
 	}

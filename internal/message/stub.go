@@ -1,0 +1,74 @@
+package message
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"strconv"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"tailrace/internal/wire"
+)
+
+// reference is the headers with which a stub points to its large body.
+type reference struct {
+	name string
+	// offset is that of the body's first chunk in Kafka.
+	offset string
+}
+
+// ref reads a stub's reference, which is empty if it has none.
+func (m Message) ref() wire.Ref {
+	type stub struct {
+		Ref wire.Ref `bson:"tailraceRef"`
+	}
+	var body struct {
+		Plain stub `bson:",inline"`
+		// CloudEvent is where that format has the event.
+		CloudEvent stub `bson:"data"`
+		// Payload is where a message with its schema has it.
+		Payload stub `bson:"payload"`
+	}
+	if m.ContentType == wire.ContentBSON {
+		_ = bson.Unmarshal(m.Body, &body)
+	} else {
+		_ = bson.UnmarshalExtJSON(m.Body, false, &body)
+	}
+	return cmp.Or(body.Plain.Ref, body.CloudEvent.Ref, body.Payload.Ref)
+}
+
+// ErrGone is for a large body that the broker no longer has.
+var ErrGone = errors.New("the large message is gone")
+
+// RefOffset returns where in Kafka a stub's large body starts.
+func (m Message) RefOffset() int64 {
+	offset, _ := strconv.ParseInt(m.reference.offset, 10, 64)
+	return offset
+}
+
+// Resolve puts the large body in a stub's place. It fails only if trying again may help.
+func (m *Message) Resolve(fetch func(wire.Ref) ([]byte, error)) error {
+	if m.stub == nil {
+		return nil
+	}
+	ref := m.ref()
+	if ref.Name == "" {
+		m.Unresolved = errors.New("the stub holds no reference")
+		return nil
+	}
+	body, err := fetch(ref)
+	sum := sha256.Sum256(body)
+	switch {
+	case errors.Is(err, ErrGone):
+		m.Unresolved = err
+	case err != nil:
+		return err
+	case hex.EncodeToString(sum[:]) != ref.SHA256:
+		m.Unresolved = errors.New("the stored message does not have the digest that its stub names")
+	default:
+		m.Body = body
+	}
+	return nil
+}

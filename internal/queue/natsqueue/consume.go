@@ -1,0 +1,198 @@
+package natsqueue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"tailrace/internal/queue"
+	"tailrace/internal/read"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	natsconn "tailrace/internal/conn/nats"
+	"tailrace/internal/retry"
+)
+
+// prefetch is how many messages one fetch asks for.
+const prefetch = 64
+
+func (r *reader) consume(ctx context.Context, ready func(), deliver func(queue.Delivery)) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	unbind := context.AfterFunc(r.holding, func() { cancel(r.whyReleased()) })
+	defer unbind()
+	durable, err := r.subscribe(ctx)
+	if err != nil {
+		return err
+	}
+	ready()
+	if r.subscription.Ordered {
+		if err := r.lease.acquire(ctx); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		r.startDuty(time.Second, leaseTTL, r.lease.renew)
+	}
+	if err := r.marks.advance(ctx); err != nil {
+		return err
+	}
+	r.startDuty(ackWait/3, ackWait, func(context.Context) error { return r.messages.tellAll(replyInProgress) })
+	r.startDuty(time.Second, natsconn.BehindAPull, r.marks.advance)
+	if r.subscription.Ordered {
+		if err := r.takeOver(ctx, durable, deliver); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+	}
+
+	fetched := make(chan *nats.Msg, prefetch)
+	go func() {
+		defer close(fetched)
+		pass := func(msg *nats.Msg) { fetched <- msg }
+		for ctx.Err() == nil {
+			if err := r.fetch(ctx, durable, pass); err != nil {
+				cancel(err)
+			}
+		}
+	}()
+	for msg := range fetched {
+		if ctx.Err() != nil {
+			continue // the fetcher must not be left blocked, and Close hands the message back
+		}
+		meta, _ := msg.Metadata() // hold has read it
+		if err := r.deliver(ctx, meta.Sequence.Stream, msg, deliver); err != nil {
+			cancel(err)
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (r *reader) whyReleased() error {
+	cause := context.Cause(r.holding)
+	if errors.Is(cause, context.Canceled) {
+		return errors.New("the connection to NATS was closed")
+	}
+	return cause
+}
+
+// startDuty runs duty at intervals until the queue is closed, and lets go of everything if it fails.
+func (r *reader) startDuty(interval, timeout time.Duration, duty func(context.Context) error) {
+	r.duties.Go(func() {
+		for retry.Sleep(r.holding, interval) {
+			ctx, cancel := context.WithTimeout(r.conn.Lifetime(), timeout)
+			// Close waits for a duty that is under way, but not for long.
+			unbind := context.AfterFunc(r.holding, func() { time.AfterFunc(leaseTTL, cancel) })
+			if err := duty(ctx); err != nil {
+				r.release(err)
+			}
+			unbind()
+			cancel()
+		}
+	})
+}
+
+// takeOver makes the lease's holder the only reader, and delivers what earlier ones left undone, in order.
+//
+// The lease is not enough. What an earlier reader held comes back only after its ackWait, and newer messages come
+// first, so delivering as they arrive would reorder a document's changes. So nothing is delivered until every message
+// that is not acknowledged is held here, and no other reader's fetch is waiting.
+func (r *reader) takeOver(ctx context.Context, durable jetstream.Consumer, deliver func(queue.Delivery)) error {
+	for !r.soleReader.Load() {
+		info, err := durable.Info(ctx)
+		if err != nil {
+			return r.conn.Explain("look up the consumer "+r.durable, err)
+		}
+		if info.NumAckPending <= r.messages.count() && info.NumWaiting == 0 {
+			r.delivered.Store(info.Delivered.Consumer)
+			r.soleReader.Store(true)
+		} else if err := r.fetch(ctx, durable, func(*nats.Msg) {}); err != nil {
+			return err
+		}
+	}
+	// They may be too many for memory, so each is read again.
+	for _, sequence := range r.messages.sequences() {
+		if err := cmp.Or(ctx.Err(), r.deliver(ctx, sequence, nil, deliver)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fetch asks for one batch, and passes on each message that is not held already. All are held, and so renewed, as they
+// arrive, however long pass takes.
+func (r *reader) fetch(ctx context.Context, durable jetstream.Consumer, pass func(*nats.Msg)) error {
+	fresh := make(chan *nats.Msg, prefetch)
+	var err error
+	go func() {
+		defer close(fresh)
+		// The pull outlasts ctx, so that Close can hand back what was on its way.
+		err = r.conn.Pull(r.holding, durable, prefetch, func(msg *nats.Msg) error { return r.hold(msg, fresh) })
+	}()
+	for msg := range fresh {
+		pass(msg)
+	}
+	if errors.Is(err, nats.ErrNoResponders) {
+		return fmt.Errorf("the consumer %s does not answer", r.durable)
+	}
+	return cmp.Or(context.Cause(r.holding), r.conn.Explain("read the consumer "+r.durable, err), context.Cause(ctx))
+}
+
+// hold sends a message that is new here to fresh, which has room for the whole batch.
+func (r *reader) hold(msg *nats.Msg, fresh chan<- *nats.Msg) error {
+	meta, err := msg.Metadata()
+	if err != nil {
+		return err
+	}
+	previous := r.delivered.Swap(meta.Sequence.Consumer)
+	skipped := previous != 0 && meta.Sequence.Consumer != previous+1
+	if skipped && r.soleReader.Load() {
+		err := errors.New("a message went to another reader, or missing on its way")
+		r.release(err)
+		return err
+	}
+	if isNew := r.messages.add(meta.Sequence.Stream, msg.Reply); isNew {
+		fresh <- msg
+	}
+	return nil
+}
+
+// deliver passes on a message that is held. msg is nil if its body was not kept.
+func (r *reader) deliver(
+	ctx context.Context,
+	sequence uint64,
+	msg *nats.Msg,
+	deliver func(queue.Delivery),
+) (err error) {
+	d := queue.Delivery{Claim: claim{reader: r, sequence: sequence}}
+	if msg == nil {
+		d.Message, err = d.Reread(ctx)
+	} else if d.Message = r.stream.Message(msg.Subject, msg.Header, msg.Data); r.subscription.Filter.Match(d.Message) {
+		err = r.stream.Resolve(ctx, &d.Message)
+	}
+	// Of a message that has expired, the mark takes note.
+	if err != nil && !errors.Is(err, read.ErrOvertaken) {
+		return err
+	}
+	wanted := r.subscription.Filter.Match(d.Message)
+	if r.subscription.IsSerial() && !r.noteSerial(sequence, wanted) {
+		return nil
+	}
+	if !wanted {
+		return d.Done(false)
+	}
+	deliver(d)
+	return nil
+}
+
+// noteSerial reports false for a message that is not wanted, but whose ack would also cover some that are not done.
+// The ack of a later one then covers it.
+func (r *reader) noteSerial(sequence uint64, wanted bool) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if wanted {
+		r.unacknowledged = sequence
+	}
+	return wanted || r.unacknowledged == 0
+}

@@ -1,0 +1,185 @@
+package e2e
+
+import (
+	"crypto/ed25519"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"tailrace/test/testenv"
+)
+
+func TestATokenMustRestrictTheRequiredScope(t *testing.T) {
+	w := realtimeWorld(t)
+	w.file += "[realtime]\n"
+	open := w.file
+	w.start()
+	g := gateway{address: testenv.NewAddress(t)}
+	var reload func(file, result string)
+	g.instance, reload = w.serveReloadable("realtime", "--listen", g.address)
+	g.awaitLog("required_scope is not set")
+	everyone, one := g.open(w.token(`{}`, ""), ""), g.open(w.token(`{"tenant": "a"}`, ""), `{"deletedAt": null}`)
+
+	reload(open+"required_scope = ['*']", "refused")
+	reload(open+"required_scope = ['tenant']", "applied")
+	everyone.want("end refused")
+	for _, grant := range []string{`{}`, `{"tenant": null}`, `{"tenant": ["a", null]}`, `{"status": "open"}`} {
+		g.wantStatus(403, url.Values{"token": {w.token(grant, "")}})
+	}
+	w.put("orders", bson.M{"_id": 1, "tenant": "a"})
+	w.update("orders", 1, bson.M{"$set": bson.M{"deletedAt": time.Now()}})
+	one.await(func() error {
+		if len(one.events) != 2 || one.events[0].data.Order == "" ||
+			one.events[0].data.Order >= one.events[1].data.Order {
+			return fmt.Errorf("got %v", one.events)
+		}
+		return nil
+	})
+	one.want("insert 1", "leave 1")
+	g.awaitMetric("tailrace_realtime_subscriptions_checked_total", 2)
+
+	// Other limits need other hubs, so the clients resume.
+	reload(open+"required_scope = ['tenant']\nmax_streams = 5", "applied")
+	one.reading.Wait()
+	w.put("orders", bson.M{"_id": 2, "tenant": "a"})
+	one.connect(g)
+	one.want("insert 2")
+	w.rename("orders", "old")
+	one.want("reset rename")
+	g.awaitMetric(`tailrace_realtime_resets_total{reason="rename"}`, 1)
+}
+
+func TestRevokingByListsAndFields(t *testing.T) {
+	eachBroker(t, func(w *world) {
+		w.forRealtime().createWithImages("members")
+		w.keys["realtime.remember_revocations"] = "1ms"
+		w.file += `[[realtime.revoke]]
+collection = "DB.sessions"
+claim = "sid"
+[[realtime.revoke]]
+collection = "DB.organisations"
+claim = "orgs"
+[[realtime.revoke]]
+collection = "DB.members"
+claim = "sub"
+field = "user"`
+		w.put("members", bson.M{"_id": 1, "user": "leaver"})
+		w.put("organisations", bson.M{"_id": 2})
+		w.put("sessions", bson.M{"_id": "refresher"})
+		w.start()
+		g := w.startRealtime()
+		tokenOf := func(user, more string) string {
+			return w.token(`{}`, fmt.Sprintf(`, "sub": %q, "sid": %[1]q, "orgs": []%s`, user, more))
+		}
+		hourOld := fmt.Sprint(`, "iat": `, time.Now().Add(-time.Hour).Unix())
+		tokens := []string{
+			tokenOf("leaver", hourOld),
+			tokenOf("joiner", ""),
+			tokenOf("of two", `, "orgs": [1, 2]`),
+			tokenOf("refresher", ""),
+		}
+		var revoked []*browser
+		for _, token := range tokens {
+			revoked = append(revoked, g.open(token, ""))
+		}
+		other := g.open(tokenOf("other", hourOld), "")
+
+		w.remove("members", 1)
+		w.put("members", bson.M{"_id": 2, "user": "joiner"})
+		w.update("organisations", 2, bson.M{"$set": bson.M{"plan": "none"}})
+		w.update("sessions", "refresher", bson.M{"$set": bson.M{"n": 1}})
+		refreshed := tokenOf("refresher", fmt.Sprint(`, "iat": `, time.Now().Unix()))
+		for _, b := range revoked {
+			b.want("end revoked")
+		}
+		w.put("orders", bson.M{"_id": 1})
+		other.want("insert 1")
+		for _, instance := range []gateway{g, w.startRealtime()} {
+			instance.wantStatus(200, url.Values{"token": {refreshed}})
+			for _, token := range tokens {
+				instance.wantStatus(401, url.Values{"token": {token}})
+			}
+		}
+
+		// Once the broker has forgotten a revocation, no token from before that is let in.
+		w.expireAll("members")
+		if w.kafka != nil {
+			_, err := w.kafka.Admin.AlterTopicConfigs(
+				w.Context(),
+				[]kadm.AlterConfig{{Name: "retention.ms", Value: new("60000")}},
+				w.ns(w.ns("members")),
+			)
+			w.must(err)
+		}
+		testenv.Eventually(w, func() error {
+			response := w.startRealtime().get(url.Values{"token": {tokens[0]}})
+			defer response.Body.Close()
+			if response.StatusCode != http.StatusUnauthorized {
+				return errors.New(response.Status)
+			}
+			return nil
+		})
+	})
+}
+
+func TestASlowKeySetAndAnIssuerWhoseClockIsAhead(t *testing.T) {
+	w := realtimeWorld(t)
+	public, private, err := ed25519.GenerateKey(nil)
+	w.must(err)
+	var rotated atomic.Bool
+	keySet := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
+		kid := "old"
+		if rotated.Load() {
+			kid = "new"
+			time.Sleep(1300 * time.Millisecond)
+		}
+		const keySet = `{"keys": [{"kty": "OKP", "crv": "Ed25519", "kid": %q, "x": %q}]}`
+		_, _ = fmt.Fprintf(out, keySet, kid, base64.RawURLEncoding.EncodeToString(public))
+	}))
+	defer keySet.Close()
+	delete(w.keys, "realtime.secret")
+	w.keys["realtime.jwks_url"] = keySet.URL
+	w.start()
+	g := w.startRealtime()
+	rotated.Store(true)
+	token := jwt.NewWithClaims(jwt.SigningMethodEdDSA, w.claims(`{}`, fmt.Sprint(`, "nbf": `, time.Now().Unix()+10)))
+	token.Header["kid"] = "new"
+	text, err := token.SignedString(private)
+	w.must(err)
+	var clients sync.WaitGroup
+	for range 20 {
+		clients.Go(func() { g.wantStatus(200, url.Values{"token": {text}}) })
+	}
+	clients.Wait()
+}
+
+func TestCheckAndProvisionSeeToTheImagesThatAConsumerNeeds(t *testing.T) {
+	w := realtimeWorld(t)
+	w.setImages("orders", false)
+	w.keys["realtime.required_scope"] = "tenant"
+	const lack = "realtime needs the images of"
+	w.spawn(w.command("check")).exits(1, lack)
+	running := w.start()
+	running.awaitLog(lack)
+	w.output("provision", "--yes")
+	w.output("check")
+
+	w.watch("orders")
+	w.file += "[[realtime.revoke]]\ncollection = 'DB.sessions'\nclaim = 'sid'\n"
+	w.addTriggerOn("ordres", "misspelt", "http://"+testenv.NewAddress(t), "")
+	w.spawn(w.command("check")).exits(1, `sessions" is not watched`, `ordres" is not watched`)
+	w.spawn(w.command("realtime")).exits(2, `sessions" is not watched`)
+	w.startTriggers().awaitLog("is not watched")
+	w.launch().awaitLog("is not watched")
+}
