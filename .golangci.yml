@@ -70,7 +70,7 @@ linters:
           files: ["${base-path}/checkpoint/**"]
           deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/sink }, { pkg: tailrace/consumer }]
         consumer:
-          files: ["${base-path}/consumer/**", "${base-path}/internal/{trigger,realtime}/**"]
+          files: ["${base-path}/consumer/**", "${base-path}/internal/{trigger,realtime,message,read,queue}/**"]
           deny: [{ pkg: tailrace/source }, { pkg: tailrace/pipeline }, { pkg: tailrace/checkpoint }, { pkg: tailrace/sink }]
         leaves:
           files: ["${base-path}/internal/{event,rules,extjson,rawbson,seal,wire,conn,preflight,fault,query,retry,textfile,avrobson}/**"]

@@ -5,7 +5,7 @@ DURATION ?= 0
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
 # Each of these folders has its own JavaScript tooling.
-JS = examples internal/admin/page
+JS = examples internal/admin/page internal/realtime/browser
 
 .PHONY: build dist test-dist test-examples test-interop demo test simulate test-simulation-catches lint chaos bench bench-peers \
 	test-versions fuzz servers clean
@@ -58,7 +58,7 @@ test-versions: ## the tests on other versions of the servers
 	cd $* && npm ci --no-audit --no-fund
 	@touch $@
 
-.venv: examples/search-index/requirements.txt
+.venv: examples/requirements.txt
 	python3 -m venv .venv
 	.venv/bin/pip install --quiet --disable-pip-version-check -r $< ruff==0.17.8 mypy==2.5.0
 	@touch .venv
@@ -80,8 +80,8 @@ lint: $(JS:=/node_modules) .venv
 	go vet ./...
 	golangci-lint run
 	for folder in $(JS); do (cd $$folder && npm run --silent lint) || exit 1; done
-	.venv/bin/ruff check --no-cache examples test/e2e/testdata/interop && .venv/bin/ruff format --no-cache --check examples/search-index
-	.venv/bin/mypy --strict --cache-dir /dev/null examples/search-index
+	.venv/bin/ruff check --no-cache examples test/e2e/testdata/interop && .venv/bin/ruff format --no-cache --check examples
+	.venv/bin/mypy --strict --cache-dir /dev/null examples/search-index examples/consumers
 
 chaos: build servers ## a fault campaign; CHAOS='-for 10m -seed 2' passes flags on
 	go run ./test/chaos $(CHAOS)

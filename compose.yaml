@@ -102,36 +102,61 @@ services:
       tailrace:
         condition: service_healthy
 
-  # Both read only NATS. Their secrets are in the open, for development.
+  # A pipeline of its own for the examples, with their file. Its secrets are in the open, for development.
+  # This one-off turns on the images that realtime needs.
+  provision:
+    profiles: [consumers]
+    build: .
+    command: [provision, --yes]
+    environment: &shop-environment
+      MONGO_URI: *mongodb-uri
+      NATS_URL: *nats-url
+      JWT_SECRET: development-only-development-only
+      WEBHOOK_SECRET: whsec_ZGV2ZWxvcG1lbnQtb25seS1kZXZlbG9wbWVudC1vbmx5
+      WEBHOOK_URL: ${WEBHOOK_URL:-http://host.docker.internal:8081/}
+      TAILRACE_REALTIME__LISTEN: :9390
+    volumes: &shop-file
+      - ./examples/shop.toml:/data/tailrace.toml:ro
+    healthcheck:
+      disable: true
+    depends_on:
+      mongodb:
+        condition: service_healthy
+      nats:
+        condition: service_healthy
+
+  tailrace-shop:
+    profiles: [consumers]
+    build: .
+    environment: *shop-environment
+    volumes: *shop-file
+    depends_on:
+      provision:
+        condition: service_completed_successfully
+    stop_grace_period: 30s
+
+  # These two read only NATS.
   realtime:
     profiles: [consumers]
     build: .
     command: [realtime]
-    environment:
-      TAILRACE_SINK__NATS__URL: *nats-url
-      TAILRACE_REALTIME__LISTEN: :9390
-      TAILRACE_REALTIME__COLLECTIONS: ${TAILRACE_WATCH:-shop.*}
-      TAILRACE_REALTIME__ORIGINS: http://127.0.0.1:8080
-      TAILRACE_REALTIME__SECRET: development-only-development-only
+    environment: *shop-environment
+    volumes: *shop-file
     ports:
       - 127.0.0.1:9390:9390
     depends_on:
-      tailrace:
+      tailrace-shop:
         condition: service_healthy
 
   triggers:
     profiles: [consumers]
     build: .
     command: [triggers]
-    environment:
-      TAILRACE_SINK__NATS__URL: *nats-url
-      TAILRACE_TRIGGERS__SECRET: whsec_ZGV2ZWxvcG1lbnQtb25seS1kZXZlbG9wbWVudC1vbmx5
-      WEBHOOK_URL: ${WEBHOOK_URL:-http://host.docker.internal:8081/}
-    volumes:
-      - ./examples/webhook/triggers.toml:/data/tailrace.toml:ro
+    environment: *shop-environment
+    volumes: *shop-file
     extra_hosts: [host.docker.internal:host-gateway]
     depends_on:
-      tailrace:
+      tailrace-shop:
         condition: service_healthy
 
   kafka:

@@ -21,10 +21,11 @@ function sign(claims, secret) {
 }
 
 createServer((request, response) => {
-  if (request.url === "/stream") {
-    const now = Math.floor(Date.now() / 1000);
+  if (request.url === "/session") {
+    const now = Date.now() / 1000;
     const token = sign({ iat: now, exp: now + 900, tailrace: { [COLLECTION]: { region: REGION } } }, JWT_SECRET);
-    response.end(`${REALTIME_URL}/events?${new URLSearchParams({ collection: COLLECTION, token })}`);
+    response.setHeader("Content-Type", "application/json").setHeader("Cache-Control", "no-store");
+    response.end(JSON.stringify({ realtime: REALTIME_URL, collection: COLLECTION, region: REGION, token }));
   } else {
     const [file, type] = request.url === "/orders.js" ? ["orders.js", "text/javascript"] : ["index.html", "text/html"];
     response.setHeader("Content-Type", type).end(readFileSync(new URL(file, import.meta.url)));

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import sqlite3
+import sys
 from typing import NotRequired, TypedDict
 
 import nats
@@ -14,24 +15,37 @@ CREATE TABLE IF NOT EXISTS documents (n INTEGER PRIMARY KEY, id TEXT UNIQUE, see
 CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5(text);
 CREATE TRIGGER IF NOT EXISTS unindex AFTER DELETE ON documents BEGIN DELETE FROM search WHERE rowid = old.n; END;
 CREATE TABLE IF NOT EXISTS position AS SELECT 0 AS sequence;
+CREATE TABLE IF NOT EXISTS repair AS SELECT FALSE AS needed, '' AS snapshot;
 """
+INCOMPLETE = "The index may lack changes. To put it right, run tailrace snapshot for its collection."
 
 
 class Event(TypedDict):
     operationType: str
     documentKey: NotRequired[dict[str, object]]
     fullDocument: NotRequired[dict[str, object] | None]
+    snapshotId: NotRequired[str]
     partial: NotRequired[bool]
+
+
+def note_gap(db: sqlite3.Connection) -> None:
+    """Only a snapshot that begins from now on can repair the index."""
+    db.execute("UPDATE repair SET needed = TRUE, snapshot = ''")
+    print(INCOMPLETE, file=sys.stderr, flush=True)
 
 
 def apply(db: sqlite3.Connection, event: Event, field: str) -> None:
     key = json.dumps(event.get("documentKey", {}).get("_id"))
     match event["operationType"]:
-        case "snapshot_begin":
+        case "gap":
+            note_gap(db)
+        case "snapshot_begin" if not event["partial"]:
             db.execute("UPDATE documents SET seen = 0")
+            db.execute("UPDATE repair SET snapshot = ?", [event["snapshotId"]])
         case "snapshot_end" if not event["partial"]:
-            # What had neither a row nor a change was deleted during a gap.
-            db.execute("DELETE FROM documents WHERE NOT seen")
+            # If the index has had all of it, what had neither a row nor a change was deleted during a gap.
+            if db.execute("UPDATE repair SET needed = FALSE WHERE snapshot = ?", [event["snapshotId"]]).rowcount:
+                db.execute("DELETE FROM documents WHERE NOT seen")
         case "drop" | "rename":
             db.execute("DELETE FROM documents")
         case "delete" | "leave":
@@ -43,8 +57,21 @@ def apply(db: sqlite3.Connection, event: Event, field: str) -> None:
 
 
 async def follow(db: sqlite3.Connection, url: str, stream: str, subject: str, field: str) -> None:
-    js = (await nats.connect(url, max_reconnect_attempts=-1)).jetstream()
-    (done,) = db.execute("SELECT sequence FROM position").fetchone()
+    async def find_place() -> int:
+        """NATS passes over the messages that have expired without a word, so this looks for them."""
+        (done,) = db.execute("SELECT sequence FROM position").fetchone()
+        removed = (await js.stream_info(stream)).state.first_seq - 1
+        if removed > done:
+            with db:
+                note_gap(db)
+                db.execute("UPDATE position SET sequence = ?", [removed])
+        return int(max(done, removed))
+
+    async def on_reconnect() -> None:
+        await find_place()
+
+    js = (await nats.connect(url, max_reconnect_attempts=-1, reconnected_cb=on_reconnect)).jetstream()
+    done = await find_place()
     start = ConsumerConfig(deliver_policy=DeliverPolicy.BY_START_SEQUENCE, opt_start_seq=done + 1)
     subscription = await js.subscribe(f"{subject}.*", stream=stream, ordered_consumer=True, config=start)
     async for message in subscription.messages:
@@ -72,6 +99,8 @@ def main() -> None:
     if args.query:
         found = "SELECT id FROM search JOIN documents ON n = search.rowid WHERE search MATCH ? ORDER BY rank, id"
         print(*(key for (key,) in db.execute(found, [args.query])))
+        if db.execute("SELECT needed FROM repair").fetchone()[0]:
+            sys.exit(INCOMPLETE)
     else:
         asyncio.run(follow(db, args.nats, args.stream, args.subject, args.field))
 

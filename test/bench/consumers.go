@@ -36,3 +36,11 @@ func (r *rig) startConsumer(ctx context.Context, t *trial, command, settings str
 		return ready || strings.Contains(state, "does not exist") || !c.Running()
 	})
 }
+
+func consumersBrokers() []contender {
+	brokers := []contender{{name: "NATS", broker: newNATS}}
+	if testenv.HasJava() {
+		brokers = append(brokers, contender{name: "Kafka", broker: newKafka(true)})
+	}
+	return brokers
+}

@@ -110,8 +110,18 @@ func (r *rig) broadcast(ctx context.Context, collection string, size int, each f
 var bufferUsed = regexp.MustCompile(`(?m)^tailrace_realtime_buffer_used_bytes (\S+)`)
 
 func (r *rig) measureRealtime(ctx context.Context) error {
-	j := job{MongoURI: r.mongo.URI, Collection: "tenants", Start: time.Now()}
-	t, err := r.start(ctx, contender{broker: newNATS, command: tailrace("")}, j)
+	for _, broker := range consumersBrokers() {
+		if err := r.measureRealtimeOn(ctx, broker); err != nil {
+			return fmt.Errorf("%s: %w", broker.name, err)
+		}
+	}
+	return nil
+}
+
+func (r *rig) measureRealtimeOn(ctx context.Context, broker contender) error {
+	j := job{MongoURI: r.mongo.URI, Collection: "tenants" + broker.name, Start: time.Now()}
+	broker.command = tailrace("")
+	t, err := r.start(ctx, broker, j)
 	address, errAddress := testenv.FreeAddress()
 	if err := cmp.Or(err, errAddress); err != nil {
 		return err
@@ -161,12 +171,12 @@ func (r *rig) measureRealtime(ctx context.Context) error {
 		return err
 	}
 	const report = `
-Realtime: %d streams over %d tenants at %.0f events/s, for %s
+Realtime on %s: %d streams over %d tenants at %.0f events/s, for %s
   from insert to client: median %.0f ms, p99 %.0f ms; peak memory %d MiB
   all stalled, with 20 KB events: at most %.0f MiB buffered; peak memory %d MiB
 `
 	_, err = fmt.Printf(report,
-		streams, tenants, rate, liveFor,
+		broker.name, streams, tenants, rate, liveFor,
 		percentile(a.delays, 50), percentile(a.delays, 99), flowing>>20,
 		held/(1<<20), stalled>>20)
 	return err

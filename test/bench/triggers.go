@@ -11,8 +11,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"tailrace/test/testenv"
 )
 
 // measureTriggers times the calls for a backlog that is already in the broker.
@@ -39,11 +37,7 @@ func (r *rig) measureTriggers(ctx context.Context) error {
 	var lines strings.Builder
 	fmt.Fprintf(&lines, "\nWebhook calls a second to a handler that does nothing, for %d events, median of %d rounds\n",
 		events, r.rounds)
-	brokers := []contender{{name: "NATS", broker: newNATS}}
-	if testenv.HasJava() {
-		brokers = append(brokers, contender{name: "Kafka", broker: newKafka(true)})
-	}
-	for _, c := range brokers {
+	for _, c := range consumersBrokers() {
 		for _, rule := range []string{"", `when = 'after.status != "void"'`, "ordered = true"} {
 			var rates []float64
 			for range r.rounds {

@@ -53,6 +53,12 @@ func (p Page) Shows(text string) {
 	p.Await(fmt.Sprintf("document.body.innerText.includes(%q)", text))
 }
 
+// AsPhone gives the page the screen of one.
+func (p Page) AsPhone() {
+	p.tb.Helper()
+	Must(p.tb, chromedp.Do(p.tab, chromedp.EmulateViewport(360, 640, chromedp.EmulateMobile)))
+}
+
 // Save writes a picture of the page, as PNG.
 func (p Page) Save(path string) {
 	p.tb.Helper()

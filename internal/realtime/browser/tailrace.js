@@ -102,7 +102,10 @@ class Stream {
   /** @returns {Promise<string>} why the connection has ended */
   async #connect() {
     const { url, collection, filter, initial } = this.#options;
-    const target = new URL("events", url ? new URL(url.replace(/\/?$/, "/"), globalThis.location?.href) : import.meta.url);
+    const target = new URL(
+      "events",
+      url ? new URL(url.replace(/\/?$/, "/"), globalThis.location?.href) : import.meta.url,
+    );
     target.search = String(
       new URLSearchParams({ collection, filter: extendedJSON(filter ?? {}), initial: String(Boolean(initial)) }),
     );
