@@ -80,15 +80,18 @@ func TestAMirrorSweepsOnlyAfterAWholeSnapshot(t *testing.T) {
 		events recorded
 		want   string
 	}{
-		"whole":                  {recorded{begin, row, end}, "[2]"},
-		"changed meanwhile":      {recorded{begin, change(consumer.Update, 1, ""), end}, "[1]"},
-		"partial":                {recorded{begin, row, marker(consumer.SnapshotEnd, partial)}, "[1 2]"},
-		"its beginning expired":  {recorded{marker(consumer.SnapshotBegin, `,"snapshotId":"b"`), row, end}, "[1 2]"},
-		"some rows expired":      {recorded{begin, marker(consumer.Gap, `,"reason":"expired"`), row, end}, "[1 2]"},
-		"dropped":                {recorded{marker(consumer.Drop, ""), row}, "[2]"},
-		"a lookup found nothing": {recorded{`{"operationType":"update","documentKey":{"_id":1},"fullDocument":null}`}, "[1]"},
+		"whole":                 {recorded{begin, row, end}, "[2]"},
+		"changed meanwhile":     {recorded{begin, change(consumer.Update, 1, ""), end}, "[1]"},
+		"partial":               {recorded{begin, row, marker(consumer.SnapshotEnd, partial)}, "[1 2]"},
+		"its beginning expired": {recorded{marker(consumer.SnapshotBegin, `,"snapshotId":"b"`), row, end}, "[1 2]"},
+		"some rows expired":     {recorded{begin, marker(consumer.Gap, `,"reason":"expired"`), row, end}, "[1 2]"},
+		"dropped":               {recorded{marker(consumer.Drop, ""), row}, "[2]"},
+		"a lookup found nothing": {
+			recorded{`{"operationType":"update","documentKey":{"_id":1},"fullDocument":null}`}, "[1]",
+		},
 		"ids that look alike": {
-			recorded{change(consumer.Insert, 1, `,"tailraceKey":{"_id":"AA=="}`), change(consumer.Leave, 1, "")}, "[1AA==]",
+			recorded{change(consumer.Insert, 1, `,"tailraceKey":{"_id":"AA=="}`), change(consumer.Leave, 1, "")},
+			"[1AA==]",
 		},
 	} {
 		store := consumertest.NewStore()
@@ -152,7 +155,9 @@ func TestATransactionThatNeverEndsIsIncomplete(t *testing.T) {
 
 func TestEachPackageLinksOnlyItsOwnClient(t *testing.T) {
 	const mongo, nats, kafka = "mongo-driver/v2/mongo", "nats-io/", "franz-go"
-	for pkg, unwanted := range map[string][]string{".": {mongo, nats, kafka}, "./nats": {mongo, kafka}, "./kafka": {mongo, nats}} {
+	for pkg, unwanted := range map[string][]string{
+		".": {mongo, nats, kafka}, "./nats": {mongo, kafka}, "./kafka": {mongo, nats},
+	} {
 		linked, err := exec.CommandContext(t.Context(), "go", "list", "-deps", pkg).Output()
 		testenv.Must(t, err)
 		for _, client := range unwanted {

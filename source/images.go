@@ -115,7 +115,8 @@ func lacksImages(states ...imageState) error {
 }
 
 func (i images) lackedByUser(state imageState) error {
-	return fault.Fatalf("%s needs the images of %s, and MongoDB does not keep them", i.rules.ImageUsers.For(state.ns), state.ns).
+	user := i.rules.ImageUsers.For(state.ns)
+	return fault.Fatalf("%s needs the images of %s, and MongoDB does not keep them", user, state.ns).
 		Fixf(`run "tailrace provision --yes", or in mongosh: %s`, state.script(true))
 }
 

@@ -97,8 +97,8 @@ func (p *Preflight) Warnings(ctx context.Context) ([]string, error) {
 	return slices.Concat(ofNames, ofImages), cmp.Or(errNames, errImages)
 }
 
-// nameWarnings says what is likely to be a mistake: a URI that leads past mongos, and collections that the rules name in
-// full. A rule for a misspelt collection protects nothing.
+// nameWarnings says what is likely to be a mistake: a URI that leads past mongos, and collections that the rules name
+// in full. A rule for a misspelt collection protects nothing.
 func (p *Preflight) nameWarnings(ctx context.Context) ([]string, error) {
 	var literals []rules.Pattern
 	seen := map[rules.Pattern]bool{}

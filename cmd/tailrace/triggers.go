@@ -134,10 +134,11 @@ type triggersCall struct {
 
 // triggersSubcommand returns a command that prints what act returns, unless that is nil.
 func triggersSubcommand(use, short string, takes triggersArgs, act func(triggersCall) (textual, error)) *cobra.Command {
+	counts := map[triggersArgs]cobra.PositionalArgs{oneName: cobra.ExactArgs(1), nameAndID: cobra.ExactArgs(2)}
 	cmd := &cobra.Command{
 		Use:               use,
 		Short:             short,
-		Args:              map[triggersArgs]cobra.PositionalArgs{oneName: cobra.ExactArgs(1), nameAndID: cobra.ExactArgs(2)}[takes],
+		Args:              counts[takes],
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			call := triggersCall{Command: cmd}

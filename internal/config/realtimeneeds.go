@@ -59,7 +59,8 @@ func (c *checker) checkScopeIsShown(kind rules.Collection) {
 		if why, action := kind.Redaction.Hides(path); action == rules.Hash {
 			c.warn("realtime: %q is hashed in %q, so tokens must have its hash", path, kind.Namespace)
 		} else if action != rules.Pass {
-			c.unworkable(realtimePart, "no client would get anything of %q: required_scope has %q, and %s", kind.Namespace, path, why)
+			c.unworkable(realtimePart, "no client would get anything of %q: required_scope has %q, and %s",
+				kind.Namespace, path, why)
 		}
 	}
 }

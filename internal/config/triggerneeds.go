@@ -63,7 +63,8 @@ func (c triggerCheck) fields() {
 				c.kind.Namespace,
 			)
 		} else if path != "" && action != rules.Pass {
-			c.unworkable(c.part, "its condition reads %q, which it does not get from %q, because %s", path, c.kind.Namespace, why)
+			c.unworkable(c.part, "its condition reads %q, which it does not get from %q, because %s",
+				path, c.kind.Namespace, why)
 		}
 	}
 	redaction.KeysOnly = false // under which an update still names its fields

@@ -111,8 +111,8 @@ func (m Message) IsUnnamedGap() bool {
 	return err == nil && change.Namespace == consumer.Namespace{}
 }
 
-// MessageOf reads a message as a broker holds it.
-func MessageOf(header func(string) string, body []byte) Message {
+// Of reads a message as a broker holds it.
+func Of(header func(string) string, body []byte) Message {
 	m := Message{
 		ID:          header(wire.HeaderID),
 		Namespace:   event.ParseNamespace(header(wire.HeaderNamespace)),
@@ -136,7 +136,7 @@ func MessageOf(header func(string) string, body []byte) Message {
 // headerStoredKey has the key of a stored message whose format says which document it is about only there.
 const headerStoredKey = "Tailrace-Key-Base64"
 
-// Stored undoes MessageOf.
+// Stored undoes Of.
 func (m Message) Stored() (headers map[string]string, body []byte) {
 	headers = map[string]string{
 		wire.HeaderID:          m.ID,

@@ -95,7 +95,7 @@ func EntryOf(kind Kind, id string, at time.Time, header func(string) string, bod
 		Reason:  header(headerReason),
 		Detail:  header(headerDetail),
 		Count:   count,
-		Message: message.MessageOf(header, body),
+		Message: message.Of(header, body),
 	}
 }
 

@@ -108,7 +108,8 @@ func (c client) runInitial(ctx context.Context) error {
 	if c.stream.hasEnded() {
 		rows = nil
 	} else {
-		rows = slices.Concat([][]byte{greeting, resetFrame("", reasonInitial)}, rows, [][]byte{frame("", kindReady, payload{})})
+		rows = slices.Insert(rows, 0, greeting, resetFrame("", reasonInitial))
+		rows = append(rows, frame("", kindReady, payload{}))
 	}
 	err = c.write(writeTimeout, rows...)
 	release()

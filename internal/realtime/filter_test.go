@@ -88,9 +88,9 @@ func (in inventor) filter(depth int) string {
 	if depth > 0 && in.IntN(4) == 0 {
 		return fmt.Sprintf(`{%q:[%s,%s]}`, in.pick("$and", "$or"), in.filter(depth-1), in.filter(depth-1))
 	}
-	path := in.pick("a", "b")
+	path := []string{in.pick("a", "b")}
 	for range in.IntN(4) {
-		path += in.pick(".a", ".b", ".0", ".1")
+		path = append(path, in.pick("a", "b", "0", "1"))
 	}
 	test := in.pick(
 		in.plain(),
@@ -100,7 +100,7 @@ func (in inventor) filter(depth int) string {
 		fmt.Sprintf(`{%q:%s,%q:%s}`, in.pick("$gt", "$gte"), in.plain(), in.pick("$lt", "$lte", "$ne"), in.plain()),
 		fmt.Sprintf(`{"$exists":%s}`, in.pick("true", "false", "0", "1")),
 	)
-	return fmt.Sprintf(`{%q:%s}`, path, test)
+	return fmt.Sprintf(`{%q:%s}`, strings.Join(path, "."), test)
 }
 
 func TestAFilterSelectsWhatMongoDBDoes(t *testing.T) {

@@ -29,7 +29,8 @@ func (o Sources) revokingCollections() (patterns []rules.Pattern) {
 var (
 	errRevoked = refusal{http.StatusUnauthorized, errors.New("the token has been revoked")}
 	errTooOld  = refusal{http.StatusUnauthorized, errors.New(
-		"the token may be older than the changes that the broker has, and so may have been revoked; issue a new one, with iat",
+		"the token may be older than the changes that the broker has, " +
+			"and so may have been revoked; issue a new one, with iat",
 	)}
 )
 

@@ -57,8 +57,8 @@ func (s *stream) signal() {
 	}
 }
 
-// push queues a frame, which has this id or none. resets is the view that it resets, if any. If the frame does not fit, all that wait are dropped,
-// and the client gets one reset in their place.
+// push queues a frame, which has this id or none. resets is the view that it resets, if any. If the frame does not fit,
+// all that wait are dropped, and the client gets one reset in their place.
 func (s *stream) push(id string, text []byte, resets *view) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

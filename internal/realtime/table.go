@@ -205,11 +205,9 @@ func (h *tableHub) hold(to *holding, entry uint64, r row) bool {
 	mostBytes := h.budget.pool / 4
 	switch {
 	case len(to.entries) >= h.MaxInitial || to.bytes+r.size() > mostBytes:
-		to.failure = refusal{
-			http.StatusUnprocessableEntity,
-			fmt.Errorf("%s: the view has more than %d documents or %d bytes, "+
-				"which realtime.max_initial and realtime.total_buffer allow; narrow its filter", to.ns, h.MaxInitial, mostBytes),
-		}
+		const tooLarge = "%s: the view has more than %d documents or %d bytes, " +
+			"which realtime.max_initial and realtime.total_buffer allow; narrow its filter"
+		to.failure = refusal{http.StatusUnprocessableEntity, fmt.Errorf(tooLarge, to.ns, h.MaxInitial, mostBytes)}
 	case !h.budget.borrow(r.size()):
 		to.failure = refusal{
 			http.StatusServiceUnavailable,

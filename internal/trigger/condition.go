@@ -71,7 +71,8 @@ func (lenient) Visit(node *ast.Node) {
 			call("$" + n.Value)
 		}
 	case *ast.MemberNode:
-		if name, path := callOf(n.Node); !n.Method && (name == "$before" || name == "$after") && isConstant(n.Property) {
+		name, path := callOf(n.Node)
+		if !n.Method && (name == "$before" || name == "$after") && isConstant(n.Property) {
 			call(name, append(slices.Clip(path), n.Property)...)
 		} else if !n.Method {
 			call("$member", n.Node, n.Property)

@@ -66,7 +66,10 @@ func TestConditions(t *testing.T) {
 				`'truncatedArrays': [{'field': 'items', 'newSize': {'$numberInt': '0'}}]}`,
 			"true",
 		},
-		{`sum(values(after.a)) == 3`, "update", `, 'fullDocumentBeforeChange': {'a': {'c': 1}}` + updated(`'a.b': 2`), "true"},
+		{
+			`sum(values(after.a)) == 3`,
+			"update", `, 'fullDocumentBeforeChange': {'a': {'c': 1}}` + updated(`'a.b': 2`), "true",
+		},
 		{`op == "delete" && after == nil`, "delete", "", "true"},
 		{`!after.deleted && (after.vip || true) && (after.vip ? false : true)`, "insert", order, "true"},
 		{`after.vip`, "insert", order, "false"},

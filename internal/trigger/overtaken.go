@@ -14,8 +14,8 @@ import (
 
 // laterJobs says which dead letters a later job of their document has overtaken.
 //
-// No instance can know that when it makes a call, as another may hold the earlier job. So the sink's own history is read
-// when a letter is retried: any later job counts that is not a dead letter itself.
+// No instance can know that when it makes a call, as another may hold the earlier job. So the sink's own history is
+// read when a letter is retried: any later job counts that is not a dead letter itself.
 type laterJobs struct {
 	journal queue.Journal
 	// newest has, for each document with a letter, the order of its last job that is not one.

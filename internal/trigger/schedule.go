@@ -59,7 +59,8 @@ type schedule struct {
 	stopped bool
 	// all has every ticket, oldest first.
 	all list.List
-	// fresh and due may begin at once. due has retries, and what has waited behind one. Both may have some that are over.
+	// fresh and due may begin at once. due has retries, and what has waited behind one. Both may have some that are
+	// over.
 	fresh, due []*ticket
 	// lanes has each document's tickets in order. Only the first may begin.
 	lanes map[string][]*ticket

@@ -122,12 +122,10 @@ func (r Report) Text() string {
 		_, _ = fmt.Fprintf(table, "%s\t%d\t%s\t%d\t%d\t%d\n",
 			s.Name, s.Backlog, wait, s.DeadLetters, len(s.Gaps), s.Expired)
 		if s.State == StateGone {
-			fmt.Fprintf(
-				&notes,
-				"\n%s: the webhook has answered 410; change its url, or run: tailrace triggers resume %[1]s",
-				s.Name,
-			)
-		} else if s.State == StateDisabled {
+			const gone = "\n%s: the webhook has answered 410; change its url, or run: tailrace triggers resume %[1]s"
+			fmt.Fprintf(&notes, gone, s.Name)
+		}
+		if s.State == StateDisabled {
 			fmt.Fprintf(&notes, "\n%s: it is not enabled", s.Name)
 		}
 		for _, e := range slices.Concat(s.Failures, s.Gaps) {

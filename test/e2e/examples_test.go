@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -106,12 +107,13 @@ func TestExampleOfAListThatIsLoadedElsewhere(t *testing.T) {
 	var loads atomic.Int64
 	var tokens atomic.Int64
 	api := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
-		if in.URL.Path == "/token" {
+		switch {
+		case in.URL.Path == "/token":
 			tokens.Add(1)
 			_, _ = fmt.Fprint(out, w.token(`{}`, fmt.Sprint(`, "exp": `, time.Now().Unix()+2)))
-		} else if loads.Add(1) == 1 {
+		case loads.Add(1) == 1:
 			out.WriteHeader(http.StatusBadGateway)
-		} else {
+		default:
 			w.put("orders", bson.M{"_id": 1, "n": 1})
 			w.update("orders", 1, bson.M{"$set": bson.M{"n": 2}})
 			_, _ = fmt.Fprintf(out, `{"documents": [{"_id": 1, "n": "loaded"}], "order": %q}`, w.now().Hex())
@@ -148,7 +150,7 @@ func serviceInAnotherModule(t *testing.T) string {
 	for name, text := range map[string]string{
 		"main.go": manualPage(t, "examples/consumers/go/main.go"),
 		"go.sum":  manualPage(t, "go.sum"),
-		"go.mod":  fmt.Sprintf("module example.com/service\ngo 1.26.0\nrequire tailrace v0.0.0\nreplace tailrace => %q\n", root),
+		"go.mod":  "module service\ngo 1.26.0\nrequire tailrace v0.0.0\nreplace tailrace => " + strconv.Quote(root),
 	} {
 		testenv.Must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}

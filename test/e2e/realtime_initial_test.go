@@ -14,14 +14,15 @@ import (
 )
 
 // withTable gives realtime a table beside its sink, on the same kind of broker, and no images.
-func (w *world) withTable() (table namedSink) {
+func (w *world) withTable() {
 	w.keys["realtime.collections"] = w.ns("orders")
 	w.keys["realtime.secret"] = jwtSecret
 	w.keys["realtime.table"] = "state"
 	if w.kafka != nil {
-		return w.sinkOnKafka("state", "retain = 'latest'\npartitions = 3\nformat = 'document'")
+		w.sinkOnKafka("state", "retain = 'latest'\npartitions = 3\nformat = 'document'")
+	} else {
+		w.sinkOnNATS("state", "retain = 'latest'")
 	}
-	return w.sinkOnNATS("state", "retain = 'latest'")
 }
 
 // wantList waits until the browser's events leave it with just the orders that a query selects.

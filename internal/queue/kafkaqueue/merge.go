@@ -95,7 +95,7 @@ func (m *merger) noteUndone(d queue.Delivery) error {
 	if len(g.undone) > 0 && g.undone[0].Held().Err() != nil {
 		return errors.New("the partitions have been with another instance")
 	}
-	g.undone = append(g.undone, d.Claim.(claim)) //nolint:errcheck // accept has made it
+	g.undone = append(g.undone, d.Claim.(claim)) // accept has made it
 	return nil
 }
 

@@ -14,8 +14,9 @@ import (
 	natsconn "tailrace/internal/conn/nats"
 )
 
-// journal is a queue.Journal in a stream that all triggers, or all services, share. The stream keeps only the newest message on each
-// subject, and each entry has a subject of its own. So has each of a queue's values, such as a mark or a lease.
+// journal is a queue.Journal in a stream that all triggers, or all services, share. The stream keeps only the newest
+// message on each subject, and each entry has a subject of its own. So has each of a queue's values, such as a mark or
+// a lease.
 type journal struct {
 	conn  *natsconn.Conn
 	asset natsconn.Asset

@@ -18,8 +18,8 @@ const (
 	leaseFree = ""
 )
 
-// lease makes one instance the only reader of an ordered queue's share, as NATS would spread one document's changes over all
-// the readers of a consumer.
+// lease makes one instance the only reader of an ordered queue's share, as NATS would spread one document's changes
+// over all the readers of a consumer.
 //
 // No two clocks are compared. The holder counts leaseTTL from before it sends each renewal, and a standby from after it
 // has seen that renewal. So the holder, even one that was paused, stops beginning calls before a standby takes over.

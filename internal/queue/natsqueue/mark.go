@@ -24,7 +24,8 @@ type mark struct {
 
 const (
 	markKey = "mark"
-	// noStream is in the mark of a queue that must read all of its stream: a service, or a trigger that is older than that.
+	// noStream is in the mark of a queue that must read all of its stream: a service, or a trigger that is older than
+	// that.
 	noStream = "-"
 )
 

@@ -16,7 +16,7 @@ import (
 // FromKafka reads a record. It reports false for a tombstone, and for all but one
 // copy of what is in every partition.
 func FromKafka(record *kgo.Record) (message.Message, bool) {
-	m := message.MessageOf(kafkaconn.Headers(record), record.Value)
+	m := message.Of(kafkaconn.Headers(record), record.Value)
 	m.Destination = record.Topic
 	m.Key = record.Key
 	m.Partition = record.Partition

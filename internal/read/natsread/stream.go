@@ -152,7 +152,7 @@ func subjectPatterns(patterns []rules.Pattern) []rules.Pattern {
 
 // Message reads one as it is stored.
 func (s *Stream) Message(subject string, header nats.Header, body []byte) message.Message {
-	m := message.MessageOf(header.Get, body)
+	m := message.Of(header.Get, body)
 	m.Destination = subject
 	if key := header.Get(wire.HeaderKey); key != "" {
 		m.Key = []byte(key)
