@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -120,6 +121,13 @@ func TestAMirrorRefusesWhatItCannotKeepRight(t *testing.T) {
 	} {
 		testenv.Contains(t, fmt.Sprint(mirror.Handle(t.Context(), c)), cause)
 	}
+	mirror.OnGap = func(_ context.Context, gap *consumer.Change) error { return errors.New(gap.Reason) }
+	imageless, err := consumer.Parse([]byte(`{"operationType":"update","ns":{"db":"shop","coll":"orders"},` +
+		`"documentKey":{"_id":1},"fullDocument":null,"imageMissing":true}`))
+	testenv.Must(t, err)
+	testenv.Contains(t, fmt.Sprint(mirror.Handle(t.Context(), imageless)), "image_missing")
+	mirror.Collection = "orders"
+	testenv.Contains(t, fmt.Sprint(mirror.Handle(t.Context(), imageless)), "database.collection")
 }
 
 func TestATransactionThatNeverEndsIsIncomplete(t *testing.T) {
@@ -135,6 +143,7 @@ func TestATransactionThatNeverEndsIsIncomplete(t *testing.T) {
 		marker(consumer.Gap, ""),
 		change(consumer.Insert, 2, of("02", "on one shard")),
 		change(consumer.Insert, 3, of("02", "on another")),
+		change(consumer.Snapshot, 4, `,"_id":"0000000000000003"`),
 		marker(consumer.TransactionEnd, of("02", "on another")),
 		marker(consumer.TransactionEnd, of("02", "on one shard")),
 		marker(consumer.TransactionEnd, of("03", "of other collections")),
@@ -147,7 +156,13 @@ func TestATransactionThatNeverEndsIsIncomplete(t *testing.T) {
 			return nil
 		}, quiet),
 	)
-	want := []string{":gap:false", "cut:insert:true", "on another:insert:false", "on one shard:insert:false"}
+	want := []string{
+		":gap:false",
+		"cut:insert:true",
+		":snapshot:false",
+		"on another:insert:false",
+		"on one shard:insert:false",
+	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"strings"
 )
 
 // Mirror keeps a Store equal to one collection. Give its Handle to [Run].
@@ -16,7 +17,8 @@ type Mirror struct {
 	Store      Store
 	// WholeKey is for a collection with key = "document_key", whose _id alone does not name a document.
 	WholeKey bool
-	// OnGap, if set, is told that the store may be wrong until the next whole snapshot has ended.
+	// OnGap, if set, is told that the store may be wrong until the next whole snapshot has ended. For an update
+	// whose exact image is missing, it is called concurrently.
 	OnGap Handler
 }
 
@@ -45,6 +47,9 @@ type Store interface {
 
 // Handle applies one change.
 func (m Mirror) Handle(ctx context.Context, c *Change) error {
+	if !strings.Contains(m.Collection, ".") {
+		return fmt.Errorf("the mirror's Collection is %q; want database.collection", m.Collection)
+	}
 	ofAnyCollection := c.Op == Gap && c.Namespace == Namespace{}
 	if c.Namespace.String() != m.Collection && !ofAnyCollection {
 		return nil
@@ -86,11 +91,26 @@ func (m Mirror) put(ctx context.Context, c *Change) error {
 	switch {
 	case c.After != nil && c.Key != nil:
 		return m.Store.Put(ctx, Row{ID: m.idOf(c), Partition: c.Partition, Document: c.After})
+	case c.Key != nil && bytes.Contains(c.JSON, []byte(`"imageMissing":true`)):
+		return m.noteMissingImage(ctx, c)
 	case c.Key != nil && bytes.Contains(c.JSON, []byte(`"fullDocument":null`)):
 		return nil // the lookup found nothing, and the document's delete or its state follows
 	}
 	return fmt.Errorf("the %s %s of %s lacks its document or its _id, which a mirror needs; "+
 		`see that the sink has no keys_only, full_document = "off", body or key`, c.Op, c.ID, m.Collection)
+}
+
+// noteMissingImage makes a gap of an update that MongoDB kept no image of, as the pipeline does only under "required".
+func (m Mirror) noteMissingImage(ctx context.Context, c *Change) error {
+	gap := &Change{
+		ID: c.ID, Op: Gap, Reason: "image_missing", Namespace: c.Namespace, Key: c.Key,
+		Time: c.Time, Order: c.Order, Partition: c.Partition,
+	}
+	if m.OnGap != nil {
+		return m.OnGap(ctx, gap)
+	}
+	Options{}.logGap(gap)
+	return nil
 }
 
 func (m Mirror) empty(ctx context.Context, partition string) error {

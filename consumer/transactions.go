@@ -46,8 +46,9 @@ func (a *assembler) deliver(d Delivery) {
 	c := d.Change
 	var ready []*Transaction
 	switch {
-	case c.Transaction == nil && c.Op.wholeCollection() && c.Op != Drop && c.Op != Rename:
-		// A marker can come in the middle of a transaction, and says nothing of its end.
+	case c.Transaction == nil && c.Op.wholeCollection() && c.Op != Drop && c.Op != Rename,
+		c.Op == Snapshot && !a.hasHadGap():
+		// A marker or a row can come in the middle of a transaction, and says nothing of its end.
 		ready = []*Transaction{{Changes: []*Change{c}}}
 	case c.Transaction == nil:
 		ready = append(a.abandonedBy(c), &Transaction{Changes: []*Change{c}})
@@ -56,6 +57,9 @@ func (a *assembler) deliver(d Delivery) {
 	default:
 		ready = a.abandonedBy(c)
 		a.add(c)
+	}
+	for _, t := range a.open {
+		t.Incomplete = t.Incomplete || c.Op == Gap // until its end shows otherwise
 	}
 	for _, t := range ready {
 		if !a.call(d, *t) {
@@ -68,6 +72,11 @@ func (a *assembler) deliver(d Delivery) {
 	if err := d.Ack(); err != nil {
 		a.fail(err)
 	}
+}
+
+// hasHadGap reports whether an open transaction may never end. The rows of the repair must not wait for that.
+func (a *assembler) hasHadGap() bool {
+	return slices.ContainsFunc(a.open, func(t *Transaction) bool { return t.Incomplete })
 }
 
 func (a *assembler) indexOf(id string) int {

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -124,6 +125,17 @@ const (
 	nameAndID
 )
 
+func wantNameAndID(cmd *cobra.Command, args []string) error {
+	if len(args) == 2 {
+		return nil
+	}
+	hint := "tailrace triggers list shows them"
+	if cmd.Name() == "discard" {
+		hint += ", and tailrace triggers retry NAME --discard removes all"
+	}
+	return fmt.Errorf("want a trigger's name and a dead letter's id; %s", hint)
+}
+
 // triggersCall is one run of a subcommand.
 type triggersCall struct {
 	*cobra.Command
@@ -134,7 +146,7 @@ type triggersCall struct {
 
 // triggersSubcommand returns a command that prints what act returns, unless that is nil.
 func triggersSubcommand(use, short string, takes triggersArgs, act func(triggersCall) (textual, error)) *cobra.Command {
-	counts := map[triggersArgs]cobra.PositionalArgs{oneName: cobra.ExactArgs(1), nameAndID: cobra.ExactArgs(2)}
+	counts := map[triggersArgs]cobra.PositionalArgs{oneName: cobra.ExactArgs(1), nameAndID: wantNameAndID}
 	cmd := &cobra.Command{
 		Use:               use,
 		Short:             short,

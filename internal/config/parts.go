@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"tailrace/internal/conn"
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
 	"tailrace/internal/wire"
@@ -18,10 +19,10 @@ func (c *checker) checkAcrossParts(watch []string, env environment) {
 	config := c.config
 	switch c.need {
 	case NeedPipeline, NeedSource:
-		if len(config.Trigger) > 0 && len(config.Sinks()) > 0 && c.passes((*checker).checkTriggerSink) {
+		if len(config.Trigger) > 0 && len(config.Sinks()) > 0 && c.passes((*checker).checkTriggers) {
 			c.checkTriggersCanWork()
 		}
-		if len(config.Realtime.Collections) > 0 && len(config.Sinks()) > 0 && c.passes((*checker).checkRealtimeSinks) {
+		if len(config.Realtime.Collections) > 0 && len(config.Sinks()) > 0 && c.passes((*checker).checkRealtime) {
 			c.checkRealtimeCanWork()
 		}
 		c.warnOfOpenScope()
@@ -50,9 +51,25 @@ func (c *checker) aside() *checker {
 // passes runs the checks of another command, whose problems do not stop this one.
 func (c *checker) passes(check func(*checker)) bool {
 	other := c.aside()
+	other.excuseAbsentSecrets()
 	check(other)
 	c.config.Unworkable = append(c.config.Unworkable, other.problems...)
 	return len(other.problems) == 0
+}
+
+// excuseAbsentSecrets is for another command's, which only that one's environment need have.
+func (c *checker) excuseAbsentSecrets() {
+	secrets := map[string]conn.Secret{
+		"triggers.secret": c.config.Triggers.Secret,
+		"realtime.secret": c.config.Realtime.Secret,
+	}
+	for i, t := range c.config.Trigger {
+		secrets[itemKey("trigger", i)+".url"] = t.URL
+		secrets[itemKey("trigger", i)+".secret"] = t.Secret
+	}
+	for key, value := range secrets {
+		c.failed[key] = c.failed[key] || value == ""
+	}
 }
 
 // showsRules builds the rules for a command that does not read MongoDB. Its file need not have them.

@@ -7,7 +7,6 @@ import (
 
 	"tailrace/internal/event"
 	"tailrace/internal/rules"
-	"tailrace/internal/trigger"
 )
 
 const realtimePart = "realtime"
@@ -70,7 +69,7 @@ func (c *checker) checkHistoryOf(s *Sink, kind rules.Collection) {
 	changesHands := ops.Has(event.Update) || ops.Has(event.Replace) || ops.Has(event.Delete)
 	scope := c.config.Realtime.RequiredScope
 	byIDAlone := len(scope) > 0 &&
-		!slices.ContainsFunc(scope, func(p rules.Path) bool { return !trigger.IsInID(string(p)) })
+		!slices.ContainsFunc(scope, func(p rules.Path) bool { return !rules.IsInID(string(p)) })
 	switch {
 	case !changesHands || !c.hasTenants() || byIDAlone || kind.Redaction.KeysOnly:
 	case s.hasBefore(kind):

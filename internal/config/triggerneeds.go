@@ -16,6 +16,7 @@ func (c *checker) checkTriggersCanWork() {
 			continue
 		}
 		part := "the trigger " + t.Name
+		c.checkWording(part, t.When.Needs())
 		for _, kind := range published(s, t.Collection, c.unworkableFor(part)) {
 			check := triggerCheck{checker: c, part: part, trigger: t, needs: t.When.Needs(), sink: s, kind: kind}
 			check.operations()
@@ -23,6 +24,19 @@ func (c *checker) checkTriggersCanWork() {
 			check.loopField()
 			check.before()
 			check.after()
+		}
+	}
+}
+
+// checkWording finds what compiles, and can never be what was meant.
+func (c *checker) checkWording(part string, needs trigger.Needs) {
+	for _, name := range needs.Unknown {
+		c.unworkable(part, "its condition has changed(%s); write changed(%[1]q)", name)
+	}
+	for _, op := range needs.Ops {
+		if !slices.Contains(event.Ops(), event.Op(op)) {
+			c.unworkable(part, "its condition compares op with %q, which is no operation; want one such as %q",
+				op, event.DocumentOps())
 		}
 	}
 }
@@ -101,7 +115,7 @@ func (c triggerCheck) loopField() {
 func (c triggerCheck) before() {
 	var ops []event.Op
 	switch {
-	case slices.ContainsFunc(c.needs.Before, func(path string) bool { return !trigger.IsInID(path) }),
+	case slices.ContainsFunc(c.needs.Before, func(path string) bool { return !rules.IsInID(path) }),
 		c.needs.Changed != nil && c.sink.isDocumentAlone(c.kind):
 		ops = c.gets(event.Update, event.Replace, event.Delete)
 	case c.needs.Changed != nil:

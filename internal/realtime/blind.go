@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"tailrace/internal/event"
+	"tailrace/internal/read"
 )
 
 // Without a pre-image, nothing may show whose document a delete or a replace was. To reset every client then would tell
@@ -16,6 +17,17 @@ const (
 	blindFor      = time.Hour
 	blindInterval = 5 * time.Minute
 )
+
+// blindMark ends each id while a collection is blind. A client that resumes from such an id is reset at once, as it may
+// have missed the clock's reset, or have come to an instance that knows of none.
+const blindMark = "~"
+
+func (e *engine) idOf(place read.Place) string {
+	if e.server.blind.hasAny() {
+		return idOf(place) + blindMark
+	}
+	return idOf(place)
+}
 
 // blindness has the time of each collection's last change that could not be attributed. It is safe for concurrent use.
 type blindness struct {
@@ -30,6 +42,12 @@ func (b *blindness) note(ns event.Namespace) bool {
 	wasBlind := time.Since(b.last[ns]) < blindFor
 	b.last[ns] = time.Now()
 	return !wasBlind
+}
+
+func (b *blindness) hasAny() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.last) > 0
 }
 
 func (b *blindness) collections() []event.Namespace {
@@ -53,7 +71,7 @@ func (h *hub) resetBlindViews() {
 	defer h.mu.Unlock()
 	for _, ns := range h.server.blind.collections() {
 		for v := range h.index.candidates(ns, nil) {
-			if len(v.grant) > 0 {
+			if v.isRestricted() {
 				h.server.metrics.countReset(reasonImageMissing)
 				reset := payload{Collection: ns.String(), Reason: reasonImageMissing}
 				id := h.idFor(v.stream, nil)

@@ -80,7 +80,7 @@ func (c client) runHistory(ctx context.Context, h *hub, lastID string) (err erro
 	defer h.leave(c.stream)
 	frames := [][]byte{greeting}
 	if lastID == "" {
-		frames = append(frames, frame(idOf(live), kindReady, payload{}))
+		frames = append(frames, frame(c.idOf(live), kindReady, payload{}))
 	} else if !c.stream.hasEnded() {
 		_, err = c.replay(ctx, h, seen, live)
 	}

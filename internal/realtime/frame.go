@@ -93,7 +93,7 @@ func (o *occurrence) kindFor(v *view) string {
 		return "" // the change shows more of the document, and has the old subject's fields too
 	case o.evidence != nil:
 		return v.judge(o.evidence)
-	case o.Op.WholeCollection() || len(v.grant) == 0:
+	case o.Op.WholeCollection() || !v.isRestricted():
 		return kindReset
 	}
 	return kindUnattributed

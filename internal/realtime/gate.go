@@ -2,10 +2,8 @@ package realtime
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"net/url"
 	"slices"
@@ -20,18 +18,8 @@ import (
 type gate struct {
 	Options
 	verifier *verifier
-	// stop ends the fetching of keys.
-	stop context.CancelFunc
-}
-
-func newGate(ctx context.Context, opts Options, log *slog.Logger) (*gate, error) {
-	ctx, stop := context.WithCancel(ctx)
-	verifier, err := newVerifier(ctx, opts.Access, opts.Sources.Revokers, log)
-	if err != nil {
-		stop()
-		return nil, err
-	}
-	return &gate{Options: opts, verifier: verifier, stop: stop}, nil
+	// keys is nil where tokens are checked with a secret.
+	keys *keySet
 }
 
 // request is what a client has asked for.

@@ -10,6 +10,7 @@ import (
 	"tailrace/internal/message"
 	"tailrace/internal/read"
 	"tailrace/internal/retry"
+	"tailrace/internal/rules"
 )
 
 // hub hands each live event of a sink's history to the streams that it concerns. A feed gives it the events.
@@ -32,7 +33,7 @@ func (e *engine) newHub() *hub {
 		engine:       e,
 		recalling:    semaphore.NewWeighted(1),
 		index:        index{},
-		revocations:  revocations{changed: map[subject]revocation{}, keep: e.Remember},
+		revocations:  revocations{changed: map[subject]revocation{}, keep: e.Remember, assumedLife: e.Remember},
 		bySubject:    map[subject]map[*stream]struct{}{},
 	}
 }
@@ -67,7 +68,7 @@ func (h *hub) connect(log read.Log, extents read.Extents, skip bool) read.Place 
 	}
 	// What was missed may have revoked anyone.
 	for rule := range h.Revokers {
-		h.revoke(subject{rule: rule}, revocation{removed: time.Now()})
+		h.revoke(subject{rule: rule}, revocation{removed: time.Now()}, time.Now())
 	}
 	h.owners = owners{}
 	for s := range h.streams {
@@ -90,7 +91,7 @@ func (h *hub) idFor(s *stream, ids map[string]string) string {
 	if !made || s.after != nil {
 		place := h.at.Only(s.topics)
 		place.Join(s.after)
-		id = idOf(place)
+		id = h.idOf(place)
 	}
 	if ids != nil && s.after == nil {
 		ids[s.topicsKey] = id
@@ -113,6 +114,8 @@ func (h *hub) dispatch(at read.Point, m message.Message) {
 	if o.evidence != nil {
 		document = hashOf(m.Namespace.String(), o.key())
 		o.evidence.remembered = h.owners.take(document)
+	} else {
+		h.owners = owners{} // it may hide that a document has changed hands
 	}
 	owner := allowedKeys{}
 	ids := map[string]string{}
@@ -138,7 +141,7 @@ func (e *engine) kindOf(o *occurrence, v *view) string {
 	kind := o.kindFor(v)
 	// A document that has changed hands may have been in anyone's view before.
 	hasUnknownPast := kind != "" && o.evidence != nil && v.granted(o.evidence, before) == unknown
-	if (kind == kindUnattributed || hasUnknownPast) && !o.isUnattributed {
+	if (kind == kindUnattributed || hasUnknownPast || o.mayMoveUnseen(v)) && !o.isUnattributed {
 		o.isUnattributed = true
 		e.server.noteUnattributed(v.ns)
 	}
@@ -146,6 +149,21 @@ func (e *engine) kindOf(o *occurrence, v *view) string {
 		return ""
 	}
 	return kind
+}
+
+// mayMoveUnseen reports whether a change may write a path of a view's grant, and does not show what was there. What is
+// remembered cannot settle that, as it may be from a lookup that already had this change.
+func (o *occurrence) mayMoveUnseen(v *view) bool {
+	e := o.evidence
+	if e == nil || e.Before != nil || !e.exists(before) || !e.exists(after) {
+		return false
+	}
+	for path := range v.grant {
+		if !rules.IsInID(path) && e.left[path] == "" && e.EffectOn(path) != message.Untouched {
+			return true
+		}
+	}
+	return false
 }
 
 // noteOwner adds what a document now has at the paths of a view's grant, unless its events have pre-images anyway.

@@ -2,6 +2,7 @@ package realtime
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -12,11 +13,15 @@ import (
 	"golang.org/x/time/rate"
 
 	"tailrace/internal/conn"
+	"tailrace/internal/fault"
 )
 
 // keySet is the keys at a URL.
 type keySet struct {
-	keys keyfunc.Keyfunc
+	address string
+	keys    keyfunc.Keyfunc
+	// stop ends the fetching.
+	stop context.CancelFunc
 	// lookups lets all the tokens of a new key wait for one fetch, of which there is one a second at most.
 	lookups singleflight.Group
 }
@@ -27,6 +32,7 @@ func fetchKeys(ctx context.Context, address string, log *slog.Logger) (*keySet, 
 	warn := func(_ context.Context, err error) {
 		log.Warn("the keys at realtime.jwks_url cannot be fetched", "cause", conn.Scrub(err.Error()))
 	}
+	ctx, stop := context.WithCancel(ctx)
 	keys, err := keyfunc.NewDefaultOverrideCtx(ctx, []string{address}, keyfunc.Override{
 		HTTPTimeout:             timeout,
 		RateLimitWaitMax:        timeout + 2*time.Second, // which bounds the fetch too
@@ -34,7 +40,31 @@ func fetchKeys(ctx context.Context, address string, log *slog.Logger) (*keySet, 
 		RefreshUnknownKID:       rate.NewLimiter(rate.Every(time.Second), 1),
 		RefreshErrorHandlerFunc: func(string) func(context.Context, error) { return warn },
 	})
-	return &keySet{keys: keys}, err
+	if err != nil {
+		stop()
+		return nil, fault.Fatalf("realtime.jwks_url cannot be used: %v", err).Fixf("correct it")
+	}
+	return &keySet{address: address, keys: keys, stop: stop}, nil
+}
+
+// keysFor returns the keys at an address, or nil if it is empty. A reload must not end every stream because that server
+// is away. So it keeps the keys that it has, and takes others only once they have been fetched.
+func keysFor(ctx context.Context, address string, inForce *gate, log *slog.Logger) (*keySet, error) {
+	if address == "" {
+		return nil, nil
+	}
+	if inForce != nil && inForce.keys != nil && inForce.keys.address == address {
+		return inForce.keys, nil
+	}
+	fetched, err := fetchKeys(ctx, address, log)
+	if err != nil || inForce == nil {
+		return fetched, err
+	}
+	if all, _ := fetched.keys.Storage().KeyReadAll(ctx); len(all) == 0 {
+		fetched.stop()
+		return nil, errors.New("no keys could be fetched from the new realtime.jwks_url")
+	}
+	return fetched, nil
 }
 
 // find is a jwt.Keyfunc.

@@ -60,6 +60,7 @@ func (h *tableHub) readTable(ctx context.Context, log read.Log, to *holding, joi
 			h.mu.Lock()
 			defer h.mu.Unlock()
 			if _, isOutdated := to.fresh[entry]; !isOutdated && o.setsEntry() {
+				h.noteUnreadable(o)
 				h.apply(to, entry, o)
 			}
 			return to.failure
@@ -84,6 +85,9 @@ func (h *tableHub) goLive(holdings []*holding) (frames [][]byte, release func(),
 	for _, held := range holdings {
 		if held.failure != nil {
 			return nil, nil, held.failure
+		}
+		if len(held.entries) > h.MaxInitial {
+			return nil, nil, h.tooLarge(held)
 		}
 	}
 	var bytes int64

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"tailrace/internal/message"
@@ -14,6 +16,10 @@ import (
 // resume replays to a client from its last id, and returns where it then is.
 func (c client) resume(ctx context.Context, h *hub, lastID string) (read.Place, error) {
 	upTo := h.position().Only(c.stream.topics)
+	lastID, wasBlind := strings.CutSuffix(lastID, blindMark)
+	if wasBlind && slices.ContainsFunc(c.stream.views, (*view).isRestricted) {
+		return upTo, c.write(writeTimeout, c.reset(upTo, reasonImageMissing))
+	}
 	if lastID == idOf(upTo) {
 		return upTo, nil
 	}
@@ -27,7 +33,7 @@ func (c client) resume(ctx context.Context, h *hub, lastID string) (read.Place, 
 	}
 	seen, known := placeOf(lastID, extents)
 	if !known || !extents.HoldAllAfter(seen) {
-		return upTo, c.write(writeTimeout, c.expired(upTo))
+		return upTo, c.write(writeTimeout, c.reset(upTo, reasonExpired))
 	}
 	return c.replay(ctx, h, seen, upTo)
 }
@@ -40,9 +46,9 @@ func (c client) filter() message.Filter {
 	return filter
 }
 
-func (c client) expired(at read.Place) []byte {
-	c.server.metrics.countReset(reasonExpired)
-	return resetFrame(idOf(at), reasonExpired)
+func (c client) reset(at read.Place, reason string) []byte {
+	c.server.metrics.countReset(reason)
+	return resetFrame(c.idOf(at), reason)
 }
 
 // replay sends what the client has missed between two places, or a reset if that cannot be had, and returns where the
@@ -85,7 +91,7 @@ func (c client) replayTurn(
 	// Messages can expire before they are read, and while they are.
 	extents, err := log.Extents(ctx, c.filter())
 	if err == nil && !extents.HoldAllAfter(seen) {
-		return [][]byte{c.expired(upTo)}, upTo, nil
+		return [][]byte{c.reset(upTo, reasonExpired)}, upTo, nil
 	}
 	return frames, reached, cmp.Or(errRead, err)
 }
@@ -115,7 +121,7 @@ func (c client) readFrames(
 				c.server.metrics.countReset(o.resetReason())
 			}
 			if kind != "" {
-				frames = append(frames, o.frame(idOf(reached), kind))
+				frames = append(frames, o.frame(c.idOf(reached), kind))
 				size += len(frames[len(frames)-1])
 			}
 			if size > turnBytes || time.Since(started) > turnTime {

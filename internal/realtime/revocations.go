@@ -35,6 +35,13 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
+func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
+}
+
 // maxRevocations bounds those that are kept. Beyond it, the older tokens are refused.
 const maxRevocations = 500_000
 
@@ -47,6 +54,8 @@ type revocations struct {
 	floor time.Time
 	// keep is how long they are kept: as long as any token has been seen to live.
 	keep time.Duration
+	// assumedLife is how long a token without iat is taken to live, where changes are missing.
+	assumedLife time.Duration
 }
 
 func (r *revocations) add(who subject, next revocation) {
@@ -80,7 +89,17 @@ func (r *revocations) forgetBefore(t time.Time) {
 }
 
 func (r *revocations) refuse(t *token) bool {
-	return slices.ContainsFunc(t.subjects, func(who subject) bool { return r.changed[who].refuses(t) })
+	return slices.ContainsFunc(t.subjects, func(who subject) bool {
+		known := r.changed[who]
+		return known.refuses(t) && (who.id != "" || !r.isTakenAsLater(t, known.last()))
+	})
+}
+
+// isTakenAsLater reports whether a token without iat counts as issued after changes went missing. Otherwise one gap, or
+// the broker's ordinary expiry, would refuse all such tokens for good.
+func (r *revocations) isTakenAsLater(t *token, missing time.Time) bool {
+	assumed := t.expires.Add(-r.assumedLife)
+	return t.lacksIssueTime() && assumed.After(missing) && !assumed.After(t.presented)
 }
 
 // reachBackTo reports whether no more could be learnt about a time.
@@ -88,7 +107,7 @@ func (r *revocations) reachBackTo(t time.Time) bool {
 	return !r.since.IsZero() && !later(t, r.floor).Before(r.since)
 }
 
-// spentTokens has those that were revoked in the second in which they were issued, until they expire. It is safe for
+// spentTokens has those that were revoked, and by their iat alone would pass again, until they expire. It is safe for
 // concurrent use.
 type spentTokens struct {
 	mu      sync.Mutex

@@ -1,11 +1,16 @@
 package realtime
 
 import (
+	"errors"
+	"fmt"
 	"strconv"
 	"testing"
 	"time"
 
+	"tailrace/internal/event"
 	"tailrace/internal/message"
+	"tailrace/internal/read"
+	"tailrace/test/testenv"
 )
 
 func TestWhichTokensARevocationRefuses(t *testing.T) {
@@ -24,7 +29,7 @@ func TestWhichTokensARevocationRefuses(t *testing.T) {
 		{nil, true, true},
 	} {
 		token := &token{}
-		token.issued, token.issuedBy = issueTimes(c.iat)
+		testenv.Must(t, token.setIssueTimes(c.iat, time.Now()))
 		if update.refuses(token) != c.byUpdate || removal.refuses(token) != c.byRemoval {
 			t.Errorf(
 				"iat %v: refused by an update: %t; by a removal: %t",
@@ -46,4 +51,69 @@ func TestRevocationsAreBoundedAndSayHowFarTheyReach(t *testing.T) {
 	if len(r.changed) > maxRevocations/2+1 || !r.since.After(forgotten) || !r.reachBackTo(start) {
 		t.Errorf("%d are kept, since %s", len(r.changed), r.since)
 	}
+}
+
+// revoking is a hub in which a change to an order revokes the tokens that name it.
+type revoking struct {
+	*hub
+	t *testing.T
+}
+
+func newRevoking(t *testing.T) revoking {
+	h := hubOf(Sources{Revokers: []Revoker{{Collection: orders, Claim: "sid"}}, Remember: time.Hour})
+	h.revocations.since = longAgo
+	return revoking{h, t}
+}
+
+// token is for order 1, and is presented at a time.
+func (r revoking) token(iat message.Value, presented time.Time, life time.Duration) *token {
+	made := &token{expires: presented.Add(life), subjects: []subject{{id: "1"}, {}}}
+	testenv.Must(r.t, made.setIssueTimes(iat, presented))
+	return made
+}
+
+func (r revoking) change(op event.Op, at time.Time) {
+	m := changeOf(op, 1, "")
+	m.ID = fmt.Sprintf("%08x%08x", at.Unix(), 1)
+	r.dispatch(read.Point{Sequence: 1}, m)
+}
+
+func TestAnOpenStreamEndsWhereTheTimesCannotTell(t *testing.T) {
+	second := time.Now().Truncate(time.Second)
+	for name, c := range map[string]struct {
+		iat float64
+		op  event.Op
+	}{
+		"the change has only its second": {float64(second.Unix()) + 0.05, event.Update},
+		"the issuer's clock is ahead":    {float64(second.Unix()) + 5, event.Delete},
+	} {
+		r := newRevoking(t)
+		s := &stream{token: r.token(c.iat, second.Add(100*time.Millisecond), time.Hour), budget: r.budget}
+		r.join(s, nil)
+		r.change(c.op, second)
+		again := r.token(c.iat, second.Add(10*time.Second), time.Hour)
+		if err := r.checkToken(t.Context(), again); !s.hasEnded() || err == nil {
+			t.Errorf("%s: the stream has ended: %t; the token then gets %v", name, s.hasEnded(), err)
+		}
+	}
+	if err := new(token).setIssueTimes(time.Now().UnixMilli(), time.Now()); err == nil {
+		t.Error("an iat in milliseconds is taken")
+	}
+}
+
+func TestATokenWithoutIatOutlastsAGapAndNoChange(t *testing.T) {
+	r := newRevoking(t)
+	want := func(life time.Duration, want error) {
+		t.Helper()
+		if err := r.checkToken(t.Context(), r.token(nil, time.Now(), life)); !errors.Is(err, want) {
+			t.Errorf("with %s left: got %v, want %v", life, err, want)
+		}
+	}
+	want(24*time.Hour, nil)
+	r.change(event.Gap, time.Now().Add(-30*time.Minute))
+	want(24*time.Hour, errNoIssueTime)
+	want(10*time.Minute, errNoIssueTime)
+	want(50*time.Minute, nil)
+	r.change(event.Update, time.Now().Add(-30*time.Minute))
+	want(50*time.Minute, errNoIssueTime)
 }

@@ -29,8 +29,10 @@ func (o Sources) revokingCollections() (patterns []rules.Pattern) {
 var (
 	errRevoked = refusal{http.StatusUnauthorized, errors.New("the token has been revoked")}
 	errTooOld  = refusal{http.StatusUnauthorized, errors.New(
-		"the token may be older than the changes that the broker has, " +
-			"and so may have been revoked; issue a new one, with iat",
+		"the token is older than the changes that the broker has, and so may have been revoked; issue a new one",
+	)}
+	errNoIssueTime = refusal{http.StatusUnauthorized, errors.New(
+		"the token has no iat, and so may be older than a change that revokes it; issue a new one, with iat",
 	)}
 )
 
@@ -44,12 +46,15 @@ func (h *hub) checkToken(ctx context.Context, t *token) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	// A token that does not say when it was issued is taken at its word that it lives no longer than Remember.
-	isShortLived := t.issued.Equal(longAgo) && time.Until(t.expires) <= h.Remember
+	r := &h.revocations
+	isRevoked := r.refuse(t) || h.server.spent.has(t)
+	isTooOld := t.issued.Before(r.since) && !r.isTakenAsLater(t, longAgo)
 	switch {
-	case h.revocations.refuse(t) || h.server.spent.has(t):
+	case (isRevoked || isTooOld) && t.lacksIssueTime():
+		return errNoIssueTime
+	case isRevoked:
 		return errRevoked
-	case t.issued.Before(h.revocations.since) && !isShortLived:
+	case isTooOld:
 		return errTooOld
 	}
 	return nil
@@ -88,7 +93,7 @@ func (h *hub) recall(ctx context.Context, t *token) error {
 	if err != nil {
 		return err
 	}
-	kept, err := log.KeptSince(ctx, filter)
+	kept, err := h.server.retention.keptSince(ctx, log, filter, extents)
 	if err != nil {
 		return err
 	}
@@ -127,7 +132,7 @@ func (h *hub) applyRevocation(o *occurrence) {
 			ids = []string{""} // it may hide a change to any document
 		}
 		for _, id := range ids {
-			h.revoke(subject{rule: rule, id: id}, what)
+			h.revoke(subject{rule: rule, id: id}, what, until)
 		}
 	}
 }
@@ -155,16 +160,19 @@ func (o *occurrence) wallTime() (from, until time.Time) {
 	return o.Time(), o.Time().Add(time.Second - time.Millisecond)
 }
 
-// revoke notes a revocation, and ends the streams whose tokens it refuses. mu must be held.
-func (h *hub) revoke(who subject, what revocation) {
+// revoke notes a revocation, and ends the streams whose tokens it refuses, or that came before the latest time at which
+// it can have been made. mu must be held.
+func (h *hub) revoke(who subject, what revocation, latest time.Time) {
 	h.revocations.add(who, what)
 	for s := range h.bySubject[who] {
-		if !what.refuses(s.token) {
+		t := s.token
+		isRefused := what.refuses(t) || t.presented.Before(latest)
+		if !isRefused || who.id == "" && h.revocations.isTakenAsLater(t, latest) && latest.Before(t.presented) {
 			continue
 		}
 		s.end(reasonRevoked)
-		if !s.token.issued.Add(time.Second).Before(what.last()) {
-			h.server.spent.add(s.token) // by its iat alone it would pass again
+		if t.isAhead || !t.issued.Add(time.Second).Before(what.last()) {
+			h.server.spent.add(t)
 		}
 	}
 }

@@ -63,8 +63,9 @@ type Server struct {
 	// fatal has a fault that needs a person.
 	fatal chan error
 	// These outlast every hub.
-	blind blindness
-	spent spentTokens
+	blind     blindness
+	spent     spentTokens
+	retention retention
 
 	mu     sync.Mutex
 	engine *engine
@@ -136,12 +137,15 @@ func (s *Server) fail(err error) {
 // Apply puts options in force, or changes nothing if it fails. newSources says that opts.Sources differ from the last.
 // Any keys at a URL are kept fresh until ctx ends.
 func (s *Server) Apply(ctx context.Context, opts Options, newSources bool) error {
-	next, err := newGate(ctx, opts, s.log)
+	s.mu.Lock()
+	previous := s.gate
+	s.mu.Unlock()
+	keys, err := keysFor(ctx, opts.Access.JWKS, previous, s.log)
 	if err != nil {
 		return err
 	}
+	next := &gate{Options: opts, verifier: newVerifier(opts.Access, opts.Sources.Revokers, keys), keys: keys}
 	s.mu.Lock()
-	previous := s.gate
 	s.gate = next
 	if s.engine == nil || newSources {
 		if s.engine != nil {
@@ -151,8 +155,8 @@ func (s *Server) Apply(ctx context.Context, opts Options, newSources bool) error
 	}
 	open := maps.Clone(s.open)
 	s.mu.Unlock()
-	if previous != nil {
-		previous.stop()
+	if previous != nil && previous.keys != nil && previous.keys != keys {
+		previous.keys.stop()
 	}
 	for stream, r := range open {
 		if _, err := next.admit(r); err != nil {

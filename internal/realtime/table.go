@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"tailrace/internal/event"
 	"tailrace/internal/message"
 	"tailrace/internal/read"
@@ -30,7 +32,8 @@ type tableHub struct {
 	holders  map[uint64][]*holding
 	loading  map[*holding]struct{}
 	// lost is when the feed's last connection ended.
-	lost time.Time
+	lost       time.Time
+	unreadable rate.Sometimes
 }
 
 // holding is the entries of a table that one view has.
@@ -65,6 +68,7 @@ func (e *engine) newTableHub() *tableHub {
 		holdings:     map[*view]*holding{},
 		holders:      map[uint64][]*holding{},
 		loading:      map[*holding]struct{}{},
+		unreadable:   rate.Sometimes{Interval: time.Minute},
 	}
 }
 
@@ -126,6 +130,7 @@ func (h *tableHub) dispatch(at read.Point, m message.Message) {
 	if !o.setsEntry() {
 		return
 	}
+	h.noteUnreadable(o)
 	entry := entryOf(at, m)
 	for each := range h.loading {
 		each.fresh[entry] = struct{}{}
@@ -151,6 +156,17 @@ func (h *tableHub) noteGap(m message.Message) {
 			v.stream.startOver(string(event.Gap))
 		}
 	}
+}
+
+// noteUnreadable reports an entry that no view can have, although its document may exist.
+func (h *tableHub) noteUnreadable(o *occurrence) {
+	if o.evidence != nil || o.Op.Removes() {
+		return
+	}
+	h.unreadable.Do(func() {
+		h.server.log.Error("an entry of the table cannot be read, so clients lack its document until it changes",
+			"collection", o.Namespace.String(), "fix", "run: tailrace snapshot "+o.Namespace.String())
+	})
 }
 
 func (o *occurrence) hasDocument() bool {
@@ -201,13 +217,10 @@ func liveKind(op event.Op, had, has bool) string {
 
 // hold reports false, and sets the holding's failure, if there is no room for the row.
 func (h *tableHub) hold(to *holding, entry uint64, r row) bool {
-	// One view must not take what all the others need.
-	mostBytes := h.budget.pool / 4
 	switch {
-	case len(to.entries) >= h.MaxInitial || to.bytes+r.size() > mostBytes:
-		const tooLarge = "%s: the view has more than %d documents or %d bytes, " +
-			"which realtime.max_initial and realtime.total_buffer allow; narrow its filter"
-		to.failure = refusal{http.StatusUnprocessableEntity, fmt.Errorf(tooLarge, to.ns, h.MaxInitial, mostBytes)}
+	// A load counts its documents at its end, as Kafka has removed ones too until it compacts.
+	case to.fresh == nil && len(to.entries) >= h.MaxInitial, to.bytes+r.size() > h.mostBytesOfAView():
+		to.failure = h.tooLarge(to)
 	case !h.budget.borrow(r.size()):
 		to.failure = refusal{
 			http.StatusServiceUnavailable,
@@ -220,6 +233,15 @@ func (h *tableHub) hold(to *holding, entry uint64, r row) bool {
 		return true
 	}
 	return false
+}
+
+// mostBytesOfAView keeps one view from taking what all the others need.
+func (h *tableHub) mostBytesOfAView() int64 { return h.budget.pool / 4 }
+
+func (h *tableHub) tooLarge(held *holding) error {
+	return refusal{http.StatusUnprocessableEntity, fmt.Errorf("%s: the view has more than %d documents or %d bytes, "+
+		"which realtime.max_initial and realtime.total_buffer allow; narrow its filter",
+		held.ns, h.MaxInitial, h.mostBytesOfAView())}
 }
 
 func (h *tableHub) drop(from *holding, entry uint64) {

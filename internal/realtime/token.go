@@ -1,13 +1,11 @@
 package realtime
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
 	"slices"
 	"strconv"
@@ -18,7 +16,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/internal/event"
-	"tailrace/internal/fault"
 	"tailrace/internal/message"
 	"tailrace/internal/rules"
 	"tailrace/internal/seal"
@@ -32,7 +29,10 @@ type token struct {
 	digest tokenDigest
 	// It was issued at some time from issued to issuedBy.
 	issued, issuedBy, expires time.Time
-	grants                    message.Document
+	// presented is when it came with its request. isAhead says that its iat was later still.
+	presented time.Time
+	isAhead   bool
+	grants    message.Document
 	// subjects are the session, the user and so on, as the revoking collections name them.
 	subjects []subject
 }
@@ -62,15 +62,11 @@ var (
 	}
 )
 
-func newVerifier(ctx context.Context, opts Access, revokers []Revoker, log *slog.Logger) (*verifier, error) {
+func newVerifier(opts Access, revokers []Revoker, keys *keySet) *verifier {
 	v := &verifier{revokers: revokers, hashKeys: opts.Keys}
 	v.key = func(*jwt.Token) (any, error) { return []byte(opts.Secret()), nil }
 	methods := secretMethods
-	if opts.JWKS != "" {
-		keys, err := fetchKeys(ctx, opts.JWKS, log)
-		if err != nil {
-			return nil, fault.Fatalf("realtime.jwks_url cannot be used: %v", err).Fixf("correct it")
-		}
+	if keys != nil {
 		v.key = keys.find
 		methods = publicKeyMethods
 	}
@@ -85,7 +81,7 @@ func newVerifier(ctx context.Context, opts Access, revokers []Revoker, log *slog
 		checks = append(checks, jwt.WithAudience(opts.Audience))
 	}
 	v.parser = jwt.NewParser(checks...)
-	return v, nil
+	return v
 }
 
 func (v *verifier) verify(text string) (*token, error) {
@@ -104,7 +100,9 @@ func (v *verifier) verify(text string) (*token, error) {
 	value, _ := message.ParseValue(encoded)
 	plain, _ := value.(message.Document)
 	t.grants, _ = plain[grantsClaim].(message.Document)
-	t.issued, t.issuedBy = issueTimes(plain["iat"])
+	if err := t.setIssueTimes(plain["iat"], time.Now()); err != nil && len(v.revokers) > 0 {
+		return nil, err
+	}
 	for rule, r := range v.revokers {
 		ids, err := v.idsOf(plain[r.Claim])
 		if err != nil {
@@ -117,23 +115,29 @@ func (v *verifier) verify(text string) (*token, error) {
 	return t, nil
 }
 
-// issueTimes returns the bounds that an iat gives for a token that is being presented now.
-func issueTimes(iat message.Value) (from, by time.Time) {
-	switch seconds := iat.(type) {
+var errIssuedAhead = errors.New(
+	"the token's iat is in the future, so no change could revoke it; iat is in seconds, such as Date.now() / 1000",
+)
+
+// setIssueTimes sets the bounds that an iat gives for a token that is being presented now.
+func (t *token) setIssueTimes(iat message.Value, now time.Time) error {
+	t.presented = now
+	seconds, precision := 0.0, time.Duration(0)
+	switch number := iat.(type) {
 	case int64:
-		from = later(time.Unix(seconds, 0), longAgo)
-		by = from.Add(time.Second)
+		seconds, precision = float64(number), time.Second
 	case float64:
-		from = later(time.UnixMilli(int64(math.Round(seconds*1000))), longAgo)
-		by = from.Add(time.Millisecond)
-	default:
-		return longAgo, longAgo
+		seconds, precision = number, time.Millisecond
 	}
-	if now := time.Now(); now.Before(by) {
-		by = now
+	if seconds > float64(now.Add(clockLeeway).Unix()) {
+		return errIssuedAhead
 	}
-	return from, by
+	from := later(time.UnixMilli(int64(math.Round(seconds*1000))), longAgo)
+	t.issued, t.issuedBy, t.isAhead = earlier(from, now), earlier(from.Add(precision), now), from.After(now)
+	return nil
 }
+
+func (t *token) lacksIssueTime() bool { return t.issued.Equal(longAgo) }
 
 // idsOf returns the keys under which an event may name what a claim does, which is one value or a list.
 func (v *verifier) idsOf(claim message.Value) (ids []string, err error) {

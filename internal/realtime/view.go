@@ -99,6 +99,8 @@ func (a allowedKeys) allowsAny(path string, keys []string) bool {
 	})
 }
 
+func (v *view) isRestricted() bool { return len(v.grant) > 0 }
+
 // granted says whether the token lets its holder see the document on one side of a change.
 func (v *view) granted(e *evidence, s side) truth {
 	if !e.exists(s) {

@@ -105,10 +105,15 @@ func TestAnEventCostsItsMatches(t *testing.T) {
 	}
 }
 
-func TestWithoutPreImagesNoTenantHearsOfAnother(t *testing.T) {
-	server := New(prometheus.NewRegistry(), slog.New(slog.DiscardHandler))
-	h := server.newEngine(Sources{StreamBuffer: 1 << 20, TotalBuffer: 1 << 20, MaxStreams: 2}).newHub()
+func hubOf(sources Sources) *hub {
+	sources.StreamBuffer, sources.TotalBuffer, sources.MaxStreams = 1<<20, 1<<20, 2
+	h := New(prometheus.NewRegistry(), slog.New(slog.DiscardHandler)).newEngine(sources).newHub()
 	h.at = read.Place{}
+	return h
+}
+
+func TestWithoutPreImagesNoTenantHearsOfAnother(t *testing.T) {
+	h := hubOf(Sources{})
 	join := func(tenant string) *stream {
 		v := mustView(t, allowedKeys{"tenant": {tenant}}, `{}`)
 		v.stream = &stream{token: &token{}, budget: h.budget, views: []*view{v}}
@@ -121,7 +126,7 @@ func TestWithoutPreImagesNoTenantHearsOfAnother(t *testing.T) {
 		t.Helper()
 		var got []string
 		for _, text := range s.take().frames {
-			got = append(got, strings.Fields(string(text))[1])
+			got = append(got, strings.Fields(string(text))[3])
 		}
 		if strings.Join(got, " ") != kinds {
 			t.Errorf("got %q, want %q", got, kinds)
@@ -132,7 +137,7 @@ func TestWithoutPreImagesNoTenantHearsOfAnother(t *testing.T) {
 	}
 
 	dispatch(event.Insert, 1, `,"fullDocument":{"tenant":1}`)
-	dispatch(event.Replace, 1, `,"fullDocument":{"tenant":1}`)
+	dispatch(event.Update, 1, `,"fullDocument":{"tenant":1},"updateDescription":{"updatedFields":{"n":1}}`)
 	dispatch(event.Delete, 1, "")
 	h.resetBlindViews()
 	want(one, "insert update delete")
@@ -153,6 +158,20 @@ func TestWithoutPreImagesNoTenantHearsOfAnother(t *testing.T) {
 	h.resetBlindViews()
 	want(one, "reset")
 	want(two, "reset")
+
+	// The lookup is ahead of the move, so the first owner, who loaded the document elsewhere, is told by the clock.
+	clear(h.server.blind.last)
+	dispatch(event.Update, 4, `,"fullDocument":{"tenant":2},"updateDescription":{"updatedFields":{"n":1}}`)
+	dispatch(event.Update, 4, `,"fullDocument":{"tenant":2},"updateDescription":{"updatedFields":{"tenant":2}}`)
+	h.resetBlindViews()
+	want(one, "reset")
+	want(two, "update update reset")
+
+	// A gap may hide a move.
+	dispatch(event.Insert, 5, `,"fullDocument":{"tenant":1}`)
+	dispatch(event.Gap, 0, "")
+	dispatch(event.Update, 5, `,"updateDescription":{"updatedFields":{"note":"the next owner's"}}`)
+	want(one, "insert reset")
 }
 
 func TestStalledStreamsKeepToTheBudgetAndLeaveEachAShare(t *testing.T) {

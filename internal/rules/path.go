@@ -155,3 +155,6 @@ func IsNumeric[Text string | []byte](name Text) bool {
 	}
 	return len(name) > 0
 }
+
+// IsInID reports whether a dotted path is in the _id, which every change has and none can alter.
+func IsInID(path string) bool { return path == "_id" || strings.HasPrefix(path, "_id.") }

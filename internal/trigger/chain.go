@@ -3,10 +3,9 @@ package trigger
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"reflect"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"tailrace/consumer"
 	"tailrace/internal/message"
@@ -73,30 +72,39 @@ func (c Chains) writtenToken(change *message.Change) message.Value {
 }
 
 // chainLimiter applies one trigger's Chains. It is not safe for concurrent use.
+//
+// It counts by each event's own minute, and each job once. So neither a backlog nor what is delivered again passes for
+// a burst.
 type chainLimiter struct {
-	maxDepth int
-	rate     *rate.Limiter
-	// clock is the latest time of any event. By the wall clock, a backlog would count as one burst.
-	clock time.Time
+	Chains
+	// passed has the ids of the chained jobs that were let through, for the minutes around the last one.
+	passed map[int64]map[string]struct{}
 }
 
 func newChainLimiter(c Chains) *chainLimiter {
-	return &chainLimiter{maxDepth: c.Max, rate: rate.NewLimiter(rate.Limit(c.PerMinute)/60, c.PerMinute)}
+	return &chainLimiter{Chains: c, passed: map[int64]map[string]struct{}{}}
 }
 
 // spend counts a job against the limits, and names the one that it exceeds, or returns "".
 func (l *chainLimiter) spend(j job) (exceeded string) {
-	if at := j.message.Time(); at.After(l.clock) {
-		l.clock = at
-	}
+	const minutesKept = 30
 	if j.depth == 1 {
 		return ""
 	}
-	if j.depth > l.maxDepth {
+	if j.depth > l.Max {
 		return "max_chain"
 	}
-	if !l.rate.AllowN(l.clock, 1) {
+	minute := j.message.Time().Unix() / 60
+	if l.passed[minute] == nil {
+		maps.DeleteFunc(l.passed, func(other int64, _ map[string]struct{}) bool {
+			return other < minute-minutesKept || other > minute+minutesKept
+		})
+		l.passed[minute] = map[string]struct{}{}
+	}
+	ids := l.passed[minute]
+	if _, hasPassed := ids[j.id]; !hasPassed && len(ids) >= l.PerMinute {
 		return "max_chained_per_minute"
 	}
+	ids[j.id] = struct{}{}
 	return ""
 }

@@ -38,6 +38,9 @@ func (c *Condition) UnmarshalText(text []byte) (err error) {
 	c.program, err = expr.Compile(c.Text, expr.Env(scope{}), expr.Patch(lenient{}), expr.AsBool())
 	if err != nil {
 		first, _, _ := strings.Cut(err.Error(), "\n")
+		if strings.HasPrefix(first, "unknown name null") {
+			first += "; write nil"
+		}
 		return errors.New(first)
 	}
 	return nil

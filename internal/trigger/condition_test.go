@@ -121,6 +121,11 @@ func TestWhatAConditionNeeds(t *testing.T) {
 		`!changed("a") and after.a > 1 and after._id > before.b[0].c`: "[b.c] [a _id] [a] [a]",
 		`any(after?.items, .qty > 1) && after[op] == 1`:               "[] [items ] [] [items ]",
 		`op == "insert"`: "[] [] [] []",
+		`changed("a") && lower(after.a) in ["x"]`: "[] [a] [a] []",
+		`changed("a") && len(after.a) > 2`:        "[] [a] [a] [a]",
+		`changed("a") && "x" in after.a`:          "[] [a] [a] [a]",
+		`changed("a") && after.a == [1]`:          "[] [a] [a] [a]",
+		`changed("a.b") && after.a[0].b == 1`:     "[] [a.b] [a.b] [a.b]",
 	} {
 		var c Condition
 		testenv.Must(t, c.UnmarshalText([]byte(when)))
@@ -128,5 +133,19 @@ func TestWhatAConditionNeeds(t *testing.T) {
 		if got := fmt.Sprint(n.Before, n.After, n.Changed, n.Unguarded()); got != want {
 			t.Errorf("%s: got %s, want %s", when, got, want)
 		}
+	}
+}
+
+func TestAChainedJobThatComesAgainIsCountedOnce(t *testing.T) {
+	l := newChainLimiter(Chains{Max: 5, PerMinute: 2})
+	var got []string
+	for _, second := range []int64{60, 61, 62, 120, 121, 60, 61, 62, 0} {
+		m := message.Message{ID: event.TimeAt(time.Unix(second, 0)).Hex()}
+		if l.spend(job{id: m.ID, message: m, depth: 2}) != "" {
+			got = append(got, fmt.Sprint(second))
+		}
+	}
+	if fmt.Sprint(got) != "[62 62]" {
+		t.Errorf("those of the seconds %v are dropped", got)
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"tailrace/internal/rules"
+
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/parser"
 )
@@ -12,8 +14,12 @@ import (
 type Needs struct {
 	Before, After, Changed []string
 	// Guarded has the paths without whose change the condition cannot hold. An update's own description then has the
-	// new value.
+	// new value, unless that is an array or a document, of which it may have only a part.
 	Guarded []string
+	// containers has the paths of After that are read as an array or a document.
+	containers []string
+	// Ops has the texts with which op is compared, and Unknown the names that mean nothing.
+	Ops, Unknown []string
 }
 
 // Needs looks at the expression alone.
@@ -35,17 +41,79 @@ func (n *Needs) Visit(node *ast.Node) {
 	if path := pathOf(args); paths != nil && !slices.Contains(*paths, path) {
 		*paths = append(*paths, path)
 	}
+	if name == "changed" && len(args) == 1 {
+		if bare, isName := args[0].(*ast.IdentifierNode); isName && bare.Value != "op" {
+			n.Unknown = append(n.Unknown, bare.Value)
+		}
+	}
+	n.Ops = append(n.Ops, opsIn(*node)...)
+	for _, container := range containersIn(*node) {
+		if name, args := callOf(container); name == "$after" {
+			n.containers = append(n.containers, pathOf(args))
+		}
+	}
+}
+
+// opsIn returns the texts with which a node compares op.
+func opsIn(node ast.Node) (texts []string) {
+	comparison, ok := node.(*ast.BinaryNode)
+	if !ok || !slices.Contains([]string{"==", "!=", "in"}, comparison.Operator) {
+		return nil
+	}
+	if name, isName := comparison.Left.(*ast.IdentifierNode); !isName || name.Value != "op" {
+		return nil
+	}
+	others := []ast.Node{comparison.Right}
+	if list, isList := comparison.Right.(*ast.ArrayNode); isList {
+		others = list.Nodes
+	}
+	for _, other := range others {
+		if text, isText := other.(*ast.StringNode); isText {
+			texts = append(texts, text.Value)
+		}
+	}
+	return texts
+}
+
+// scalarFunctions are those of the language that take no array or document.
+var scalarFunctions = []string{
+	"abs", "ceil", "date", "float", "floor", "hasPrefix", "hasSuffix", "int", "lower", "round", "split", "trim", "upper",
+}
+
+// containersIn returns the operands that a node may read as an array or a document.
+func containersIn(node ast.Node) []ast.Node {
+	switch n := node.(type) {
+	case *ast.BuiltinNode:
+		if !slices.Contains(scalarFunctions, n.Name) {
+			return n.Arguments
+		}
+	case *ast.SliceNode:
+		return []ast.Node{n.Node}
+	case *ast.BinaryNode:
+		if n.Operator == "in" {
+			return []ast.Node{n.Right}
+		}
+		switch n.Right.(type) {
+		case *ast.ArrayNode, *ast.MapNode:
+			return []ast.Node{n.Left}
+		}
+	case *ast.CallNode:
+		isPosition := func(arg ast.Node) bool { _, is := arg.(*ast.IntegerNode); return is }
+		if name, args := callOf(n); name == "$member" {
+			return args
+		} else if slices.ContainsFunc(args, isPosition) {
+			return []ast.Node{n}
+		}
+	}
+	return nil
 }
 
 // Unguarded returns the paths that an update's condition may read from a document that was looked up later.
 func (n Needs) Unguarded() []string {
 	return slices.DeleteFunc(slices.Clone(n.After), func(path string) bool {
-		return slices.Contains(n.Guarded, path) || IsInID(path)
+		return slices.Contains(n.Guarded, path) && !slices.Contains(n.containers, path) || rules.IsInID(path)
 	})
 }
-
-// IsInID reports whether a path is in the _id, which every change has.
-func IsInID(path string) bool { return path == "_id" || strings.HasPrefix(path, "_id.") }
 
 func guardsOf(node ast.Node) []string {
 	if both, ok := node.(*ast.BinaryNode); ok && (both.Operator == "&&" || both.Operator == "and") {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"tailrace/internal/queue"
 	"tailrace/internal/read"
@@ -26,6 +27,9 @@ var ErrNoTrigger = errors.New("no [[trigger]] is called")
 func Named(triggers []Trigger, names ...string) ([]Trigger, error) {
 	for _, name := range names {
 		if !slices.ContainsFunc(triggers, func(t Trigger) bool { return t.Name == name }) {
+			if strings.HasPrefix(name, jobPrefix) {
+				return nil, fmt.Errorf("%w %q; to retry one dead letter, write --id before it", ErrNoTrigger, name)
+			}
 			return nil, fmt.Errorf("%w %q", ErrNoTrigger, name)
 		}
 	}

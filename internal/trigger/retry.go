@@ -3,6 +3,7 @@ package trigger
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -74,6 +75,8 @@ type retryPass struct {
 	// stuck has the documents whose later letters must wait, in an ordered trigger.
 	stuck   map[string]bool
 	audited bool
+	// isGone says that the webhook has answered 410, and so gets no further call.
+	isGone bool
 }
 
 func (p *retryPass) run(ctx context.Context) error {
@@ -131,7 +134,7 @@ func (p *retryPass) retryOne(ctx context.Context, letter queue.Entry) error {
 		return nil
 	case dead == nil && !fires:
 		p.result.Removed++
-	case p.stuck[j.document()]:
+	case p.stuck[j.document()] || p.isGone:
 		p.result.Left++
 		return nil
 	default:
@@ -154,6 +157,9 @@ func (p *retryPass) deliver(ctx context.Context, j job) (delivered bool, err err
 	}
 	if _, err := p.webhook.call(ctx, j); err != nil {
 		p.leave(j, err.Error())
+		if p.isGone = errors.Is(err, errGone); p.isGone {
+			return false, p.queue.Journal().Record(ctx, p.trigger.goneEntry())
+		}
 		return false, ctx.Err()
 	}
 	p.later.delivered(j)

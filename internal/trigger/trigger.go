@@ -79,8 +79,10 @@ type job struct {
 	overtaken bool
 }
 
+const jobPrefix = "job_"
+
 func (t Trigger) jobID(m message.Message) string {
-	return fmt.Sprintf("job_%.16x", sha256.Sum256([]byte(t.Name+"\x00"+m.ID)))
+	return fmt.Sprintf(jobPrefix+"%.16x", sha256.Sum256([]byte(t.Name+"\x00"+m.ID)))
 }
 
 // judge returns a message's job and whether it fires, or a dead letter if that cannot be told.

@@ -127,6 +127,11 @@ func (w *worker) waitWhileOff(ctx context.Context, q queue.Queue) error {
 		if err != nil || state == StateOn {
 			return err
 		}
+		if !logged {
+			if err := q.Subscribe(ctx); err != nil {
+				return err
+			}
+		}
 		w.notReady.Store(nil)
 		w.observe(ctx, q)
 		if !logged && state == StateGone {

@@ -115,8 +115,13 @@ func (t *Transformer) publish(e *pendingEvent, decided outcome) {
 	result.Publish = true
 
 	carriesImages := change.Op != event.Leave && !c.rules.Redaction.KeysOnly
-	if carriesImages && e.lacksImage(c.rules.Images) {
+	lacksRequired := carriesImages && e.lacksImage(c.rules.Images)
+	// Unmarked, this would pass for a lookup that found nothing, which a delete follows.
+	lacksExact := carriesImages && c.rules.After == event.ImageWhenAvailable && e.op == event.Update && !e.hasAfter
+	if lacksRequired || lacksExact {
 		change.Fields = bsoncore.AppendBooleanElement(slices.Clip(change.Fields), "imageMissing", true)
+	}
+	if lacksRequired {
 		t.addGap(checkpoint.ImageMissing, change.Namespace)
 	}
 	if e.tooLarge {

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-
 	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/event"
 	"tailrace/internal/retry"
@@ -144,7 +142,7 @@ func (w *writer) topicsFromDocuments(ctx context.Context, collections []event.Na
 	}
 	ctx, cancel := context.WithTimeout(ctx, kafkaconn.Timeout)
 	defer cancel()
-	all, err := kadm.NewClient(w.client.Client).ListTopics(ctx)
+	all, err := w.client.Topics(ctx)
 	return slices.DeleteFunc(all.Names(), func(topic string) bool {
 		isOfAnyPipeline := w.opts.isOfAnyPipeline(topic)
 		return isOfAnyPipeline ||

@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	kafkaconn "tailrace/internal/conn/kafka"
@@ -100,7 +99,7 @@ func (s *Sink) ScanTable(ctx context.Context, ns event.Namespace, visit func(sin
 func (a *topicAdmin) topicsOf(ctx context.Context, ns event.Namespace) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, kafkaconn.Timeout)
 	defer cancel()
-	all, err := kadm.NewClient(a.client.Client).ListTopics(ctx)
+	all, err := a.client.Topics(ctx)
 	wanted := regexp.MustCompile(a.opts.Topics.For(ns).RegexpFor(a.opts.Prefix, ns))
 	isOther := func(name string) bool { return !wanted.MatchString(name) || a.opts.isOfAnyPipeline(name) }
 	return slices.DeleteFunc(all.Names(), isOther), err

@@ -128,7 +128,7 @@ func TestExampleOfAListThatIsLoadedElsewhere(t *testing.T) {
 			token: async () => (await fetch("%s/token")).text(),
 			load: async () => (await fetch("%[4]s/orders")).json(),
 			onChange: (list) => console.log(JSON.stringify(list)),
-			onState: (state) => console.log(state.reason),
+			onState: (state) => { console.log(state.reason); throw new Error("a fault of the page"); },
 		});`, module, g.address, w.ns("orders"), api.URL))
 	list := w.spawn(testenv.Command(testenv.Program(w, "node"), script))
 	list.awaitLog("cannot load the documents")
@@ -136,6 +136,10 @@ func TestExampleOfAListThatIsLoadedElsewhere(t *testing.T) {
 	list.awaitLog("token_expired")
 	w.put("orders", bson.M{"_id": 2})
 	list.awaitLog(`[{"_id":1,"n":"loaded"},{"_id":2}]`)
+	w.put("orders", bson.D{{Key: "_id", Value: 1 << 60}, {Key: "text", Value: `"1152921504606846976\`}})
+	w.put("orders", bson.M{"_id": 1<<60 + 1})
+	list.awaitLog(`{"_id":{"$numberLong":"1152921504606846976"},"text":"\"1152921504606846976\\"},` +
+		`{"_id":{"$numberLong":"1152921504606846977"}}]`)
 	if loads.Load() != 2 || tokens.Load() < 2 {
 		t.Errorf("%d loads, and %d tokens", loads.Load(), tokens.Load())
 	}

@@ -11,7 +11,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -256,5 +258,67 @@ func TestAServiceTakesTransactionsWhole(t *testing.T) {
 		err := consumer.RunTransactions(ctx, w.source("whole", "orders", "stock"),
 			func(context.Context, consumer.Transaction) error { return nil }, consumer.Options{})
 		testenv.Contains(w, fmt.Sprint(err), "transactions = true")
+	})
+}
+
+func TestAMirrorSweepsNothingWhenRowsExpireBehindThoseThatWereFetched(t *testing.T) {
+	const orders = 1000
+	w := newWorld(t)
+	w.start()
+	w.seed("orders", orders)
+	store := consumertest.NewStore()
+	mirror := consumer.Mirror{Collection: w.ns("orders"), Store: store}
+	var atDrop sync.Once
+	blocked, expired, ended := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	// A drop is handled alone, so the snapshot's beginning is fetched and waits behind it.
+	w.put("other", bson.M{})
+	w.must(w.db.Collection("other").Drop(w.Context()))
+	w.output("snapshot", w.ns("orders"))
+	source := w.source("mirror")
+	w.service(func(ctx context.Context, opts consumer.Options) error {
+		return consumer.Run(ctx, source, func(ctx context.Context, c *consumer.Change) error {
+			if c.Op == consumer.Drop {
+				atDrop.Do(func() { close(blocked); <-expired })
+			}
+			if c.Op == consumer.SnapshotEnd {
+				defer close(ended)
+			}
+			return mirror.Handle(ctx, c)
+		}, opts)
+	})
+	<-blocked
+	w.must(w.stream().Purge(w.Context(), jetstream.WithPurgeKeep(10)))
+	time.Sleep(1500 * time.Millisecond) // for the loss to be found while the handler is busy
+	close(expired)
+	<-ended
+	if kept := len(store.Documents()); kept != orders {
+		t.Errorf("the mirror has %d of %d documents", kept, orders)
+	}
+}
+
+func TestAServiceIsToldWhatItCannotRead(t *testing.T) {
+	failureOf := func(w *world, source consumer.Source) string {
+		ctx, cancel := context.WithTimeout(w.Context(), testenv.Patience)
+		defer cancel()
+		return fmt.Sprint(consumer.RunTransactions(ctx, source,
+			func(context.Context, consumer.Transaction) error { return nil }, consumer.Options{}))
+	}
+	t.Run("another prefix", func(t *testing.T) {
+		w := newWorld(t)
+		w.start()
+		source, err := consumernats.NewSource(
+			w.nats.JS,
+			consumernats.Options{Name: "a", Stream: stream, Prefix: "other"},
+		)
+		w.must(err)
+		testenv.Contains(w, failureOf(w, source), `nothing with the prefix "other"`)
+	})
+	t.Run("at least once", func(t *testing.T) {
+		w := kafkaWorld(t)
+		delete(w.keys, "sink.kafka.topic")
+		w.keys["sink.kafka.delivery"] = "at_least_once"
+		w.start()
+		w.seed("orders", 1)
+		testenv.Contains(w, failureOf(w, w.source("a")), `delivery = "exactly_once"`)
 	})
 }

@@ -2,12 +2,12 @@ package e2e
 
 import (
 	"crypto/ed25519"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -133,6 +133,73 @@ field = "user"`
 	})
 }
 
+func TestANewTokenIsLetInWhereKafkaPromisesNoRetention(t *testing.T) {
+	w := kafkaWorld(t).forRealtime()
+	delete(w.keys, "sink.kafka.topic")
+	w.file += "[[realtime.revoke]]\ncollection = 'DB.sessions'\nclaim = 'sid'\n"
+	w.start()
+	w.put("sessions", bson.M{"_id": "old"})
+	w.awaitSequence(1)
+	w.expireAll("sessions")
+	bySize := []kadm.AlterConfig{{Name: "retention.bytes", Value: new("1073741824")}}
+	_, err := w.kafka.Admin.AlterTopicConfigs(w.Context(), bySize, w.ns(w.ns("sessions")))
+	w.must(err)
+	g := w.startRealtime()
+	status := func() error {
+		token := w.token(`{}`, fmt.Sprintf(`, "sid": "new", "iat": %.3f`, float64(time.Now().UnixMilli()-200)/1000))
+		response := g.get(url.Values{"token": {token}})
+		defer response.Body.Close()
+		if response.StatusCode != http.StatusOK {
+			return errors.New(response.Status)
+		}
+		return nil
+	}
+	testenv.Eventually(w, status)
+}
+
+func TestAReloadWhileTheKeysAreAwayEndsNoStream(t *testing.T) {
+	w := realtimeWorld(t)
+	public, private, err := ed25519.GenerateKey(nil)
+	w.must(err)
+	keySet := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
+		writeKeySet(out, "k", public)
+	}))
+	delete(w.keys, "realtime.secret")
+	open := w.file + "[realtime]\njwks_url = '" + keySet.URL
+	w.file = open + "'"
+	w.start()
+	g := gateway{address: testenv.NewAddress(t)}
+	var reload func(file, result string)
+	g.instance, reload = w.serveReloadable("realtime", "--listen", g.address)
+	g.awaitState(true, "serving")
+	b := g.open(w.signed(jwt.SigningMethodEdDSA, private, "k", ""), "")
+	keySet.Close()
+	reload(open+"'\nheartbeat = '20s'", "applied")
+	reload(open+"/other'", "refused")
+	w.put("orders", bson.M{"_id": 1})
+	b.want("insert 1")
+}
+
+func TestAClientThatResumesGetsTheResetThatItIsOwed(t *testing.T) {
+	w := realtimeWorld(t)
+	w.setImages("orders", false)
+	w.put("orders", bson.M{"_id": 1, "tenant": "a"})
+	w.start()
+	b := w.startRealtime().open(w.token(`{"tenant": "a"}`, ""), "")
+	w.remove("orders", 1)
+	w.put("orders", bson.M{"_id": 2, "tenant": "a"})
+	b.await(func() error { // the clock's reset may come at any time
+		if !strings.Contains(fmt.Sprint(b.events), "insert") {
+			return errors.New("no insert")
+		}
+		return nil
+	})
+	b.disconnect()
+	b.events = nil
+	b.connect(w.startRealtime())
+	b.want("reset image_missing")
+}
+
 func TestASlowKeySetAndAnIssuerWhoseClockIsAhead(t *testing.T) {
 	w := realtimeWorld(t)
 	public, private, err := ed25519.GenerateKey(nil)
@@ -144,8 +211,7 @@ func TestASlowKeySetAndAnIssuerWhoseClockIsAhead(t *testing.T) {
 			kid = "new"
 			time.Sleep(1300 * time.Millisecond)
 		}
-		const keySet = `{"keys": [{"kty": "OKP", "crv": "Ed25519", "kid": %q, "x": %q}]}`
-		_, _ = fmt.Fprintf(out, keySet, kid, base64.RawURLEncoding.EncodeToString(public))
+		writeKeySet(out, kid, public)
 	}))
 	defer keySet.Close()
 	delete(w.keys, "realtime.secret")
@@ -153,10 +219,7 @@ func TestASlowKeySetAndAnIssuerWhoseClockIsAhead(t *testing.T) {
 	w.start()
 	g := w.startRealtime()
 	rotated.Store(true)
-	token := jwt.NewWithClaims(jwt.SigningMethodEdDSA, w.claims(`{}`, fmt.Sprint(`, "nbf": `, time.Now().Unix()+10)))
-	token.Header["kid"] = "new"
-	text, err := token.SignedString(private)
-	w.must(err)
+	text := w.signed(jwt.SigningMethodEdDSA, private, "new", fmt.Sprint(`, "nbf": `, time.Now().Unix()+10))
 	var clients sync.WaitGroup
 	for range 20 {
 		clients.Go(func() { g.wantStatus(200, url.Values{"token": {text}}) })

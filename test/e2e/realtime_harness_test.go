@@ -3,6 +3,9 @@ package e2e
 import (
 	"bufio"
 	"cmp"
+	"crypto"
+	"crypto/ed25519"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -60,6 +63,20 @@ func (w *world) token(values, more string) string {
 	text, err := jwt.NewWithClaims(jwt.SigningMethodHS256, w.claims(values, more)).SignedString([]byte(jwtSecret))
 	w.must(err)
 	return text
+}
+
+// signed returns a token for every order that names its key.
+func (w *world) signed(method jwt.SigningMethod, key crypto.PrivateKey, kid, more string) string {
+	token := jwt.NewWithClaims(method, w.claims(`{}`, more))
+	token.Header["kid"] = kid
+	text, err := token.SignedString(key)
+	w.must(err)
+	return text
+}
+
+func writeKeySet(out io.Writer, kid string, public ed25519.PublicKey) {
+	const keySet = `{"keys": [{"kty": "OKP", "crv": "Ed25519", "kid": %q, "x": %q}]}`
+	_, _ = fmt.Fprintf(out, keySet, kid, base64.RawURLEncoding.EncodeToString(public))
 }
 
 func (g gateway) get(query url.Values, header ...string) *http.Response {

@@ -116,6 +116,15 @@ func TestInitialDocumentsAndThenTheirChanges(t *testing.T) {
 
 		w.keys["realtime.max_initial"] = "2"
 		w.startRealtime().wantStatus(422, url.Values{"token": {w.token(`{}`, "")}, "initial": {"true"}})
+
+		// What Kafka still has of removed documents does not count.
+		_, err := w.db.Collection("orders").DeleteMany(w.Context(), bson.M{})
+		w.must(err)
+		wantLists()
+		w.put("orders", bson.M{"_id": 1, "tenant": "a", "n": 1})
+		wantLists()
+		w.startRealtime().openInitial(w.token(`{"tenant": "a"}`, ""), `{"_id": {"$lt": 30}}`).
+			want("reset initial", "snapshot 1", "ready")
 	})
 }
 

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"crypto/ed25519"
-	"encoding/base64"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -120,23 +119,15 @@ func TestTokensFromAKeySet(t *testing.T) {
 	public, private, err := ed25519.GenerateKey(nil)
 	w.must(err)
 	keySet := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
-		const keySet = `{"keys": [{"kty": "OKP", "crv": "Ed25519", "kid": "k", "x": %q}]}`
-		_, _ = fmt.Fprintf(out, keySet, base64.RawURLEncoding.EncodeToString(public))
+		writeKeySet(out, "k", public)
 	}))
 	defer keySet.Close()
 	delete(w.keys, "realtime.secret")
 	w.keys["realtime.jwks_url"] = keySet.URL
 	w.start()
 	g := w.startRealtime()
-	sign := func(method jwt.SigningMethod, key any) url.Values {
-		token := jwt.NewWithClaims(method, w.claims(`{}`, ""))
-		token.Header["kid"] = "k"
-		text, err := token.SignedString(key)
-		w.must(err)
-		return url.Values{"token": {text}}
-	}
-	g.wantStatus(200, sign(jwt.SigningMethodEdDSA, private))
-	g.wantStatus(401, sign(jwt.SigningMethodHS256, []byte(public)))
+	g.wantStatus(200, url.Values{"token": {w.signed(jwt.SigningMethodEdDSA, private, "k", "")}})
+	g.wantStatus(401, url.Values{"token": {w.signed(jwt.SigningMethodHS256, []byte(public), "k", "")}})
 }
 
 func TestAChangeToItsSessionEndsAStream(t *testing.T) {

@@ -242,6 +242,32 @@ func TestTriggersFollowAReloadAndA410(t *testing.T) {
 	})
 }
 
+func TestATriggerThatBeginsDisabledMissesNothingAndA410EndsARetry(t *testing.T) {
+	eachBroker(t, func(w *world) {
+		var status atomic.Int64
+		status.Store(http.StatusBadRequest)
+		r := w.receiver(func(call, http.Header) int { return int(status.Load()) })
+		w.addTrigger("hook", r.url, "attempts = 1")
+		enabled := w.file
+		w.file += "enabled = false"
+		w.start()
+		running, reload := w.serveReloadable("triggers")
+		running.awaitLog("is not enabled")
+		w.seed("orders", 3)
+		w.awaitCheckpoint()
+		reload(enabled, "applied")
+		w.file = enabled
+		w.awaitTrigger("hook", func(s trigger.Status) bool { return s.DeadLetters == 3 })
+
+		status.Store(http.StatusGone)
+		w.spawn(w.command("triggers", "retry", "hook")).exits(1, "3 left")
+		w.awaitTrigger("hook", func(s trigger.Status) bool { return s.State == trigger.StateGone })
+		if calls := len(r.of("hook")); calls != 4 {
+			w.Errorf("%d calls were made", calls)
+		}
+	})
+}
+
 func TestAnOrderedTriggerSpreadsOverPartitionsAndFollowsTheSubjects(t *testing.T) {
 	w := newWorld(t)
 	const documents = 20

@@ -197,6 +197,9 @@ func TestALoopIsCutAndUnchainedEventsAreNot(t *testing.T) {
 	w.seed("orders", 1)
 	w.start()
 	running := w.startTriggers()
+	if left := time.Until(time.Now().Truncate(time.Minute).Add(time.Minute)); left < 15*time.Second {
+		time.Sleep(left) // so that all is in one minute
+	}
 	for i, limit := range []string{"max_chain", "max_chain", "max_chained_per_minute", "max_chained_per_minute"} {
 		w.update("orders", 0, bson.M{"$inc": bson.M{"edits": 1}})
 		running.awaitMetric(`tailrace_trigger_chained_dropped_total{limit="`+limit+`",trigger="loop"}`, float64(1+i%2))

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -134,4 +135,13 @@ func CheckJournal(name string, config map[string]string) error {
 	}
 	return fault.Fatalf("the topic %s would delete dead letters when they are old", name).
 		Fixf(`run "tailrace provision --yes" to set its cleanup.policy to compact`)
+}
+
+// Topics lists all that exist now. The client's cache would leave out one that has just been made, and a reader would
+// take that for a topic without records.
+func (k *Conn) Topics(ctx context.Context) (kadm.TopicDetails, error) {
+	if _, err := k.RequestCachedMetadata(ctx, kmsg.NewPtrMetadataRequest(), time.Nanosecond); err != nil {
+		return nil, err
+	}
+	return kadm.NewClient(k.Client).ListTopics(ctx)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	kafkaconn "tailrace/internal/conn/kafka"
+	"tailrace/internal/fault"
 	"tailrace/internal/queue"
 	"tailrace/internal/read/kafkaread"
 )
@@ -36,6 +37,10 @@ func (m *merger) poll(ctx context.Context, deliver func(queue.Delivery)) error {
 	polling, cancel := context.WithTimeout(ctx, time.Second)
 	fetches := g.member.PollFetches(polling)
 	cancel()
+	if err := checkTransactional(fetches); err != nil {
+		g.member.AllowRebalance()
+		return err
+	}
 	for _, d := range g.accept(fetches) {
 		id := partitionID(d.Message.Destination, d.Message.Partition)
 		m.waiting[id] = append(m.waiting[id], d)
@@ -52,6 +57,18 @@ func (m *merger) poll(ctx context.Context, deliver func(queue.Delivery)) error {
 			g.member.PauseFetchPartitions(id.AsSet())
 		} else {
 			g.member.ResumeFetchPartitions(id.AsSet())
+		}
+	}
+	return nil
+}
+
+// checkTransactional fails for a sink that delivers at least once. That one writes a partition's records again after a
+// crash, and so not in the stream's order.
+func checkTransactional(fetches kgo.Fetches) error {
+	for record := range fetches.RecordsAll() {
+		if record.Value != nil && !record.Attrs.IsTransactional() {
+			return fault.Fatalf("the topic %s was not written in Kafka's transactions, so its partitions cannot be "+
+				"put in one order", record.Topic).Fixf(`read a sink that has had delivery = "exactly_once" from its start`)
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@ package kafkaqueue
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"regexp"
 	"slices"
 
@@ -79,7 +80,7 @@ func (q *connection) Resolve(ctx context.Context, m *message.Message) error {
 
 func (q *connection) Subscribe(ctx context.Context) error {
 	if q.subscription.Service != nil {
-		return nil // a group without offsets starts with the oldest records
+		return q.checkTopicsExist(ctx) // a group without offsets starts with the oldest records
 	}
 	return q.client.Explain("set up the group and topic "+q.name, q.subscribe(ctx))
 }
@@ -118,9 +119,18 @@ func (q *connection) Close() {
 	q.client.Close()
 }
 
+// checkTopicsExist keeps a service with the wrong prefix from waiting in silence.
+func (q *connection) checkTopicsExist(ctx context.Context) error {
+	topics, err := q.topics(ctx)
+	if err == nil && len(topics) == 0 {
+		return fmt.Errorf("there is no topic of these collections with the prefix %q yet", q.broker.Prefix)
+	}
+	return q.client.Explain("list the topics", err)
+}
+
 // topics returns the existing ones that the queue reads.
 func (q *connection) topics(ctx context.Context) ([]string, error) {
-	all, err := q.admin.ListTopics(ctx)
+	all, err := q.client.Topics(ctx)
 	included, excluded := q.broker.Subscription(q.subscription.Filter)
 	wanted, own := regexp.MustCompile(included), regexp.MustCompile(excluded)
 	unwanted := func(name string) bool { return !wanted.MatchString(name) || own.MatchString(name) }

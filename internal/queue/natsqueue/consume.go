@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"tailrace/internal/event"
+	"tailrace/internal/fault"
 	"tailrace/internal/queue"
 	"tailrace/internal/read"
 
@@ -62,11 +65,23 @@ func (r *reader) consume(ctx context.Context, ready func(), deliver func(queue.D
 			continue // the fetcher must not be left blocked, and Close hands the message back
 		}
 		meta, _ := msg.Metadata() // hold has read it
-		if err := r.deliver(ctx, meta.Sequence.Stream, msg, deliver); err != nil {
+		err := r.deliver(ctx, meta.Sequence.Stream, msg, deliver)
+		if err := cmp.Or(err, r.checkRoom(durable, meta.Sequence.Stream)); err != nil {
 			cancel(err)
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// checkRoom fails if a serial service has been given all that the server lets it hold, and still waits for more.
+func (r *reader) checkRoom(durable jetstream.Consumer, delivered uint64) error {
+	most := durable.CachedInfo().Config.MaxAckPending
+	if !r.subscription.IsSerial() || most <= 0 || r.messages.count() < most ||
+		slices.Max(r.messages.sequences()) != delivered {
+		return nil
+	}
+	return fault.Fatalf("a transaction has more than the %d messages that NATS lets a consumer hold", most).
+		Fixf("raise the max_ack_pending of the server or the account")
 }
 
 func (r *reader) whyReleased() error {
@@ -113,7 +128,7 @@ func (r *reader) takeOver(ctx context.Context, durable jetstream.Consumer, deliv
 	}
 	// They may be too many for memory, so each is read again.
 	for _, sequence := range r.messages.sequences() {
-		if err := cmp.Or(ctx.Err(), r.deliver(ctx, sequence, nil, deliver)); err != nil {
+		if err := cmp.Or(ctx.Err(), r.deliver(ctx, sequence, nil, deliver), r.checkRoom(durable, sequence)); err != nil {
 			return err
 		}
 	}
@@ -175,7 +190,17 @@ func (r *reader) deliver(
 	if err != nil && !errors.Is(err, read.ErrOvertaken) {
 		return err
 	}
-	wanted := r.subscription.Filter.Match(d.Message)
+	if r.subscription.Service != nil {
+		// A mirror sweeps at a snapshot's end, and must have heard by then of any rows that have expired.
+		if d.Message.Op == event.SnapshotEnd {
+			if err := r.marks.advance(ctx); err != nil {
+				return err
+			}
+		}
+		r.telling.Lock()
+		defer r.telling.Unlock()
+	}
+	wanted := r.subscription.Filter.Match(d.Message) && sequence > r.expired
 	if r.subscription.IsSerial() && !r.noteSerial(sequence, wanted) {
 		return nil
 	}

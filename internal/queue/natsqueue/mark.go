@@ -60,12 +60,15 @@ type markKeeper struct {
 	stream     *natsread.Stream
 	journal    *journal
 	recordLoss func(context.Context, queue.Entry) error
+	// recordExpiry takes the gap for the messages up to a sequence.
+	recordExpiry func(ctx context.Context, gap queue.Entry, upTo uint64) error
 	// initial stands in until a mark is stored.
 	initial mark
 }
 
 func (q *connection) marksOf(s share) *markKeeper {
 	k := &markKeeper{share: s, stream: q.stream, journal: q.journal, recordLoss: q.subscription.LossRecorder(q.journal)}
+	k.recordExpiry = func(ctx context.Context, gap queue.Entry, _ uint64) error { return k.record(ctx, gap) }
 	k.initial = mark{stream: s.plan.Stream, done: s.plan.Done}
 	if q.subscription.Service != nil {
 		k.initial.stream = noStream
@@ -116,7 +119,7 @@ func (k *markKeeper) start(ctx context.Context) (uint64, natsread.Bounds, error)
 		errSave := k.save(ctx, mark{stream: noStream})
 		return 0, bounds, errors.Join(err, errSave)
 	}
-	if err := cmp.Or(err, bounds.Lossy); err != nil {
+	if err := cmp.Or(err, bounds.Lossy, bounds.OtherPrefix); err != nil {
 		return 0, bounds, err
 	}
 	if isNew {
@@ -161,7 +164,7 @@ func (k *markKeeper) advance(ctx context.Context) error {
 	if bounds.First > next.done+1 {
 		count := int64(bounds.First - 1 - next.done)
 		gap := queue.Expired(fmt.Sprint("expired_", m.revision), count, "the stream "+k.stream.Name)
-		if err := k.record(ctx, gap); err != nil {
+		if err := k.recordExpiry(ctx, gap, bounds.First-1); err != nil {
 			return err
 		}
 		next.done = bounds.First - 1

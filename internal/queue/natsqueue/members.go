@@ -134,8 +134,11 @@ func (q *connection) readShare(
 		if owned.Err() == nil {
 			fail(err)
 		}
+		select {
+		case <-ctx.Done():
+		case <-r.held.Done():
+		}
 		if ctx.Err() == nil {
-			<-r.held.Done()
 			r.close()
 			q.forget(r)
 		}

@@ -46,6 +46,11 @@ type reader struct {
 	leaving bool
 	// unacknowledged is the last sequence that a serial service was given, unless that is done.
 	unacknowledged uint64
+
+	// telling is held while a service is given a message or a gap. It has been told that those up to expired are gone,
+	// so the ones among them that were fetched in time must not follow that gap.
+	telling sync.Mutex
+	expired uint64
 }
 
 func (q *connection) newReader(s share) *reader {
@@ -59,12 +64,25 @@ func (q *connection) newReader(s share) *reader {
 		messages:     &heldMessages{conn: q.conn.Core, replies: map[uint64]string{}},
 		working:      map[uint64]bool{},
 	}
+	if q.subscription.Service != nil {
+		r.marks.recordExpiry = r.tellOfExpiry
+	}
 	r.holding, r.release = context.WithCancelCause(q.conn.Lifetime())
 	r.held, r.handOver = context.WithCancel(context.Background())
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.readers[r] = struct{}{}
 	return r
+}
+
+func (r *reader) tellOfExpiry(ctx context.Context, gap queue.Entry, upTo uint64) error {
+	r.telling.Lock()
+	defer r.telling.Unlock()
+	err := r.marks.record(ctx, gap)
+	if err == nil {
+		r.expired = max(r.expired, upTo)
+	}
+	return err
 }
 
 func (q *connection) forget(r *reader) {

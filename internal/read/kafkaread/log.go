@@ -58,7 +58,7 @@ func (l *log) Close() { l.client.Close() }
 func (l *log) topics(ctx context.Context, filter message.Filter) (kadm.TopicDetails, error) {
 	ctx, cancel := context.WithTimeout(ctx, kafkaconn.Timeout)
 	defer cancel()
-	all, err := l.admin.ListTopics(ctx)
+	all, err := l.client.Topics(ctx)
 	k := l.kafka
 	ofChanges := regexp.MustCompile(k.expressionFor(filter))
 	maps.DeleteFunc(all, func(name string, _ kadm.TopicDetail) bool {

@@ -60,6 +60,8 @@ type Bounds struct {
 	KeptSince time.Time
 	// Lossy is set if the stream removes messages from its middle, which no reader can notice.
 	Lossy error
+	// OtherPrefix is set if the stream takes no subject with the reader's prefix.
+	OtherPrefix error
 }
 
 // Open returns the client's handle on the stream.
@@ -99,6 +101,12 @@ func (s *Stream) Bounds(ctx context.Context) (Bounds, error) {
 	}
 	if bounds.First > max(bounds.Last, 1) {
 		bounds.KeptSince = info.State.LastTime // it is empty, and nothing has come since
+	}
+	hasPrefix := func(subject string) bool { return natsconn.Overlaps(subject, s.Prefix+".>") }
+	if subjects := info.Config.Subjects; len(subjects) > 0 && len(info.Config.Sources) == 0 &&
+		!slices.ContainsFunc(subjects, hasPrefix) {
+		bounds.OtherPrefix = fault.Fatalf("the stream %s takes %q, and nothing with the prefix %q", s.Name, subjects, s.Prefix).
+			Fixf("give the sink's own stream and prefix")
 	}
 	if info.Config.MaxMsgsPerSubject > 0 && !info.Config.DiscardNewPerSubject {
 		bounds.Lossy = fault.Fatalf("the stream %s keeps only the newest messages of each subject, "+

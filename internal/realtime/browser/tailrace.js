@@ -21,6 +21,23 @@ function messageOf(error) {
   return error instanceof Error ? error.message : String(error);
 }
 
+/** A fault of the page's must not end the stream. @param {() => void} callback @returns {void} */
+function callSafely(callback) {
+  try {
+    callback();
+  } catch (error) {
+    console.error(error);
+  }
+}
+
+/** Writes an integer that a number would round as {$numberLong}. @param {string} json @returns {string} */
+function keepingLongs(json) {
+  const stringOrNumber = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+  return json.replace(stringOrNumber, (text) =>
+    /^-?\d+$/.test(text) && !Number.isSafeInteger(Number(text)) ? `{"$numberLong":"${text}"}` : text,
+  );
+}
+
 /**
  * Gives each block of a stream of Server-Sent Events as its fields. A comment has the empty name.
  * @param {ReadableStream<Uint8Array<ArrayBuffer>>} body @param {() => void} onBytes
@@ -63,7 +80,7 @@ class Stream {
 
   /** @param {string} reason empty if it is live @returns {void} */
   #report(reason) {
-    if (!this.#closed) this.#options.onState?.({ live: reason === "", reason });
+    if (!this.#closed) callSafely(() => this.#options.onState?.({ live: reason === "", reason }));
   }
 
   /** @returns {Promise<void>} */
@@ -131,12 +148,8 @@ class Stream {
     this.#lastEventId = fields.get("id") ?? this.#lastEventId;
     const type = fields.get("event");
     /** @type {StreamEvent<T> | undefined} */
-    const event = type ? { ...JSON.parse(fields.get("data") ?? "{}"), type } : undefined;
-    try {
-      if (event && !this.#closed) this.#options.onEvent(event);
-    } catch (error) {
-      console.error(error); // a fault of the page's must not end the stream
-    }
+    const event = type ? { ...JSON.parse(keepingLongs(fields.get("data") ?? "{}")), type } : undefined;
+    if (event && !this.#closed) callSafely(() => this.#options.onEvent(event));
     if (type === "ready" || (fields.has("retry") && !this.#options.initial) || fields.get("") === "flowing") {
       this.#failures = 0;
       this.#report("");
@@ -160,9 +173,14 @@ export function subscribe(options) {
   return new Stream(options);
 }
 
-/** An ObjectId is the same as its text, which is how most APIs send it. @param {Identified} of @returns {string} */
+/**
+ * An ObjectId or a long integer is the same as its text, which is how most APIs send it.
+ * @param {Identified} of @returns {string}
+ */
 function idOf({ _id }) {
-  return JSON.stringify(typeof _id === "object" && _id !== null && "$oid" in _id ? _id.$oid : _id);
+  if (typeof _id !== "object" || _id === null) return JSON.stringify(_id);
+  if ("$oid" in _id) return JSON.stringify(_id.$oid);
+  return JSON.stringify("$numberLong" in _id ? _id.$numberLong : _id);
 }
 
 /** @template {Identified} T */
@@ -205,7 +223,7 @@ class List {
   /** @param {string} whileLoading @returns {void} */
   #report(whileLoading) {
     const state = this.#streamState.live && this.#waiting ? { live: false, reason: whileLoading } : this.#streamState;
-    if (!this.#closed) this.#options.onState?.(state);
+    if (!this.#closed) callSafely(() => this.#options.onState?.(state));
   }
 
   /** @param {StreamEvent<T>} event @returns {void} */
