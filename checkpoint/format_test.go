@@ -102,7 +102,7 @@ func TestANameSetIsASet(t *testing.T) {
 		name := names[random.IntN(len(names))]
 		want = without(want, name)
 		if random.IntN(3) == 0 {
-			r.ForgetPublished(name)
+			r.ForgetPublished(1, name)
 		} else {
 			r.NotePublished(name)
 			want = append(want, name)

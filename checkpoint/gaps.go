@@ -12,6 +12,11 @@ import (
 // AddGap stores a gap, or merges it into an open one of its kind. It reports false for an event that was recorded
 // before and is being read again, which is not announced a second time.
 func (r *Record) AddGap(gap Gap) bool {
+	for _, name := range r.EmptiedDuring(gap) {
+		if slices.Contains(gap.Namespaces, name) {
+			r.NotePublished(name) // consumers may have missed its drop, so a repair must find it
+		}
+	}
 	r.shortenNamespaces(&gap)
 	recorded := slices.ContainsFunc(r.Gaps, func(stored Gap) bool { return stored.hasEvent(gap) })
 	at := r.mergeTarget(gap)

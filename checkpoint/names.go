@@ -1,6 +1,10 @@
 package checkpoint
 
-import "slices"
+import (
+	"slices"
+
+	"tailrace/internal/event"
+)
 
 const (
 	maxNames       = 5000
@@ -87,15 +91,34 @@ func (r *Record) DistrustPublished() {
 	r.Unsurveyed = r.SinkNames()
 }
 
-// ForgetPublished removes collections of which consumers hold nothing any more.
-func (r *Record) ForgetPublished(names ...string) {
+// Emptied is a collection of which consumers have held nothing since a time at the latest.
+type Emptied struct {
+	Name string     `json:"name"`
+	At   event.Time `json:"at"`
+}
+
+// ForgetPublished removes collections of which consumers have held nothing since a time at the latest.
+func (r *Record) ForgetPublished(since event.Time, names ...string) {
+	r.LastEmptied = max(r.LastEmptied, since)
 	for _, name := range names {
 		r.Published.remove(name)
+		others := slices.DeleteFunc(slices.Clone(r.Emptied), func(e Emptied) bool { return e.Name == name })
+		r.Emptied = append(others[max(len(others)+1-maxRecentNames, 0):], Emptied{Name: name, At: since})
 	}
 }
 
+// EmptiedDuring returns the collections that are still known to have been emptied where a gap reaches back to.
+func (r *Record) EmptiedDuring(gap Gap) (names []string) {
+	for _, e := range r.Emptied {
+		if r.MayHideAnEmptying(gap) && gap.From <= e.At {
+			names = append(names, e.Name)
+		}
+	}
+	return names
+}
+
 // MayHideAnEmptying reports whether a broker's loss or a replay may reach back over the message that emptied a
-// collection, which the gap cannot name, as it has left Published.
+// collection, which the gap may not name, as it has left Published.
 func (r *Record) MayHideAnEmptying(gap Gap) bool {
 	reachesBack := gap.Reason == SinkLost || gap.Reason == Reset
 	return reachesBack && gap.ListedAt != 0 && r.LastEmptied != 0 && gap.From <= r.LastEmptied

@@ -65,6 +65,8 @@ type Record struct {
 	Published NameSet `json:"published,omitzero"`
 	// LastEmptied is the latest time at which a collection was emptied that has since left Published.
 	LastEmptied event.Time `json:"lastEmptied,omitzero"`
+	// Emptied has the last few of those collections, so that a gap can still name them.
+	Emptied []Emptied `json:"emptied,omitempty"`
 	// Sweeps are those that have not ended.
 	Sweeps []Sweep `json:"sweeps,omitempty"`
 	// Unsurveyed has the sinks whose tables may have collections that Published has lost.

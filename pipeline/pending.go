@@ -94,8 +94,7 @@ func (p *pendingWrites) takeAnnouncement(kind gapKind) bool {
 
 func (p *pendingWrites) storeIn(r *checkpoint.Record, members []string) {
 	if r.SetOf(members) == nil { // or the consumers of a sink on another cursor may still hold those collections
-		r.ForgetPublished(p.forgotten...)
-		r.LastEmptied = max(r.LastEmptied, p.lastEmptied)
+		r.ForgetPublished(p.lastEmptied, p.forgotten...)
 	}
 	r.NotePublished(p.published...)
 	for _, row := range p.skippedRows {

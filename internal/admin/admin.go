@@ -34,7 +34,8 @@ func Serve(
 	listener, err := (&net.ListenConfig{}).Listen(ctx, "tcp", listen)
 	if err != nil {
 		return nil, fault.Fatalf("cannot serve HTTP: %v", err).
-			Fixf(`set http.listen to a free address, or to "" for none; commands that share a file each take --http-listen`)
+			Fixf(`set http.listen to a free address, or to "" for none; ` +
+				"commands that share a file each take --http-listen")
 	}
 	mux.Handle("GET /metrics", metrics)
 	mux.HandleFunc("GET "+LivePath, func(w http.ResponseWriter, _ *http.Request) { replyHealth(w, true, "ok") })

@@ -77,7 +77,8 @@ func opsIn(node ast.Node) (texts []string) {
 
 // scalarFunctions are those of the language that take no array or document.
 var scalarFunctions = []string{
-	"abs", "ceil", "date", "float", "floor", "hasPrefix", "hasSuffix", "int", "lower", "round", "split", "trim", "upper",
+	"abs", "ceil", "date", "float", "floor", "hasPrefix", "hasSuffix", "int",
+	"lower", "round", "split", "trim", "upper",
 }
 
 // containersIn returns the operands that a node may read as an array or a document.

@@ -242,7 +242,11 @@ func TestABrokerThatLosesADropTellsAllItsConsumers(t *testing.T) {
 			w.deleteDestination()
 			w.fill(orders, 1)
 			w.settle()
-			w.wantOps(event.Gap, event.Gap, event.Update)
+			w.wantOps(event.Gap, event.Gap, event.Gap, event.Update)
+			if gaps := w.record().Gaps; !slices.Contains(gaps[len(gaps)-1].Namespaces, visits.String()) ||
+				!w.record().Published.Has(visits.String()) {
+				w.Errorf("no repair would empty the collection: %+v", gaps)
+			}
 		})
 	}
 }

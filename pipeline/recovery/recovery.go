@@ -228,6 +228,11 @@ func (d *decision) addGap(gap checkpoint.Gap, repairableFrom event.Position) err
 	gap.RepairableFrom = repairableFrom.StartOfTime()
 	gap.ListedAt = d.in.Cluster.Latest
 	gap.Unannounced = true
+	for _, name := range d.in.Record.EmptiedDuring(gap) {
+		if d.in.Rules.For(event.ParseNamespace(name)).Watched && !slices.Contains(gap.Namespaces, name) {
+			gap.Namespaces = append(gap.Namespaces, name)
+		}
+	}
 	d.gaps = append(d.gaps, gap)
 	return nil
 }

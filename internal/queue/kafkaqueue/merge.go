@@ -68,7 +68,8 @@ func checkTransactional(fetches kgo.Fetches) error {
 	for record := range fetches.RecordsAll() {
 		if record.Value != nil && !record.Attrs.IsTransactional() {
 			return fault.Fatalf("the topic %s was not written in Kafka's transactions, so its partitions cannot be "+
-				"put in one order", record.Topic).Fixf(`read a sink that has had delivery = "exactly_once" from its start`)
+				"put in one order", record.Topic).
+				Fixf(`read a sink that has had delivery = "exactly_once" from its start`)
 		}
 	}
 	return nil

@@ -128,7 +128,8 @@ func (r *reader) takeOver(ctx context.Context, durable jetstream.Consumer, deliv
 	}
 	// They may be too many for memory, so each is read again.
 	for _, sequence := range r.messages.sequences() {
-		if err := cmp.Or(ctx.Err(), r.deliver(ctx, sequence, nil, deliver), r.checkRoom(durable, sequence)); err != nil {
+		err := r.deliver(ctx, sequence, nil, deliver)
+		if err := cmp.Or(ctx.Err(), err, r.checkRoom(durable, sequence)); err != nil {
 			return err
 		}
 	}

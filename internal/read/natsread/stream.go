@@ -105,8 +105,8 @@ func (s *Stream) Bounds(ctx context.Context) (Bounds, error) {
 	hasPrefix := func(subject string) bool { return natsconn.Overlaps(subject, s.Prefix+".>") }
 	if subjects := info.Config.Subjects; len(subjects) > 0 && len(info.Config.Sources) == 0 &&
 		!slices.ContainsFunc(subjects, hasPrefix) {
-		bounds.OtherPrefix = fault.Fatalf("the stream %s takes %q, and nothing with the prefix %q", s.Name, subjects, s.Prefix).
-			Fixf("give the sink's own stream and prefix")
+		bounds.OtherPrefix = fault.Fatalf("the stream %s takes %q, and nothing with the prefix %q",
+			s.Name, subjects, s.Prefix).Fixf("give the sink's own stream and prefix")
 	}
 	if info.Config.MaxMsgsPerSubject > 0 && !info.Config.DiscardNewPerSubject {
 		bounds.Lossy = fault.Fatalf("the stream %s keeps only the newest messages of each subject, "+
