@@ -103,7 +103,8 @@ func (r *Record) ForgetPublished(since event.Time, names ...string) {
 	for _, name := range names {
 		r.Published.remove(name)
 		others := slices.DeleteFunc(slices.Clone(r.Emptied), func(e Emptied) bool { return e.Name == name })
-		r.Emptied = append(others[max(len(others)+1-maxRecentNames, 0):], Emptied{Name: name, At: since})
+		others = append(others, Emptied{Name: name, At: since})
+		r.Emptied = others[max(len(others)-maxRecentNames, 0):]
 	}
 }
 
