@@ -132,7 +132,7 @@ func TestImageModes(t *testing.T) {
 	}{
 		{"off", "off", images{}, images{}},
 		{"updateLookup", "off", images{After: third}, images{After: third}},
-		{"whenAvailable", "whenAvailable", images{second, first, ""}, images{"null", "null", ""}},
+		{"whenAvailable", "whenAvailable", images{second, first, ""}, images{"null", "null", "true"}},
 		{"required", "off", images{second, "", ""}, images{"null", "", "true"}},
 		{"off", "required", images{"", first, ""}, images{"", "null", "true"}},
 	} {

@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -160,7 +159,10 @@ func (b *browser) disconnect() {
 func (b *browser) connect(g gateway) {
 	b.w.Helper()
 	b.disconnect()
-	query := url.Values{"token": {b.token}, "filter": {b.filter}, "initial": {strconv.FormatBool(b.initial)}}
+	query := url.Values{"token": {b.token}, "filter": {b.filter}}
+	if b.initial {
+		query.Set("initial", "true")
+	}
 	response := g.get(query, "Last-Event-ID", b.lastID)
 	b.body = response.Body
 	if response.StatusCode != http.StatusOK || response.Header.Get("X-Accel-Buffering") != "no" {
