@@ -232,23 +232,11 @@ func (c *consumer) checkDebts() {
 			continue
 		}
 		announced := slices.ContainsFunc(c.gaps, func(gap *message) bool { return gap.covers(d.change.Time) })
-		if !announced && d.change.Time >= c.startsAt() && !c.wentWithoutATrace(d) {
+		if !announced && d.change.Time >= c.startsAt() {
 			c.fail(nothingLost, "the %s %d at %s has no message and no gap",
 				d.change.Op, d.change.Serial, d.change.Time.Hex())
 		}
 	}
-}
-
-// wentWithoutATrace reports whether a change is of a collection that had had no message when a recorded gap took its
-// drop too. No gap can name that one.
-func (c *consumer) wentWithoutATrace(lost debt) bool {
-	return slices.ContainsFunc(c.model.owed, func(drop debt) bool {
-		at := drop.change.Time
-		isEarlier := func(m *message) bool { return !m.toAll && m.time() <= at }
-		tookBoth := func(gap checkpoint.Gap) bool { return gap.From <= lost.change.Time && at <= gap.To }
-		return drop.namespace == c.namespace && drop.change.Op == event.Drop && at >= lost.change.Time &&
-			!slices.ContainsFunc(c.messages, isEarlier) && slices.ContainsFunc(c.model.w.record().Gaps, tookBoth)
-	})
 }
 
 // startsAt returns the time before which a destination that was made anew has nothing, and says so with a gap.
