@@ -110,8 +110,11 @@ func (r *Record) ForgetPublished(since event.Time, names ...string) {
 
 // EmptiedDuring returns the collections that are still known to have been emptied where a gap reaches back to.
 func (r *Record) EmptiedDuring(gap Gap) (names []string) {
+	if !r.MayHideAnEmptying(gap) {
+		return nil
+	}
 	for _, e := range r.Emptied {
-		if r.MayHideAnEmptying(gap) && gap.From <= e.At {
+		if gap.From <= e.At {
 			names = append(names, e.Name)
 		}
 	}

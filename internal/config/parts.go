@@ -57,7 +57,8 @@ func (c *checker) passes(check func(*checker)) bool {
 	return len(other.problems) == 0
 }
 
-// excuseAbsentSecrets is for another command's, which only that one's environment need have.
+// excuseAbsentSecrets skips the checks of secrets that are empty here. They may be set only where their own command
+// runs.
 func (c *checker) excuseAbsentSecrets() {
 	secrets := map[string]conn.Secret{
 		"triggers.secret": c.config.Triggers.Secret,

@@ -16,9 +16,10 @@ func (c *checker) checkTriggersCanWork() {
 			continue
 		}
 		part := "the trigger " + t.Name
-		c.checkWording(part, t.When.Needs())
+		needs := t.When.Needs()
+		c.checkWording(part, needs)
 		for _, kind := range published(s, t.Collection, c.unworkableFor(part)) {
-			check := triggerCheck{checker: c, part: part, trigger: t, needs: t.When.Needs(), sink: s, kind: kind}
+			check := triggerCheck{checker: c, part: part, trigger: t, needs: needs, sink: s, kind: kind}
 			check.operations()
 			check.fields()
 			check.loopField()
@@ -30,7 +31,7 @@ func (c *checker) checkTriggersCanWork() {
 
 // checkWording finds what compiles, and can never be what was meant.
 func (c *checker) checkWording(part string, needs trigger.Needs) {
-	for _, name := range needs.Unknown {
+	for _, name := range needs.Unquoted {
 		c.unworkable(part, "its condition has changed(%s); write changed(%[1]q)", name)
 	}
 	for _, op := range needs.Ops {

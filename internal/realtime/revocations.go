@@ -89,10 +89,13 @@ func (r *revocations) forgetBefore(t time.Time) {
 }
 
 func (r *revocations) refuse(t *token) bool {
-	return slices.ContainsFunc(t.subjects, func(who subject) bool {
-		known := r.changed[who]
-		return known.refuses(t) && (who.id != "" || !r.isTakenAsLater(t, known.last()))
-	})
+	return slices.ContainsFunc(t.subjects, func(who subject) bool { return r.appliesTo(t, who, r.changed[who]) })
+}
+
+// appliesTo reports whether a revocation of one of a token's subjects refuses it.
+func (r *revocations) appliesTo(t *token, who subject, what revocation) bool {
+	isOfMissingChanges := who.id == ""
+	return what.refuses(t) && (!isOfMissingChanges || !r.isTakenAsLater(t, what.last()))
 }
 
 // isTakenAsLater reports whether a token without iat counts as issued after changes went missing. Otherwise one gap, or

@@ -166,8 +166,8 @@ func (h *hub) revoke(who subject, what revocation, latest time.Time) {
 	h.revocations.add(who, what)
 	for s := range h.bySubject[who] {
 		t := s.token
-		isRefused := what.refuses(t) || t.presented.Before(latest)
-		if !isRefused || who.id == "" && h.revocations.isTakenAsLater(t, latest) && latest.Before(t.presented) {
+		mayHaveComeFirst := t.presented.Before(latest)
+		if !mayHaveComeFirst && !h.revocations.appliesTo(t, who, what) {
 			continue
 		}
 		s.end(reasonRevoked)

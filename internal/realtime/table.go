@@ -32,8 +32,9 @@ type tableHub struct {
 	holders  map[uint64][]*holding
 	loading  map[*holding]struct{}
 	// lost is when the feed's last connection ended.
-	lost       time.Time
-	unreadable rate.Sometimes
+	lost time.Time
+	// unreadableLog keeps entries that cannot be read from flooding the log.
+	unreadableLog rate.Sometimes
 }
 
 // holding is the entries of a table that one view has.
@@ -62,13 +63,13 @@ func (r row) size() int64 {
 
 func (e *engine) newTableHub() *tableHub {
 	return &tableHub{
-		subscription: newSubscription(),
-		engine:       e,
-		index:        index{},
-		holdings:     map[*view]*holding{},
-		holders:      map[uint64][]*holding{},
-		loading:      map[*holding]struct{}{},
-		unreadable:   rate.Sometimes{Interval: time.Minute},
+		subscription:  newSubscription(),
+		engine:        e,
+		index:         index{},
+		holdings:      map[*view]*holding{},
+		holders:       map[uint64][]*holding{},
+		loading:       map[*holding]struct{}{},
+		unreadableLog: rate.Sometimes{Interval: time.Minute},
 	}
 }
 
@@ -163,7 +164,7 @@ func (h *tableHub) noteUnreadable(o *occurrence) {
 	if o.evidence != nil || o.Op.Removes() {
 		return
 	}
-	h.unreadable.Do(func() {
+	h.unreadableLog.Do(func() {
 		h.server.log.Error("an entry of the table cannot be read, so clients lack its document until it changes",
 			"collection", o.Namespace.String(), "fix", "run: tailrace snapshot "+o.Namespace.String())
 	})

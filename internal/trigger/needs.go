@@ -18,8 +18,8 @@ type Needs struct {
 	Guarded []string
 	// containers has the paths of After that are read as an array or a document.
 	containers []string
-	// Ops has the texts with which op is compared, and Unknown the names that mean nothing.
-	Ops, Unknown []string
+	// Ops has the texts with which op is compared, and Unquoted the names that changed is given without quotes.
+	Ops, Unquoted []string
 }
 
 // Needs looks at the expression alone.
@@ -43,7 +43,7 @@ func (n *Needs) Visit(node *ast.Node) {
 	}
 	if name == "changed" && len(args) == 1 {
 		if bare, isName := args[0].(*ast.IdentifierNode); isName && bare.Value != "op" {
-			n.Unknown = append(n.Unknown, bare.Value)
+			n.Unquoted = append(n.Unquoted, bare.Value)
 		}
 	}
 	n.Ops = append(n.Ops, opsIn(*node)...)

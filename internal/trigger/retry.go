@@ -157,7 +157,8 @@ func (p *retryPass) deliver(ctx context.Context, j job) (delivered bool, err err
 	}
 	if _, err := p.webhook.call(ctx, j); err != nil {
 		p.leave(j, err.Error())
-		if p.isGone = errors.Is(err, errGone); p.isGone {
+		if errors.Is(err, errGone) {
+			p.isGone = true
 			return false, p.queue.Journal().Record(ctx, p.trigger.goneEntry())
 		}
 		return false, ctx.Err()

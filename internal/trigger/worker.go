@@ -128,6 +128,7 @@ func (w *worker) waitWhileOff(ctx context.Context, q queue.Queue) error {
 			return err
 		}
 		if !logged {
+			// One that has never run has no place in the broker yet, at which its changes could wait.
 			if err := q.Subscribe(ctx); err != nil {
 				return err
 			}

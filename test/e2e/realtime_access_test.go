@@ -1,11 +1,9 @@
 package e2e
 
 import (
-	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"net/url"
 	"strings"
 	"sync"
@@ -159,12 +157,7 @@ func TestANewTokenIsLetInWhereKafkaPromisesNoRetention(t *testing.T) {
 
 func TestAReloadWhileTheKeysAreAwayEndsNoStream(t *testing.T) {
 	w := realtimeWorld(t)
-	public, private, err := ed25519.GenerateKey(nil)
-	w.must(err)
-	keySet := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
-		writeKeySet(out, "k", public)
-	}))
-	delete(w.keys, "realtime.secret")
+	keySet, private := w.serveKeySet(func() string { return "k" })
 	open := w.file + "[realtime]\njwks_url = '" + keySet.URL
 	w.file = open + "'"
 	w.start()
@@ -202,19 +195,14 @@ func TestAClientThatResumesGetsTheResetThatItIsOwed(t *testing.T) {
 
 func TestASlowKeySetAndAnIssuerWhoseClockIsAhead(t *testing.T) {
 	w := realtimeWorld(t)
-	public, private, err := ed25519.GenerateKey(nil)
-	w.must(err)
 	var rotated atomic.Bool
-	keySet := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
-		kid := "old"
-		if rotated.Load() {
-			kid = "new"
-			time.Sleep(1300 * time.Millisecond)
+	keySet, private := w.serveKeySet(func() string {
+		if !rotated.Load() {
+			return "old"
 		}
-		writeKeySet(out, kid, public)
-	}))
-	defer keySet.Close()
-	delete(w.keys, "realtime.secret")
+		time.Sleep(1300 * time.Millisecond)
+		return "new"
+	})
 	w.keys["realtime.jwks_url"] = keySet.URL
 	w.start()
 	g := w.startRealtime()

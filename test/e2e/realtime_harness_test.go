@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"slices"
 	"strings"
@@ -73,9 +74,17 @@ func (w *world) signed(method jwt.SigningMethod, key crypto.PrivateKey, kid, mor
 	return text
 }
 
-func writeKeySet(out io.Writer, kid string, public ed25519.PublicKey) {
-	const keySet = `{"keys": [{"kty": "OKP", "crv": "Ed25519", "kid": %q, "x": %q}]}`
-	_, _ = fmt.Fprintf(out, keySet, kid, base64.RawURLEncoding.EncodeToString(public))
+// serveKeySet takes the place of realtime's secret. Its one key has the id that kid returns at each request.
+func (w *world) serveKeySet(kid func() string) (*httptest.Server, ed25519.PrivateKey) {
+	public, private, err := ed25519.GenerateKey(nil)
+	w.must(err)
+	server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
+		const keySet = `{"keys": [{"kty": "OKP", "crv": "Ed25519", "kid": %q, "x": %q}]}`
+		_, _ = fmt.Fprintf(out, keySet, kid(), base64.RawURLEncoding.EncodeToString(public))
+	}))
+	w.Cleanup(server.Close)
+	delete(w.keys, "realtime.secret")
+	return server, private
 }
 
 func (g gateway) get(query url.Values, header ...string) *http.Response {

@@ -4,8 +4,6 @@ import (
 	"crypto/ed25519"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
-	"net/http/httptest"
 	"net/url"
 	"slices"
 	"strings"
@@ -116,17 +114,12 @@ func TestRealtimeDeniesByDefault(t *testing.T) {
 
 func TestTokensFromAKeySet(t *testing.T) {
 	w := realtimeWorld(t)
-	public, private, err := ed25519.GenerateKey(nil)
-	w.must(err)
-	keySet := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
-		writeKeySet(out, "k", public)
-	}))
-	defer keySet.Close()
-	delete(w.keys, "realtime.secret")
+	keySet, private := w.serveKeySet(func() string { return "k" })
 	w.keys["realtime.jwks_url"] = keySet.URL
 	w.start()
 	g := w.startRealtime()
 	g.wantStatus(200, url.Values{"token": {w.signed(jwt.SigningMethodEdDSA, private, "k", "")}})
+	public, _ := private.Public().(ed25519.PublicKey)
 	g.wantStatus(401, url.Values{"token": {w.signed(jwt.SigningMethodHS256, []byte(public), "k", "")}})
 }
 

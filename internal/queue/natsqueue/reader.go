@@ -47,9 +47,10 @@ type reader struct {
 	// unacknowledged is the last sequence that a serial service was given, unless that is done.
 	unacknowledged uint64
 
-	// telling is held while a service is given a message or a gap. It has been told that those up to expired are gone,
-	// so the ones among them that were fetched in time must not follow that gap.
+	// telling is held while a service is given a message or a gap, and guards expired.
 	telling sync.Mutex
+	// expired is the last sequence that a gap has reported as gone. Messages up to it that were already fetched are
+	// dropped: after the gap, a mirror would take them for the start of a whole snapshot.
 	expired uint64
 }
 
