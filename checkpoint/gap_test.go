@@ -100,11 +100,12 @@ func TestAJobThatHasEndedDoesNotStandInForANewOne(t *testing.T) {
 	}
 }
 
-func TestAGapThatReachesBackOverADropIsToldToAll(t *testing.T) {
-	r := Record{LastEmptied: 10}
+func TestAGapThatReachesBackOverADropNamesItsCollection(t *testing.T) {
+	var r Record
+	r.ForgetPublished(10, "logs.visits")
 	for _, reason := range []Reason{SinkLost, Reset} {
 		over, after := Gap{Reason: reason, From: 5, ListedAt: 20}, Gap{Reason: reason, From: 11, ListedAt: 20}
-		if !r.MayHideAnEmptying(over) || r.MayHideAnEmptying(after) {
+		if len(r.EmptiedDuring(over)) != 1 || len(r.EmptiedDuring(after)) != 0 {
 			t.Errorf("%s: only a gap from before the drop may hide it", reason)
 		}
 	}

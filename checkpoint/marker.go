@@ -31,7 +31,7 @@ type Marker struct {
 	To      event.Time `json:"to,omitzero"`
 	Partial bool       `json:"partial,omitempty"`
 	Count   int64      `json:"count,omitempty"`
-	// Unlisted says that a gap may concern collections beside Namespaces, whose names are no longer known.
+	// Unlisted says that a gap may also concern collections that are gone, and whose names nothing has kept.
 	Unlisted bool `json:"unlisted,omitempty"`
 }
 

@@ -108,9 +108,11 @@ func (r *Record) ForgetPublished(since event.Time, names ...string) {
 	}
 }
 
-// EmptiedDuring returns the collections that are still known to have been emptied where a gap reaches back to.
+// EmptiedDuring returns the collections that are still known to have been emptied where a broker's loss or a replay
+// reaches back to. They have left Published, and their consumers may have missed the message that emptied them.
 func (r *Record) EmptiedDuring(gap Gap) (names []string) {
-	if !r.MayHideAnEmptying(gap) {
+	reachesBack := gap.Reason == SinkLost || gap.Reason == Reset
+	if !reachesBack || gap.ListedAt == 0 {
 		return nil
 	}
 	for _, e := range r.Emptied {
@@ -119,11 +121,4 @@ func (r *Record) EmptiedDuring(gap Gap) (names []string) {
 		}
 	}
 	return names
-}
-
-// MayHideAnEmptying reports whether a broker's loss or a replay may reach back over the message that emptied a
-// collection, which the gap may not name, as it has left Published.
-func (r *Record) MayHideAnEmptying(gap Gap) bool {
-	reachesBack := gap.Reason == SinkLost || gap.Reason == Reset
-	return reachesBack && gap.ListedAt != 0 && r.LastEmptied != 0 && gap.From <= r.LastEmptied
 }

@@ -95,14 +95,11 @@ func (s *sequencer) addMarker(ctx context.Context, out *output.Output, m checkpo
 	if m.Op == event.Gap {
 		collections = slices.DeleteFunc(collections, func(ns event.Namespace) bool { return !out.View().Selects(ns) })
 	}
-	if len(collections) == 0 {
-		return out.AddToMeta(ctx, s.ordered(s.synthesizer.MarkerWithoutCollection(m)))
-	}
-	if m.Unlisted || m.Op == event.Gap && !m.Reason.OfOneEvent() && s.committer.Record().Published.Incomplete {
-		// Collections that were dropped during the gap may be missing from the list, so it is said to all as well.
-		toAll := s.ordered(s.synthesizer.MarkerWithoutCollection(m))
-		toAll.Position.Count--
-		if err := out.AddToMeta(ctx, toAll); err != nil {
+	if unnamed := s.unnamedMarker(out.View(), m, collections); unnamed != nil {
+		if len(collections) > 0 {
+			unnamed.Position.Count--
+		}
+		if err := out.AddToMeta(ctx, unnamed); err != nil {
 			return err
 		}
 	}
@@ -119,6 +116,24 @@ func (s *sequencer) addMarker(ctx context.Context, out *output.Output, m checkpo
 		if err := out.Add(ctx, change); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// unnamedMarker returns the message for the pipeline's own subject or topic, or nil if the named collections are all
+// that a marker can concern.
+//
+// A pattern may have watched a collection that was made and dropped inside a gap. Neither the oplog nor the catalog has
+// a trace of it, so the gap can only be told to whoever reads any collection of that pattern.
+func (s *sequencer) unnamedMarker(view *rules.View, m checkpoint.Marker, named []event.Namespace) *event.Change {
+	patterns := slices.DeleteFunc(slices.Clone(view.Shared.Watch), func(p rules.Pattern) bool {
+		return p.Literal() || !view.Touches(p)
+	})
+	switch {
+	case m.Unlisted && len(patterns) > 0:
+		return s.ordered(s.synthesizer.GapOfPatterns(m, patterns, named))
+	case len(named) == 0:
+		return s.ordered(s.synthesizer.MarkerWithoutCollection(m))
 	}
 	return nil
 }
@@ -159,7 +174,7 @@ func (s *sequencer) announceGaps(ctx context.Context) ([]checkpoint.Announcement
 		taken = r.TakeUnannouncedGaps(members)
 		for _, due := range taken {
 			marker := s.markerOf(due.Gap)
-			marker.Unlisted = r.MayHideAnEmptying(due.Gap)
+			marker.Unlisted = due.Gap.ListedAt != 0 || r.Published.Incomplete && !due.Gap.Reason.OfOneEvent()
 			// Only the collections that exist are named, and a sink's own may have been dropped during a longer gap.
 			concerned := slices.DeleteFunc(slices.Clone(due.Sinks), func(sink string) bool {
 				touched := slices.ContainsFunc(rules.PatternsOf(marker.Namespaces), r.Views[sink].Touches)

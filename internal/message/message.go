@@ -8,7 +8,6 @@ import (
 
 	"github.com/twmb/avro"
 
-	"tailrace/consumer"
 	"tailrace/internal/event"
 	"tailrace/internal/extjson"
 	"tailrace/internal/rules"
@@ -75,7 +74,7 @@ func (m Message) JSON() ([]byte, error) {
 type Filter struct {
 	Namespaces []rules.Pattern
 	Ops        []event.Op
-	// UnnamedGaps adds the gaps that name no collection, and so may concern any.
+	// UnnamedGaps adds the gaps that name no collection, if they may concern one of Namespaces.
 	UnnamedGaps bool
 	// Trigger, if set, leaves out the rows of other triggers' rescans. OnlyRescans leaves out those of snapshots too.
 	Trigger     string
@@ -93,22 +92,16 @@ func (f Filter) Match(m Message) bool {
 	if m.Op == event.Snapshot && f.Trigger != "" && m.Trigger != f.Trigger && (m.Trigger != "" || f.OnlyRescans) {
 		return false
 	}
-	return m.Op.OfTransaction() || f.Selects(m.Namespace) || f.UnnamedGaps && m.IsUnnamedGap()
+	if gap := m.UnnamedGap(); gap != nil && f.UnnamedGaps {
+		return len(f.Namespaces) == 0 || slices.ContainsFunc(f.Namespaces, gap.Concerns)
+	}
+	return m.Op.OfTransaction() || f.Selects(m.Namespace)
 }
 
 // Selects reports whether a collection is among the filter's.
 func (f Filter) Selects(ns event.Namespace) bool {
 	return len(f.Namespaces) == 0 ||
 		slices.ContainsFunc(f.Namespaces, func(p rules.Pattern) bool { return p.Match(ns) })
-}
-
-// IsUnnamedGap reports whether the message is a gap whose body names no collection.
-func (m Message) IsUnnamedGap() bool {
-	if m.Op != event.Gap {
-		return false
-	}
-	change, err := m.Decode()
-	return err == nil && change.Namespace == consumer.Namespace{}
 }
 
 // Of reads a message as a broker holds it.

@@ -3,10 +3,12 @@ package realtime
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"tailrace/consumer"
 	"tailrace/internal/event"
 	"tailrace/internal/message"
+	"tailrace/internal/rules"
 )
 
 // The reasons of a reset or an end, beside the operations drop and rename.
@@ -68,7 +70,9 @@ type occurrence struct {
 	message.Message
 	// evidence is nil if the message cannot be read, or concerns a whole collection.
 	evidence *evidence
-	frames   map[frameKey][]byte
+	// unnamed is set for a gap that names no collection.
+	unnamed *message.UnnamedGap
+	frames  map[frameKey][]byte
 	// isUnattributed says that it has been counted as such.
 	isUnattributed bool
 }
@@ -76,7 +80,7 @@ type occurrence struct {
 type frameKey struct{ id, kind string }
 
 func newOccurrence(m message.Message) *occurrence {
-	o := &occurrence{Message: m, frames: map[frameKey][]byte{}}
+	o := &occurrence{Message: m, unnamed: m.UnnamedGap(), frames: map[frameKey][]byte{}}
 	if m.Unresolved != nil || m.Op.WholeCollection() {
 		return o
 	}
@@ -84,6 +88,18 @@ func newOccurrence(m message.Message) *occurrence {
 		o.evidence = &evidence{Change: change, left: m.Left, followsLeave: m.FollowsLeave}
 	}
 	return o
+}
+
+// concerns reports whether the message is about a collection, or may be.
+func (o *occurrence) concerns(ns event.Namespace) bool {
+	if o.unnamed != nil {
+		return o.unnamed.Concerns(rules.PatternOf(ns.String()))
+	}
+	return o.Namespace == ns
+}
+
+func (o *occurrence) concernsStream(s *stream) bool {
+	return slices.ContainsFunc(s.views, func(v *view) bool { return o.concerns(v.ns) })
 }
 
 // kindFor says what the message is to a view, or "" if it is nothing.
@@ -148,6 +164,11 @@ func (o *occurrence) key() json.RawMessage {
 	_ = json.Unmarshal(o.evidence.Key, &key) // it has been parsed
 	text, _ := json.Marshal(key)
 	return text
+}
+
+// historyOf returns the filter for all that clients can be told of some collections.
+func historyOf(collections []rules.Pattern) message.Filter {
+	return message.Filter{Namespaces: collections, Ops: operations, UnnamedGaps: true}
 }
 
 // operations are those that a client can be told of. Rows of a snapshot are no news to it.

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"tailrace/internal/event"
 	"tailrace/internal/message"
 	"tailrace/internal/read"
 	"tailrace/internal/retry"
@@ -40,7 +41,7 @@ func (e *engine) newHub() *hub {
 
 func (e *engine) startHub(ctx context.Context, report func(error)) *hub {
 	h := e.newHub()
-	filter := message.Filter{Namespaces: slices.Concat(e.Collections, e.revokingCollections()), Ops: operations}
+	filter := historyOf(slices.Concat(e.Collections, e.revokingCollections()))
 	go (&feed{broker: e.History, filter: filter, to: h, log: e.server.log, report: report}).run(ctx)
 	go h.keepHouse(ctx)
 	return h
@@ -73,12 +74,26 @@ func (h *hub) connect(log read.Log, extents read.Extents, skip bool) read.Place 
 	h.owners = owners{}
 	for s := range h.streams {
 		if s.after = nil; !s.isInitial {
-			h.server.metrics.countReset(reasonExpired)
-			id := h.idFor(s, nil)
-			s.push(id, resetFrame(id, reasonExpired), nil)
+			h.reset(s, reasonExpired)
 		}
 	}
 	return h.at.Clone()
+}
+
+// reset tells a stream to load all its collections again. mu must be held.
+func (h *hub) reset(s *stream, reason string) {
+	h.server.metrics.countReset(reason)
+	id := h.idFor(s, nil)
+	s.push(id, resetFrame(id, reason), nil)
+}
+
+// resetConcerned resets the streams that an unnamed gap may concern. mu must be held.
+func (h *hub) resetConcerned(at read.Point, gap *occurrence) {
+	for s := range h.streams {
+		if !s.isInitial && !s.after.Has(at) && gap.concernsStream(s) {
+			h.reset(s, string(event.Gap))
+		}
+	}
 }
 
 // idFor returns the id for a stream's next frame. ids, unless it is nil, has those that were made for the same event.
@@ -116,6 +131,10 @@ func (h *hub) dispatch(at read.Point, m message.Message) {
 		o.evidence.remembered = h.owners.take(document)
 	} else {
 		h.owners = owners{} // it may hide that a document has changed hands
+	}
+	if o.unnamed != nil {
+		h.resetConcerned(at, o)
+		return
 	}
 	owner := allowedKeys{}
 	ids := map[string]string{}

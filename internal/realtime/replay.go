@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"tailrace/internal/event"
 	"tailrace/internal/message"
 	"tailrace/internal/read"
 	"tailrace/internal/rules"
@@ -39,7 +40,7 @@ func (c client) resume(ctx context.Context, h *hub, lastID string) (read.Place, 
 }
 
 func (c client) filter() message.Filter {
-	filter := message.Filter{Ops: operations}
+	filter := historyOf(nil)
 	for _, v := range c.stream.views {
 		filter.Namespaces = append(filter.Namespaces, rules.PatternOf(v.ns.String()))
 	}
@@ -115,14 +116,9 @@ func (c client) readFrames(
 		read.Span{After: seen, Until: upTo, Filter: c.filter()},
 		func(at read.Point, m message.Message) error {
 			reached.Move(at)
-			o := newOccurrence(m)
-			kind := c.kindOf(o, c.stream.viewOf(m.Namespace))
-			if kind == kindReset {
-				c.server.metrics.countReset(o.resetReason())
-			}
-			if kind != "" {
-				frames = append(frames, o.frame(c.idOf(reached), kind))
-				size += len(frames[len(frames)-1])
+			if frame := c.frameOf(newOccurrence(m), reached); frame != nil {
+				frames = append(frames, frame)
+				size += len(frame)
 			}
 			if size > turnBytes || time.Since(started) > turnTime {
 				return errTurnOver
@@ -135,4 +131,19 @@ func (c client) readFrames(
 	}
 	reached.Join(upTo)
 	return frames, reached, err
+}
+
+// frameOf returns what the client is told of a past message that its filter selects, or nil.
+func (c client) frameOf(o *occurrence, at read.Place) []byte {
+	if o.unnamed != nil {
+		return c.reset(at, string(event.Gap))
+	}
+	kind := c.kindOf(o, c.stream.viewOf(o.Namespace))
+	if kind == kindReset {
+		c.server.metrics.countReset(o.resetReason())
+	}
+	if kind == "" {
+		return nil
+	}
+	return o.frame(c.idOf(at), kind)
 }

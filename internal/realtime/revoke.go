@@ -77,7 +77,7 @@ func (h *hub) recall(ctx context.Context, t *token) error {
 	}
 	// Twice its age, so that a few reads serve tokens of any age.
 	from := later(time.Now().Add(-max(h.Remember, 2*time.Since(t.issued))), longAgo)
-	filter := message.Filter{Namespaces: h.revokingCollections(), Ops: operations}
+	filter := historyOf(h.revokingCollections())
 	extents, err := log.Extents(ctx, filter)
 	if err != nil {
 		return err
@@ -119,7 +119,7 @@ func (h *hub) knowsSince(t *token) bool {
 // applyRevocation revokes the tokens that name a changed document. mu must be held.
 func (h *hub) applyRevocation(o *occurrence) {
 	for rule, r := range h.Revokers {
-		if r.Collection != o.Namespace || r.Field == "" && o.Op == event.Insert {
+		if !o.concerns(r.Collection) || r.Field == "" && o.Op == event.Insert {
 			continue
 		}
 		ids, known := r.subjectsOf(o.evidence)

@@ -75,7 +75,11 @@ func (e *engine) newTableHub() *tableHub {
 
 func (e *engine) startTableHub(ctx context.Context, report func(error)) *tableHub {
 	h := e.newTableHub()
-	filter := message.Filter{Namespaces: e.Collections, Ops: append(slices.Clip(entryOperations), event.Gap)}
+	filter := message.Filter{
+		Namespaces:  e.Collections,
+		Ops:         append(slices.Clip(entryOperations), event.Gap),
+		UnnamedGaps: true,
+	}
 	go (&feed{broker: e.Table, filter: filter, to: h, log: e.server.log, report: report}).run(ctx)
 	return h
 }
@@ -125,7 +129,7 @@ func (h *tableHub) dispatch(at read.Point, m message.Message) {
 	defer h.mu.Unlock()
 	h.at.Move(at)
 	if m.Op == event.Gap {
-		h.noteGap(m)
+		h.noteGap(o)
 		return
 	}
 	if !o.setsEntry() {
@@ -150,11 +154,14 @@ func (h *tableHub) dispatch(at read.Point, m message.Message) {
 }
 
 // noteGap starts the streams over if the table itself has lost entries, as it cannot then remove those that are gone.
-func (h *tableHub) noteGap(m message.Message) {
+func (h *tableHub) noteGap(gap *occurrence) {
 	const sinkLost = "sink_lost"
-	if change, err := m.Decode(); err != nil || change.Reason == sinkLost {
-		for v := range h.index.candidates(m.Namespace, nil) {
-			v.stream.startOver(string(event.Gap))
+	if change, err := gap.Decode(); err == nil && change.Reason != sinkLost {
+		return
+	}
+	for s := range h.streams {
+		if gap.concernsStream(s) {
+			s.startOver(string(event.Gap))
 		}
 	}
 }

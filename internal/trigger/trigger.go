@@ -45,6 +45,7 @@ func (t Trigger) Subscription() queue.Subscription {
 	filter := message.Filter{
 		Namespaces:  []rules.Pattern{t.Collection},
 		Ops:         append(slices.Clone(t.On), event.Gap, event.Snapshot),
+		UnnamedGaps: true,
 		Trigger:     t.Name,
 		OnlyRescans: !slices.Contains(t.On, event.Snapshot),
 	}
@@ -123,6 +124,9 @@ func (j job) deadLetter(reason string, cause error, attempts int) *queue.Entry {
 // gapEntry is for a job whose message is the pipeline's announcement of a gap.
 func (j job) gapEntry() queue.Entry {
 	detail := "the pipeline announced a gap in " + j.message.Namespace.String()
+	if j.message.UnnamedGap() != nil {
+		detail = "the pipeline announced a gap that may concern collections which are gone"
+	}
 	return queue.Entry{Kind: queue.Gap, ID: j.id, Reason: j.change.Reason, Detail: detail}
 }
 

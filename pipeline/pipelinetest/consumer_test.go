@@ -43,7 +43,7 @@ type consumer struct {
 func newConsumer(m *model, sink string, ns event.Namespace, all []*message) *consumer {
 	isForOthers := func(m *message) bool {
 		// The end of a copy goes to the pipeline's own subject if its collection is no longer watched.
-		concernsAll := m.toAll && m.Op != event.SnapshotBegin && m.Op != event.SnapshotEnd
+		concernsAll := m.toAll && m.Op != event.SnapshotBegin && m.Op != event.SnapshotEnd && m.mayConcern(ns)
 		return m.namespace != ns && !concernsAll || m.Op == event.TransactionEnd
 	}
 	c := &consumer{

@@ -8,6 +8,7 @@ import (
 
 	"tailrace/checkpoint"
 	"tailrace/internal/event"
+	"tailrace/internal/rules"
 	"tailrace/internal/wire"
 	"tailrace/pipeline/pipelinetest"
 	"tailrace/sink"
@@ -41,6 +42,8 @@ type body struct {
 	GapID      string            `bson:"gapId"`
 	Partial    bool              `bson:"partial"`
 	Reason     checkpoint.Reason `bson:"reason"`
+	Patterns   []string          `bson:"patterns"`
+	Except     []string          `bson:"except"`
 	From       bson.Timestamp    `bson:"from"`
 	// To is a timestamp in a gap, and a namespace in a rename.
 	To bson.RawValue `bson:"to"`
@@ -76,6 +79,11 @@ func (m *message) time() event.Time { return timeOf(m.ClusterTime) }
 
 func (m *message) showsAnotherPlace() bool {
 	return m.Document != nil && m.Document.Region != m.place || m.Before != nil && m.Before.Region != m.place
+}
+
+// mayConcern reports whether a message on the pipeline's own subject is for a collection's consumers.
+func (m *message) mayConcern(ns event.Namespace) bool {
+	return m.Patterns == nil || rules.Selection{Include: m.Patterns, Exclude: m.Except}.Has(ns)
 }
 
 // covers reports whether a gap's range has a time.

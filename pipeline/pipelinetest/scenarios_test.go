@@ -216,7 +216,7 @@ func TestACollectionThatIsDroppedDuringAGapIsEmptied(t *testing.T) {
 			w.rollOplog()
 		})
 		w.settle()
-		w.wantOps(event.Insert, event.Gap, event.SnapshotBegin, event.SnapshotEnd)
+		w.wantOps(event.Insert, event.Gap, event.Gap, event.SnapshotBegin, event.SnapshotEnd)
 		time.Sleep(time.Minute)
 		if names := w.record().Published.All(); len(names) > 0 {
 			w.Errorf("the record still remembers %q", names)
@@ -267,9 +267,27 @@ func TestACollectionThatIsGoneBeforeItsFirstMessageIsToldOfAGapOnce(t *testing.T
 			)
 			time.Sleep(time.Minute)
 			w.settle()
-			w.wantOps(event.Gap, event.Gap, event.Drop)
+			w.wantOps(event.Gap, event.Gap, event.Gap, event.Drop) // for logs.*, shop.orders and logs.visits
 		})
 	}
+}
+
+func TestACollectionThatComesAndGoesInsideAGapIsToldByItsPattern(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.config.entries = map[string]entry{"logs.*": {}, "shop.orders": {}}
+		w.startAndSettle()
+		w.whileDown(func() {
+			w.fill(visits, 1)
+			w.model.wrote(w.mongo.Drop(visits))
+			w.rollOplog()
+		})
+		w.settle()
+		w.wantOps(event.Gap, event.Gap)
+		if first := w.model.read(w.brokers["sink1"])[0]; !first.toAll || !first.mayConcern(visits) ||
+			first.mayConcern(orders) {
+			w.Errorf("the first gap is %+v", first)
+		}
+	})
 }
 
 func TestAnImageThatHasExpiredIsAGapOnlyForTheSinkThatReadsItAgain(t *testing.T) {

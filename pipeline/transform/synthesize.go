@@ -1,6 +1,8 @@
 package transform
 
 import (
+	"fmt"
+
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/checkpoint"
@@ -170,6 +172,28 @@ func (s *Synthesizer) Marker(m checkpoint.Marker, ns event.Namespace) *event.Cha
 // MarkerWithoutCollection returns the message of a marker whose patterns match no collection. Its body has no ns.
 func (s *Synthesizer) MarkerWithoutCollection(m checkpoint.Marker) *event.Change {
 	return s.marker(m, event.ParseNamespace(m.Namespaces[0]), nil)
+}
+
+// GapOfPatterns returns a gap's message for the collections of some patterns that it cannot name. Its body has no ns.
+// It lists those that get a message of their own, unless they are many.
+func (s *Synthesizer) GapOfPatterns(
+	m checkpoint.Marker, patterns []rules.Pattern, named []event.Namespace,
+) *event.Change {
+	const maxListed = 100
+	change := s.marker(m, event.ParseNamespace(patterns[0].String()), nil)
+	change.Fields = appendTexts(change.Fields, "patterns", patterns)
+	if len(named) <= maxListed {
+		change.Fields = appendTexts(change.Fields, "except", named)
+	}
+	return change
+}
+
+func appendTexts[T fmt.Stringer](dst []byte, name string, values []T) []byte {
+	array := bsoncore.NewArrayBuilder()
+	for _, value := range values {
+		array.AppendString(value.String())
+	}
+	return bsoncore.AppendArrayElement(dst, name, array.Build())
 }
 
 func (s *Synthesizer) marker(m checkpoint.Marker, ns event.Namespace, name bsoncore.Document) *event.Change {

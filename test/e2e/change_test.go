@@ -36,7 +36,13 @@ func (c change) op() string { return c["operationType"].StringValue() }
 
 func (c change) time() event.Time { return event.NewTime(c["clusterTime"].Timestamp()) }
 
-func (c change) collection() string { return c["ns"].Document().Lookup("coll").StringValue() }
+// collection is "" for a gap that names none.
+func (c change) collection() string {
+	if !c.has("ns") {
+		return ""
+	}
+	return c["ns"].Document().Lookup("coll").StringValue()
+}
 
 // document names the document that the event is about.
 func (c change) document() string { return c.collection() + c.json("documentKey") }

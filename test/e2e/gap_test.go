@@ -170,11 +170,11 @@ func TestAGapIsAnnouncedOnceAfterACrash(t *testing.T) {
 	w.limitStream(-1)
 	w.keys["checkpoint.interval"] = "1h"
 	running = w.start()
-	w.awaitSequence(2)
+	w.awaitSequence(3)
 	running.Kill()
 	w.start()
 	w.insert("orders", 1)
-	w.wantSubjects("orders.insert", "orders.gap", "orders.insert")
+	w.wantSubjects("orders.insert", "cdc._tailrace."+w.db.Name(), "orders.gap", "orders.insert")
 }
 
 func TestARestoreFromCopiedFiles(t *testing.T) {
@@ -382,12 +382,12 @@ func TestAResetReplaysIntoAnExactlyOnceSink(t *testing.T) {
 			w.spawn(w.command("reset", "--to", w.since.String())).exits(2, "again?", "add --yes")
 			w.spawn(w.command("reset", "--to", time.Now().Add(time.Hour).Format(time.RFC3339))).exits(2, "future")
 			testenv.Contains(t, w.output("reset", "--to", w.since.String(), "--yes"), "is reset to")
-			w.awaitSequence(7)
+			w.awaitSequence(8)
 			running.Kill()
 			w.start()
 			w.remove("orders", w.firstID("orders"))
 			w.wantStory("orders", "insert gap:reset insert delete")
-			if all := w.published(); len(all) != 8 || all[0].json("_id") != all[4].json("_id") {
+			if all := w.publishedTo("orders"); len(all) != 8 || all[0].json("_id") != all[4].json("_id") {
 				t.Errorf("got %v", lines(all))
 			}
 			w.wantGap(checkpoint.Reset, false, "orders")

@@ -107,7 +107,7 @@ func (w *world) published() []change {
 
 func (w *world) publishedTo(collection string) []change {
 	w.Helper()
-	return filter(w.published(), func(c change) bool { return c.has("ns") && c.collection() == collection })
+	return filter(w.published(), func(c change) bool { return c.collection() == collection })
 }
 
 // rows returns the documents that snapshots of a collection have published.

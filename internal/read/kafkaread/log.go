@@ -45,11 +45,7 @@ func (k Kafka) dial(ctx context.Context) (*log, error) {
 
 // TopicsOf implements read.Broker.
 func (k Kafka) TopicsOf(ns event.Namespace) []string {
-	topics := []string{k.Topics.For(ns).Topic(k.Prefix, ns)}
-	if k.hasMarkersApart() {
-		topics = append(topics, k.OwnTopic())
-	}
-	return topics
+	return []string{k.Topics.For(ns).Topic(k.Prefix, ns), k.OwnTopic()}
 }
 
 func (l *log) Close() { l.client.Close() }

@@ -128,7 +128,7 @@ func (s *Stream) Subjects(filter message.Filter) []string {
 			subjects = append(subjects, s.Prefix+"."+p.String()+"."+string(op))
 		}
 	}
-	if s.markersApart {
+	if s.markersApart || filter.UnnamedGaps {
 		subjects = append(subjects, wire.Meta(s.Prefix, "*"))
 	}
 	return subjects
