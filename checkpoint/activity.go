@@ -12,8 +12,11 @@ type Activity struct {
 	Stalled string `json:"stalled,omitempty"`
 	// Lag is the age of the oldest change that some sink has not acknowledged.
 	Lag time.Duration `json:"lag"`
-	// Rates has the busiest collections.
-	Rates []Rate `json:"rates,omitempty"`
+	// Rates has the busiest collections, and PerSecond is the sum over all collections.
+	Rates     []Rate  `json:"rates,omitempty"`
+	PerSecond float64 `json:"perSecond,omitempty"`
+	// NextWithin is the longest time until the leader writes again, while it is well.
+	NextWithin time.Duration `json:"nextWithin,omitempty"`
 	// Cursors counts the change streams that are open.
 	Cursors int `json:"cursors,omitempty"`
 	// Sinks has each sink's pace.
@@ -27,6 +30,8 @@ type SinkActivity struct {
 	// Streaming says that a cursor is open for the sink, and OwnCursor that it is not the one that is most ahead.
 	Streaming bool `json:"streaming,omitempty"`
 	OwnCursor bool `json:"ownCursor,omitempty"`
+	// Paused says that it has been closed for a pause, so nothing more is on its way to the broker.
+	Paused bool `json:"paused,omitempty"`
 	// Lag is the age of the oldest change that it has not acknowledged.
 	Lag time.Duration `json:"lag"`
 }

@@ -80,8 +80,8 @@ func (r *Record) QueueSnapshot(job SnapshotJob) string {
 	}
 	job.Created = time.Now().UTC()
 	job.State = Queued
-	forgettable := func(old SnapshotJob) bool { return old.Ended() && old.RetryNamespaces == nil }
-	r.Snapshots = append(dropOldest(r.Snapshots, maxFinishedSnapshots, forgettable), job)
+	r.forgetOldSnapshots()
+	r.Snapshots = append(r.Snapshots, job)
 	return job.ID
 }
 
@@ -168,6 +168,7 @@ func (r *Record) RetryFailedSnapshots() {
 			}
 			retries = append(retries, retry)
 			job.RetryNamespaces = nil
+			job.Failures = nil
 		}
 	}
 	for _, retry := range retries {
@@ -204,6 +205,7 @@ func (r *Record) RequeueSnapshot(id string) {
 	job.Error = ""
 	job.RetryNamespaces = nil
 	job.RetryAll = false
+	job.Failures = nil
 }
 
 // StartSnapshot makes a queued job run from a position. From then on no documents are added to it.
@@ -274,6 +276,9 @@ func (r *Record) EndCollection(id string, counts Counts, failure error) {
 	if job.Current.SkippedRow {
 		job.Error = cmp.Or(job.Error, "a document of "+job.Current.Namespace+" was skipped")
 	}
+	if failure != nil || job.Current.SkippedRow {
+		job.noteFailure(job.Current.Namespace)
+	}
 	switch {
 	case failure == nil || !job.isAutomatic():
 	case len(job.RetryNamespaces) < maxRetryNamespaces:
@@ -296,7 +301,10 @@ func (r *Record) FinishSnapshot(ended SnapshotJob) {
 	job.State = ended.State
 	job.Error = ended.Error
 	job.Finished = ended.Finished
+	job.EndedAt = time.Now().UTC()
+	job.WasFiltered = job.Filter != nil
 	job.Filter = nil
+	r.updateFailures(job)
 }
 
 // NoteSkippedRow keeps the copy of a collection that is under way for a sink from ending as whole.

@@ -26,6 +26,7 @@ type Leader struct {
 
 	expires          atomic.Pointer[time.Time]
 	committedVersion atomic.Uint64
+	heard            atomic.Pointer[renewalSeen]
 }
 
 // NewLeader returns a Leader that holds no lease yet.

@@ -110,10 +110,28 @@ func (l *Leader) abandoned(lease Lease) bool {
 		return true
 	}
 	if lease != l.observed {
+		if !l.observedSince.IsZero() {
+			l.heard.Store(&renewalSeen{lease: lease, at: time.Now()})
+		}
 		l.observed = lease
 		l.observedSince = time.Now()
 	}
 	return time.Since(l.observedSince) >= lease.TTL
+}
+
+// renewalSeen is when a standby saw a lease change.
+type renewalSeen struct {
+	lease Lease
+	at    time.Time
+}
+
+// Age returns how long ago a leader wrote a record. A standby that saw it happen goes by its own clock. Otherwise two
+// clocks have to be compared.
+func (l *Leader) Age(r *Record) time.Duration {
+	if seen := l.heard.Load(); seen != nil && seen.lease == r.Lease {
+		return time.Since(seen.at)
+	}
+	return time.Since(r.Activity.At)
 }
 
 // isPredecessor guesses whether the lease's holder was a process on this host that has ended.

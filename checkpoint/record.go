@@ -74,6 +74,8 @@ type Record struct {
 	// RewoundFrom is a time after every message from before the stream last started over. Until the stream is there
 	// again, a sweep would take those messages for new ones.
 	RewoundFrom event.Time `json:"rewoundFrom,omitzero"`
+	// Pauses is replaced, and never changed. That of a sink which is left out stays, for when it is back.
+	Pauses []Pause `json:"pauses,omitempty"`
 }
 
 // LastSeenEvent is the newest event that was read. A MongoDB whose oplog covers that time and has no event there was

@@ -60,6 +60,11 @@ func SetOf(names, configured []string) SinkSet {
 // SinkNames returns those of the configured sinks, in order.
 func (r *Record) SinkNames() []string { return slices.Sorted(maps.Keys(r.Sinks)) }
 
+// KnownSinks adds to SinkNames those that a leader has been configured with, and has not opened yet.
+func (r *Record) KnownSinks() []string {
+	return joined(r.SinkNames(), slices.Collect(maps.Keys(r.Activity.Sinks)))
+}
+
 // SetOf returns the set of some of the record's sinks.
 func (r *Record) SetOf(names []string) SinkSet { return SetOf(names, r.SinkNames()) }
 

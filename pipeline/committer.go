@@ -38,6 +38,8 @@ type committer struct {
 	renewal time.Duration
 	// failed has the first error of a write. That write may or may not have been stored, so every session must end.
 	failed chan error
+	// pauseRequested wakes a supervisor that has nothing else to look at.
+	pauseRequested chan struct{}
 
 	// lastCommit and lastRead belong to run.
 	lastCommit, lastRead time.Time
@@ -58,16 +60,21 @@ type followed struct {
 
 func newCommitter(leader *checkpoint.Leader, status *status, interval time.Duration, log *slog.Logger) *committer {
 	return &committer{
-		leader:     leader,
-		status:     status,
-		log:        log,
-		interval:   interval,
-		renewal:    min(leader.Record().Lease.TTL/3, max(idleInterval, interval)),
-		failed:     make(chan error, 1),
-		outputs:    map[string]followed{},
-		lastCommit: time.Now(),
-		lastRead:   time.Now(),
+		leader:         leader,
+		status:         status,
+		log:            log,
+		interval:       interval,
+		renewal:        renewalInterval(leader.Record().Lease, interval),
+		failed:         make(chan error, 1),
+		outputs:        map[string]followed{},
+		pauseRequested: make(chan struct{}, 1),
+		lastCommit:     time.Now(),
+		lastRead:       time.Now(),
 	}
+}
+
+func renewalInterval(lease checkpoint.Lease, interval time.Duration) time.Duration {
+	return min(lease.TTL/3, max(idleInterval, interval))
 }
 
 // follow has the commits store what an output acknowledges.
@@ -174,20 +181,26 @@ func (c *committer) takeTurn(ctx context.Context) error {
 	if err == nil && planned && c.Record().ResetTo != 0 {
 		return errReset
 	}
+	if len(c.Record().Pauses) > 0 {
+		wake(c.pauseRequested)
+	}
 	c.wakeSnapshots()
 	return err
+}
+
+func wake(waiter chan<- struct{}) {
+	select {
+	case waiter <- struct{}{}:
+	default:
+	}
 }
 
 func (c *committer) wakeSnapshots() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for name, f := range c.outputs {
-		if c.Record().NextSnapshot(checkpoint.SinkSet{name}) == nil {
-			continue
-		}
-		select {
-		case f.jobWaits <- struct{}{}:
-		default:
+		if c.Record().NextSnapshot(checkpoint.SinkSet{name}) != nil {
+			wake(f.jobWaits)
 		}
 	}
 }

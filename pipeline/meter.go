@@ -155,8 +155,8 @@ func (m *meter) count(name string, units []sink.Unit) {
 	}
 }
 
-// rates returns those of the busiest collections, each as in the sink that gets the most of it.
-func (m *meter) rates() []checkpoint.Rate {
+// rates returns those of the busiest collections, and the sum of all. Each is as in the sink that gets the most of it.
+func (m *meter) rates() (rates []checkpoint.Rate, total float64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now := time.Now()
@@ -173,12 +173,14 @@ func (m *meter) rates() []checkpoint.Rate {
 	busiest := slices.SortedFunc(maps.Keys(sums), func(a, b event.Namespace) int {
 		return cmp.Or(sums[b]-sums[a], cmp.Compare(a.DB, b.DB), cmp.Compare(a.Collection, b.Collection))
 	})
-	var rates []checkpoint.Rate
 	window := now.Sub(time.Unix(now.Unix()-rateWindow+1, 0)).Seconds()
 	for _, ns := range busiest[:min(len(busiest), maxRates)] {
 		rates = append(rates, checkpoint.Rate{Namespace: ns.String(), PerSecond: float64(sums[ns]) / window})
 	}
-	return rates
+	for _, count := range sums {
+		total += float64(count) / window
+	}
+	return rates, total
 }
 
 // buffered returns the bytes that wait for the sinks.

@@ -83,7 +83,8 @@ func (p *Pipeline) Ready() (bool, string) { return p.status.state() }
 // Activity says what this instance is doing now.
 func (p *Pipeline) Activity() checkpoint.Activity {
 	activity := p.status.activity()
-	activity.Rates = p.meter.rates()
+	activity.Rates, activity.PerSecond = p.meter.rates()
+	activity.NextWithin = renewalInterval(p.opts.Leader.Record().Lease, p.opts.Interval)
 	for name, s := range activity.Sinks {
 		s.Lag = p.meter.lag(name)
 		activity.Sinks[name] = s

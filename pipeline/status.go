@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,7 +21,10 @@ import (
 // repeatInterval is how often a lasting fault is logged.
 const repeatInterval = 30 * time.Second
 
-const stateStreaming = "streaming"
+const (
+	stateStreaming = "streaming"
+	statePaused    = "paused"
+)
 
 // status keeps the pipeline's state for Ready and Activity. It logs each change of state, without flooding the log
 // during an outage.
@@ -32,6 +36,8 @@ type status struct {
 	ready      bool
 	summary    string
 	isStopping bool
+	// isBetweenAttempts says that this instance waits or stands by, which goes before a pause.
+	isBetweenAttempts bool
 	// openIsLogged says that the log's last word on the stream is already that it is open.
 	openIsLogged bool
 	// loggedHolder is the holder of the lease that the log last named.
@@ -49,6 +55,7 @@ type sinkStatus struct {
 	streaming bool
 	// awaitsTurn says that it works, but every cursor that is allowed is taken.
 	awaitsTurn bool
+	paused     bool
 	// fault is its last error.
 	fault checkpoint.Fault
 }
@@ -100,24 +107,33 @@ func (s *status) state() (ready bool, summary string) {
 }
 
 func (s *status) summarize() (ready bool, summary string) {
-	var notWorking []string
+	var notWorking, paused []string
 	streaming := false
-	for name, sink := range s.sinks {
+	for _, name := range slices.Sorted(maps.Keys(s.sinks)) {
+		sink := s.sinks[name]
 		streaming = streaming || sink.streaming
-		if !sink.works() {
+		if sink.paused {
+			paused = append(paused, name)
+		} else if !sink.works() {
 			notWorking = append(notWorking, name)
 		}
 	}
-	slices.Sort(notWorking)
 	switch {
 	case s.isStopping:
 		return false, "stopping"
+	case len(paused) > 0 && len(paused) == len(s.sinks) && !s.isBetweenAttempts:
+		return true, statePaused
 	case !streaming:
 		return s.ready, cmp.Or(s.summary, "starting")
-	case len(notWorking) == 0 || len(notWorking) == len(s.sinks):
-		return true, stateStreaming
 	}
-	return true, stateStreaming + "; not working: " + strings.Join(notWorking, ", ")
+	summary = stateStreaming
+	if len(notWorking) > 0 && len(notWorking) < len(s.sinks) {
+		summary += "; not working: " + strings.Join(notWorking, ", ")
+	}
+	if len(paused) > 0 {
+		summary += "; paused: " + strings.Join(paused, ", ")
+	}
+	return true, summary
 }
 
 func (s *status) activity() checkpoint.Activity {
@@ -137,6 +153,7 @@ func (s *status) activity() checkpoint.Activity {
 		activity.Sinks[name] = checkpoint.SinkActivity{
 			Streaming: sink.streaming && !s.isStopping,
 			OwnCursor: s.hasOwnCursor(name),
+			Paused:    sink.paused,
 		}
 		if sink.fault.Error != "" {
 			activity.Faults[name] = sink.fault
@@ -248,6 +265,7 @@ func (s *status) standingBy(lease checkpoint.Lease) {
 	defer s.mu.Unlock()
 	s.ready = true
 	s.summary = "standby"
+	s.isBetweenAttempts = true
 	s.noSinkStreams()
 	s.openIsLogged = false
 	s.attempts = 0
@@ -277,6 +295,7 @@ func (s *status) waiting(err error) {
 	defer s.mu.Unlock()
 	s.ready = false
 	s.summary = "waiting: " + err.Error()
+	s.isBetweenAttempts = true
 	s.attempts++
 	s.noSinkStreams()
 	level := slog.LevelDebug

@@ -22,6 +22,8 @@ const (
 	publishing
 	// stopped is a closed sink whose fault needs a person.
 	stopped
+	// paused is a closed sink that a person has asked to wait.
+	paused
 )
 
 // supervised is one configured sink during one attempt. It belongs to the supervisor's goroutine.

@@ -77,7 +77,7 @@ func newSupervisor(p *Pipeline, cluster query.Cluster) *supervisor {
 	return s
 }
 
-// run returns when stop ends, when no sink is working, or after a fault that concerns them all.
+// run returns when stop ends, when no sink is working or paused, or after a fault that concerns them all.
 func (s *supervisor) run(stop context.Context) error {
 	// ctx outlives a stop by drainTimeout, so that what has been read can still reach the brokers.
 	ctx, abort := context.WithCancel(context.WithoutCancel(stop))
@@ -88,6 +88,7 @@ func (s *supervisor) run(stop context.Context) error {
 	s.workers.Go(func() { s.committer.run(ctx) })
 
 	for s.result == nil {
+		s.followPauses()
 		s.openDue(active)
 		s.admit(ctx, active)
 		s.regroup()
@@ -120,6 +121,7 @@ func (s *supervisor) awaitEvent(stop context.Context) {
 		s.end(err)
 	case <-stop.Done():
 		s.result = stop.Err()
+	case <-s.committer.pauseRequested:
 	case <-ticks:
 	}
 }
@@ -181,6 +183,7 @@ func (s *supervisor) endIfAllDown() {
 	case s.result != nil || len(s.in(opening, waiting, publishing)) > 0:
 	case len(s.in(closed)) > 0:
 		s.end(allDown{cause: s.lastFault})
+	case len(s.in(paused)) > 0:
 	default:
 		s.end(allDown{cause: s.sinks[0].fault, stopped: true})
 	}
@@ -188,7 +191,7 @@ func (s *supervisor) endIfAllDown() {
 
 // openDue opens each sink whose time has come, on a goroutine of its own.
 func (s *supervisor) openDue(ctx context.Context) {
-	if s.lastFault != nil && len(s.in(opening, waiting, publishing)) == 0 {
+	if s.lastFault != nil && len(s.in(closed)) > 0 && len(s.in(opening, waiting, publishing)) == 0 {
 		return // the attempt is about to end
 	}
 	for _, member := range s.in(closed, stopped) {

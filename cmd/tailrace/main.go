@@ -50,6 +50,8 @@ func rootCommand() *cobra.Command {
 		statusCommand(),
 		snapshotCommand(),
 		gapsCommand(),
+		pauseCommand(),
+		resumeCommand(),
 		skipCommand(),
 		resetCommand(),
 		verifyCommand(),

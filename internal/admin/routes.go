@@ -7,17 +7,19 @@ import (
 	"embed"
 	"encoding/json"
 	"errors"
+	"io"
 	"io/fs"
 	"net"
 	"net/http"
 	"net/http/pprof"
+	"slices"
 	"strings"
 
 	"tailrace/internal/ops"
 	"tailrace/internal/trigger"
 )
 
-//go:embed page/index.html page/page.css page/page.js
+//go:embed page/index.html page/page.css page/*.js
 var page embed.FS
 
 const maxBody = 128 << 10
@@ -34,8 +36,10 @@ type Pipeline struct {
 // Register adds the routes.
 func (p Pipeline) Register(mux *http.ServeMux) {
 	files, _ := fs.Sub(page, "page") // the folder is embedded
-	for _, route := range []string{"/{$}", "/page.css", "/page.js"} {
-		mux.Handle("GET "+route, http.FileServerFS(files))
+	mux.Handle("GET /{$}", http.FileServerFS(files))
+	assets, _ := fs.ReadDir(files, ".")
+	for _, asset := range assets {
+		mux.Handle("GET /"+asset.Name(), http.FileServerFS(files))
 	}
 	mux.HandleFunc("GET "+StatusPath, func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, http.StatusOK, p.Status())
@@ -44,6 +48,10 @@ func (p Pipeline) Register(mux *http.ServeMux) {
 	mux.Handle("POST /gaps/{id}/resolve", p.authorized(resolveGap))
 	mux.Handle("POST /snapshots", p.authorized(queueSnapshot))
 	mux.Handle("POST /snapshots/{id}/cancel", p.authorized(cancelSnapshot))
+	mux.Handle("POST /pause", p.authorized(pausing(ops.Client.Pause)))
+	mux.Handle("POST /resume", p.authorized(pausing(ops.Client.Resume)))
+	mux.Handle("POST /sinks/{sink}/pause", p.authorized(pausing(ops.Client.Pause)))
+	mux.Handle("POST /sinks/{sink}/resume", p.authorized(pausing(ops.Client.Resume)))
 }
 
 // RegisterPprof adds Go's profiles.
@@ -164,6 +172,31 @@ func cancelSnapshot(w http.ResponseWriter, r *http.Request, client ops.Client) e
 	}
 	reply(w, http.StatusAccepted, cancelled)
 	return nil
+}
+
+func pausing(act func(ops.Client, context.Context, string) (ops.PauseReport, error)) action {
+	return func(w http.ResponseWriter, r *http.Request, client ops.Client) error {
+		// Whoever names a sink in another way must not pause them all.
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return err
+		}
+		if r.URL.RawQuery != "" || !slices.Contains([]string{"", "{}"}, strings.TrimSpace(string(body))) {
+			return ops.Mistakef(
+				"this route takes no query or body; for one sink, use /sinks/NAME/pause or /sinks/NAME/resume",
+			)
+		}
+		report, err := act(client, r.Context(), r.PathValue("sink"))
+		if err != nil {
+			return err
+		}
+		status := http.StatusOK
+		if !report.InEffect {
+			status = http.StatusAccepted
+		}
+		reply(w, status, report)
+		return nil
+	}
 }
 
 // snapshotBody is what POST /snapshots takes. It is an alias, as a named type would appear in the decoder's errors.

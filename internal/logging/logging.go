@@ -35,10 +35,11 @@ func New(out *os.File, level, format string) Logger {
 // SetLevel leaves the level as it is if the name is unknown.
 func (l Logger) SetLevel(name string) { _ = l.level.UnmarshalText([]byte(name)) }
 
-// Printable replaces control characters, so that a name or a document cannot send commands to a terminal.
+// Printable replaces control characters, so that a name or a document cannot send commands to a terminal, or reverse
+// the text after it.
 func Printable(text string) string {
 	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
+		if unicode.In(r, unicode.Cc, unicode.Bidi_Control) {
 			return unicode.ReplacementChar
 		}
 		return r

@@ -34,6 +34,8 @@ var (
 		"Time until the oplog would lose the sink's position, if that stood still.", "sink")
 	sinkStopped = newDesc("tailrace_sink_stopped",
 		"1 if the sink has a fault that needs a person.", "sink")
+	sinkPaused = newDesc("tailrace_sink_paused",
+		"1 from when a pause of the sink or the pipeline is asked for, until it is resumed.", "sink")
 	cursors = newDesc("tailrace_cursors",
 		"Change streams that are open.")
 	gapsOpen = newDesc("tailrace_gaps_open",
@@ -66,7 +68,7 @@ func (Gauges) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		leader, ready, bufferUsed, bufferSize, lag, checkpointAge, positionAge,
 		oplogWindow, timeLeft, sinkUp, gapsOpen, snapshots, stalled, snapshotDone, snapshotTotal,
-		sinkLag, sinkTimeLeft, sinkStopped, cursors,
+		sinkLag, sinkTimeLeft, sinkStopped, sinkPaused, cursors,
 	} {
 		out <- d
 	}
@@ -104,6 +106,7 @@ func (g Gauges) Collect(out chan<- prometheus.Metric) {
 	for _, sink := range s.Sinks {
 		set(sinkUp, bit(sink.State != ops.SinkFailing), sink.Name)
 		set(sinkStopped, bit(sink.Stopped), sink.Name)
+		set(sinkPaused, bit(sink.Pause != nil), sink.Name)
 		set(sinkLag, sink.LagSeconds, sink.Name)
 		if sink.TimeLeftSeconds != nil {
 			set(sinkTimeLeft, *sink.TimeLeftSeconds, sink.Name)

@@ -35,10 +35,11 @@ type SnapshotReport struct {
 	Collection string `json:"collection,omitempty"`
 	// Count is the documents published. Progress is how many of Total have been gone through. Total is an estimate,
 	// and zero if there is none.
-	Count    int64  `json:"count"`
-	Progress int64  `json:"progress"`
-	Total    int64  `json:"total"`
-	Error    string `json:"error,omitempty"`
+	Count    int64     `json:"count"`
+	Progress int64     `json:"progress"`
+	Total    int64     `json:"total"`
+	Error    string    `json:"error,omitempty"`
+	EndedAt  time.Time `json:"endedAt,omitzero"`
 }
 
 func newSnapshotReport(job checkpoint.SnapshotJob) SnapshotReport {
@@ -53,6 +54,7 @@ func newSnapshotReport(job checkpoint.SnapshotJob) SnapshotReport {
 		Progress:   job.Progress(),
 		Total:      job.Total,
 		Error:      job.Error,
+		EndedAt:    job.EndedAt,
 	}
 }
 
@@ -224,6 +226,8 @@ func (c Client) Follow(ctx context.Context, id string, progress *Progress) (repo
 		if poison, stopped := stopThatHolds(r, job); stopped {
 			progress.write(fmt.Sprintf("the sink %s waits at %s: %s; correct that, or pass it with tailrace skip",
 				strings.Join(poison.Stopped, " and "), poison, poison.Cause))
+		} else if paused := pausedAmong(r, job.Sinks); len(paused) > 0 && !job.Ended() {
+			progress.write("waiting for tailrace resume; paused: " + strings.Join(paused, ", "))
 		} else {
 			progress.show(report)
 		}
@@ -238,6 +242,10 @@ func (c Client) Follow(ctx context.Context, id string, progress *Progress) (repo
 			Fixf("correct that, or pass it with tailrace skip; then start the pipeline, and the snapshot goes on")
 	}
 	return report, err
+}
+
+func pausedAmong(r *checkpoint.Record, sinks checkpoint.SinkSet) []string {
+	return slices.DeleteFunc(sinks.Among(r.SinkNames()), func(sink string) bool { return r.PauseOf(sink) == nil })
 }
 
 // stopThatHolds returns the change at which a sink that waits for a job has stopped.
@@ -258,7 +266,8 @@ type Cancellation struct {
 // Text is the report for a person.
 func (c Cancellation) Text() string { return "Cancelled " + strings.Join(c.Cancelled, ", ") + ".\n" }
 
-// Cancel ends the snapshots with any of these ids or namespaces, or all if none is given.
+// Cancel ends the snapshots with any of these ids or namespaces, or all if none is given. A failed one is dismissed
+// only by its id.
 func (c Client) Cancel(ctx context.Context, which []string) (result Cancellation, err error) {
 	err = c.Checkpoint.Update(ctx, func(r *checkpoint.Record) error {
 		result = Cancellation{} // Update calls this again after a conflict
@@ -266,7 +275,11 @@ func (c Client) Cancel(ctx context.Context, which []string) (result Cancellation
 			id := job.SnapshotID()
 			named := func(text string) bool { return text == id || job.Select.Touches(rules.PatternOf(text)) }
 			wanted := len(which) == 0 || slices.ContainsFunc(which, named)
-			if wanted && !job.Ended() && !slices.Contains(result.Cancelled, id) {
+			dismissed := job.FailureStands() && slices.Contains(which, id)
+			if dismissed {
+				r.DismissFailure(id)
+			}
+			if (wanted && !job.Ended() || dismissed) && !slices.Contains(result.Cancelled, id) {
 				r.CancelSnapshot(id)
 				result.Cancelled = append(result.Cancelled, id)
 			}

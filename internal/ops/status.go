@@ -16,14 +16,16 @@ import (
 // Status is how a pipeline is doing.
 type Status struct {
 	Name string `json:"name"`
-	// Healthy says that a leader is streaming less than a minute behind, that no gap is open, and that nothing has
-	// stalled.
-	Healthy bool `json:"healthy"`
+	// At is when the status was made.
+	At time.Time `json:"at"`
+	// Healthy says that nothing needs attention. Attention has a sentence for each thing that does.
+	Healthy   bool     `json:"healthy"`
+	Attention []string `json:"attention"`
 	// Stalled says why a snapshot is not getting anywhere.
 	Stalled string `json:"stalled,omitempty"`
 	// StoppedAt is a change that cannot be published. If sinks have stopped at several, it is one of them.
 	StoppedAt *PoisonReport `json:"stoppedAt,omitempty"`
-	// State is the leader's, or "stopped".
+	// State is the leader's, or "unknown" while that is silent, or "stopped".
 	State  string  `json:"state"`
 	Leader *Leader `json:"leader"`
 	// Instance is the process that gives this status. It is nil if a command has read the record itself.
@@ -33,15 +35,21 @@ type Status struct {
 	PositionAgeSeconds   float64   `json:"positionAgeSeconds"`
 	CheckpointAgeSeconds float64   `json:"checkpointAgeSeconds"`
 	LagSeconds           float64   `json:"lagSeconds"`
+	// AgeSeconds is how long ago the leader reported its state, lags and rates. It is zero in the leader's own status.
+	AgeSeconds float64 `json:"ageSeconds"`
+	// MessagesPerSecond is the sum over all collections, of which Collections has only the busiest.
+	MessagesPerSecond float64 `json:"messagesPerSecond"`
 	// Cursors counts the change streams that are open.
 	Cursors int `json:"cursors"`
 	// Oplog is nil if MongoDB does not say.
 	Oplog       *Oplog            `json:"oplog"`
 	Collections []checkpoint.Rate `json:"collections"`
 	Sinks       []SinkStatus      `json:"sinks"`
-	// Snapshots are those that are not over, and the last one if it failed.
+	// Snapshots are those that are not over, and the failed ones that nothing has made up for.
 	Snapshots []SnapshotReport `json:"snapshots"`
-	Gaps      []GapReport      `json:"gaps"`
+	// EndedSnapshots are the last few others, newest first.
+	EndedSnapshots []SnapshotReport `json:"endedSnapshots"`
+	Gaps           []GapReport      `json:"gaps"`
 }
 
 // Leader is the instance that holds the lease.
@@ -49,6 +57,8 @@ type Leader struct {
 	Host string `json:"host"`
 	PID  int    `json:"pid"`
 	Term uint64 `json:"term"`
+	// Silent says that it should have written the checkpoint again by now, and may be dead.
+	Silent bool `json:"silent,omitempty"`
 }
 
 // Instance is one running process.
@@ -64,6 +74,8 @@ type Oplog struct {
 	WindowSeconds float64 `json:"windowSeconds"`
 	// TimeLeftSeconds is the time until the oplog would lose the position, at the write rate so far.
 	TimeLeftSeconds float64 `json:"timeLeftSeconds"`
+	// AgeSeconds is how long ago it was measured.
+	AgeSeconds float64 `json:"ageSeconds"`
 }
 
 // The states of a sink.
@@ -71,6 +83,7 @@ const (
 	SinkPublishing = "publishing"
 	SinkFailing    = "failing"
 	SinkIdle       = "idle"
+	SinkPaused     = "paused"
 )
 
 // SinkStatus is one broker.
@@ -84,6 +97,8 @@ type SinkStatus struct {
 	// Stopped says that it fails in a way that needs a person, and StoppedAt at which change, if any.
 	Stopped   bool          `json:"stopped,omitempty"`
 	StoppedAt *PoisonReport `json:"stoppedAt,omitempty"`
+	// Pause is set from when a pause is asked for. State shows when the leader has carried it out.
+	Pause *checkpoint.Pause `json:"pause,omitempty"`
 	// OwnCursor says that it does not share the first cursor.
 	OwnCursor  bool    `json:"ownCursor,omitempty"`
 	LagSeconds float64 `json:"lagSeconds"`
@@ -94,55 +109,82 @@ type SinkStatus struct {
 // seconds rounds to the millisecond, and is never negative.
 func seconds(d time.Duration) float64 { return max(d, 0).Round(time.Millisecond).Seconds() }
 
-// NewStatus describes a record. live is the leader's activity if the leader is this process, and otherwise nil. cluster
-// is zero if MongoDB did not answer.
-func NewStatus(record *checkpoint.Record, live *checkpoint.Activity, cluster query.Cluster) Status {
-	recordAge := time.Since(record.Activity.At)
-	activity, hasLeader := estimateActivity(record, recordAge)
-	if live != nil {
-		activity = *live
-		hasLeader = true
-	}
-	gaps := Gaps(record, false).Gaps
-	stalled := cmp.Or(activity.Stalled, failedCopy(record))
-	s := Status{
-		Name:        record.Name,
-		Healthy:     activity.Streaming && activity.Lag < time.Minute && len(gaps) == 0 && stalled == "",
-		Stalled:     stalled,
-		State:       activity.State,
-		LagSeconds:  seconds(activity.Lag),
-		Collections: append([]checkpoint.Rate{}, activity.Rates...),
-		Sinks:       sinkStatuses(record, activity, cluster),
-		Cursors:     activity.Cursors,
-		Snapshots:   []SnapshotReport{},
-		Gaps:        gaps,
-	}
-	if record.Version == 0 {
-		return s // the instance has not read or written a record yet
-	}
+// Observation is what a status is made from.
+type Observation struct {
+	Record *checkpoint.Record
+	// RecordAge is how long ago a leader last wrote it.
+	RecordAge time.Duration
+	// Live is the leader's activity if the leader is this process, and otherwise nil.
+	Live *checkpoint.Activity
+	// Cluster is zero if MongoDB has not answered.
+	Cluster    query.Cluster
+	ClusterAge time.Duration
+}
 
+// NewStatus describes an observation.
+func NewStatus(o Observation) Status {
+	activity, leader := estimateActivity(o.Record, o.RecordAge)
+	s := Status{
+		Name:       o.Record.Name,
+		At:         time.Now().UTC().Truncate(time.Millisecond),
+		AgeSeconds: seconds(o.RecordAge),
+		Gaps:       Gaps(o.Record, false).Gaps,
+	}
+	if o.Live != nil {
+		activity = *o.Live
+		leader = leaderOf(o.Record)
+		s.AgeSeconds = 0
+	}
+	s.Stalled = cmp.Or(activity.Stalled, failedCopy(o.Record))
+	s.State = activity.State
+	s.LagSeconds = seconds(activity.Lag)
+	s.MessagesPerSecond = activity.PerSecond
+	s.Collections = append([]checkpoint.Rate{}, activity.Rates...)
+	s.Sinks = sinkStatuses(o.Record, activity, o.Cluster)
+	s.Cursors = activity.Cursors
+	s.Snapshots, s.EndedSnapshots = snapshotReports(o.Record)
+	if hasRecord := o.Record.Version > 0; hasRecord {
+		s.Leader = leader
+		s.addPosition(o)
+	}
+	s.Attention = s.attention(activity.Streaming)
+	s.Healthy = len(s.Attention) == 0
+	return s
+}
+
+func (s *Status) addPosition(o Observation) {
+	record := o.Record
 	for _, sink := range s.Sinks {
 		s.StoppedAt = cmp.Or(s.StoppedAt, sink.StoppedAt)
 	}
-	if hasLeader {
-		s.Leader = &Leader{Host: record.Lease.Host, PID: record.Lease.PID, Term: record.Lease.Term}
-	}
 	s.Position = record.Position.Time.Wall()
 	s.PositionAgeSeconds = seconds(time.Since(s.Position))
-	s.CheckpointAgeSeconds = seconds(recordAge)
+	s.CheckpointAgeSeconds = seconds(o.RecordAge)
 	if record.Activity.At.IsZero() {
 		// A record of format 1 has no activity, so the position's age is all that is known.
 		s.LagSeconds = s.PositionAgeSeconds
 		s.CheckpointAgeSeconds = s.PositionAgeSeconds
+		s.AgeSeconds = s.PositionAgeSeconds
 	}
-	s.Oplog = oplogStatus(cluster, record.Position.Time)
-	for i, job := range record.Snapshots {
-		isLast := i == len(record.Snapshots)-1
-		if !job.Ended() || isLast && job.State == checkpoint.Failed {
-			s.Snapshots = append(s.Snapshots, newSnapshotReport(job))
+	if s.Oplog = oplogStatus(o.Cluster, record.Position.Time); s.Oplog != nil {
+		s.Oplog.AgeSeconds = seconds(o.ClusterAge)
+	}
+}
+
+// snapshotReports returns Status.Snapshots and Status.EndedSnapshots.
+func snapshotReports(record *checkpoint.Record) (open, ended []SnapshotReport) {
+	const maxEnded = 5
+	open, ended = []SnapshotReport{}, []SnapshotReport{}
+	for _, job := range record.Snapshots {
+		if !job.Ended() || job.FailureStands() {
+			open = append(open, newSnapshotReport(job))
+		} else {
+			ended = append(ended, newSnapshotReport(job))
 		}
 	}
-	return s
+	slices.Reverse(ended)
+	slices.SortStableFunc(ended, func(a, b SnapshotReport) int { return b.EndedAt.Compare(a.EndedAt) })
+	return open, ended[:min(len(ended), maxEnded)]
 }
 
 // failedCopy says why a copy has failed that nobody asked for, and that waits for the next start or reload.
@@ -154,38 +196,6 @@ func failedCopy(record *checkpoint.Record) string {
 		}
 	}
 	return ""
-}
-
-// estimateActivity returns what the leader is probably doing now, from what it stored recordAge ago.
-func estimateActivity(record *checkpoint.Record, recordAge time.Duration) (_ checkpoint.Activity, hasLeader bool) {
-	const clockSkew = 2 * time.Second
-	hasLeader = record.Lease.Holder != "" && recordAge < record.Lease.TTL+clockSkew
-	activity := record.Activity
-	if !hasLeader {
-		activity.State = "stopped"
-		activity.Streaming = false
-		activity.Rates = nil
-		activity.Stalled = ""
-		activity.Cursors = 0
-	}
-	// A leader that was keeping up is taken to be doing so still. Otherwise the lag has grown since.
-	if keepingUp := activity.Streaming && activity.Lag <= time.Second; !keepingUp {
-		activity.Lag += recordAge
-	}
-	activity.Sinks = map[string]checkpoint.SinkActivity{}
-	for _, name := range slices.Concat(record.SinkNames(), slices.Collect(maps.Keys(record.Activity.Sinks))) {
-		sink, known := record.Activity.Sinks[name]
-		if !known { // before format 3, all sinks went at one pace
-			sink = checkpoint.SinkActivity{Streaming: record.Activity.Streaming, Lag: record.Activity.Lag}
-		}
-		sink.Streaming = sink.Streaming && hasLeader
-		sink.OwnCursor = sink.OwnCursor && hasLeader
-		if keepingUp := sink.Streaming && sink.Lag <= time.Second; !keepingUp {
-			sink.Lag += recordAge
-		}
-		activity.Sinks[name] = sink
-	}
-	return activity, hasLeader
 }
 
 // oplogStatus returns nil if MongoDB does not say where its oplog starts.
@@ -202,8 +212,13 @@ func oplogStatus(cluster query.Cluster, position event.Time) *Oplog {
 }
 
 func sinkStatuses(record *checkpoint.Record, activity checkpoint.Activity, cluster query.Cluster) []SinkStatus {
-	// A sink that was never reached is known only by its fault.
-	names := slices.Collect(maps.Keys(record.Sinks))
+	names := record.SinkNames()
+	for name, sink := range activity.Sinks {
+		// A sink that was never opened is known only by its pause or its fault.
+		if sink.Paused {
+			names = append(names, name)
+		}
+	}
 	names = slices.AppendSeq(names, maps.Keys(activity.Faults))
 	slices.Sort(names)
 
@@ -218,6 +233,7 @@ func sinkStatuses(record *checkpoint.Record, activity checkpoint.Activity, clust
 			LastError:   fault.Error,
 			LastErrorAt: fault.At,
 			Stopped:     fault.Lasts && fault.NeedsPerson,
+			Pause:       record.PauseOf(name),
 			OwnCursor:   activity.Sinks[name].OwnCursor,
 			LagSeconds:  seconds(activity.Sinks[name].Lag),
 		}
@@ -231,9 +247,12 @@ func sinkStatuses(record *checkpoint.Record, activity checkpoint.Activity, clust
 		if poison := record.StopOf(name); poison != nil && (fault.Lasts || !activity.Sinks[name].Streaming) {
 			s.StoppedAt = newPoisonReport(*poison)
 		}
-		if fault.Lasts {
+		switch {
+		case activity.Sinks[name].Paused:
+			s.State = SinkPaused
+		case fault.Lasts:
 			s.State = SinkFailing
-		} else if activity.Sinks[name].Streaming {
+		case activity.Sinks[name].Streaming:
 			s.State = SinkPublishing
 		}
 		statuses = append(statuses, s)
@@ -247,5 +266,6 @@ func (c Client) Status(ctx context.Context) Status {
 	if c.Mongo != nil {
 		cluster, _ = c.source().Oplog.Measure(ctx) // the oplog is then shown as unknown
 	}
-	return NewStatus(c.Checkpoint.Record(), nil, cluster)
+	record := c.Checkpoint.Record()
+	return NewStatus(Observation{Record: record, RecordAge: time.Since(record.Activity.At), Cluster: cluster})
 }

@@ -3,6 +3,7 @@ package ops
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -32,12 +33,12 @@ func (s Status) Text() string {
 		verdict = "needs attention"
 	}
 	row("pipeline", "%s: %s", s.Name, verdict)
+	for _, reason := range s.Attention {
+		row("", "%s", reason)
+	}
 	row("state", "%s", s.State)
 	if s.StoppedAt != nil {
 		row("stopped at", "%s: %s; to pass it: tailrace skip", s.StoppedAt.Change, s.StoppedAt.Cause)
-	}
-	if s.Stalled != "" {
-		row("stalled", "%s", s.Stalled)
 	}
 	if s.Leader == nil {
 		row("leader", "none; the checkpoint was stored %s ago", durationText(s.CheckpointAgeSeconds))
@@ -49,7 +50,7 @@ func (s Status) Text() string {
 	row("oplog", "%s", oplogText(s.Oplog))
 	for _, sink := range s.Sinks {
 		row("sink", "%s at %s: %s", sink.Name, cmp.Or(sink.Address, "its configured address"), sink.State)
-		if len(s.Sinks) > 1 {
+		if len(s.Sinks) > 1 || sink.Pause != nil {
 			row("", "%s", sink.paceText())
 		}
 		if sink.StoppedAt != nil && *sink.StoppedAt != *s.StoppedAt {
@@ -59,10 +60,13 @@ func (s Status) Text() string {
 			row("", "last error, %s: %s", sink.LastErrorAt.Format(time.RFC3339), sink.LastError)
 		}
 	}
+	if len(s.Collections) > 1 {
+		row("rate", "all collections: %.1f/s", s.MessagesPerSecond)
+	}
 	for _, c := range s.Collections {
 		row("rate", "%s: %.1f/s", c.Namespace, c.PerSecond)
 	}
-	for _, job := range s.Snapshots {
+	for _, job := range slices.Concat(s.Snapshots, s.EndedSnapshots) {
 		collections := cmp.Or(job.Collection, strings.Join(job.Namespaces, ", "))
 		if job.Sinks != nil {
 			collections += " for " + strings.Join(job.Sinks, ", ")
@@ -80,6 +84,9 @@ func (s SinkStatus) paceText() string {
 	text := "lag " + durationText(s.LagSeconds)
 	if s.TimeLeftSeconds != nil {
 		text += ", " + durationText(*s.TimeLeftSeconds) + " left in the oplog"
+	}
+	if s.Pause != nil {
+		text += ", paused since " + s.Pause.Since.Format(time.RFC3339)
 	}
 	if s.OwnCursor {
 		text += ", on a cursor of its own"

@@ -22,7 +22,12 @@ type Watcher struct {
 	Pipeline      *pipeline.Pipeline
 	Leader        *checkpoint.Leader
 
-	cluster atomic.Pointer[query.Cluster]
+	measured atomic.Pointer[measurement]
+}
+
+type measurement struct {
+	cluster query.Cluster
+	at      time.Time
 }
 
 // Run keeps the oplog's figures fresh until ctx ends. During an outage the last ones stay.
@@ -30,7 +35,7 @@ func (w *Watcher) Run(ctx context.Context, measure func(context.Context) (query.
 	for {
 		wait := measureRetryInterval
 		if cluster, err := measure(ctx); err == nil {
-			w.cluster.Store(&cluster)
+			w.measured.Store(&measurement{cluster: cluster, at: time.Now()})
 			wait = measureInterval
 		}
 		if !retry.Sleep(ctx, wait) {
@@ -43,16 +48,16 @@ func (w *Watcher) Run(ctx context.Context, measure func(context.Context) (query.
 func (w *Watcher) Status() Status {
 	instance := &Instance{Leads: w.Leader.LeaseValid(), Version: w.Version}
 	instance.Ready, instance.State = w.Pipeline.Ready()
-	var live *checkpoint.Activity
 	record := w.Leader.Record()
+	seen := Observation{Record: record, RecordAge: w.Leader.Age(record)}
 	if w.Leader.IsHolder(record) || record.Version == 0 {
-		live = new(w.Pipeline.Activity())
+		seen.Live = new(w.Pipeline.Activity())
 	}
-	var cluster query.Cluster
-	if measured := w.cluster.Load(); measured != nil {
-		cluster = *measured
+	if measured := w.measured.Load(); measured != nil {
+		seen.Cluster = measured.cluster
+		seen.ClusterAge = time.Since(measured.at)
 	}
-	status := NewStatus(record, live, cluster)
+	status := NewStatus(seen)
 	status.Name = w.Name
 	status.Instance = instance
 	return status

@@ -61,6 +61,7 @@ var steps = []step{
 	{"a snapshot", 3, (*world).snapshot},
 	{"a snapshot under writes and faults", 4, (*world).troubledSnapshot},
 	{"a snapshot is cancelled", 1, (*world).cancelSnapshot},
+	{"a pause or a resume", 4, (*world).togglePause},
 	{"a repair", 1, (*world).repair},
 	{"a reset to the past", 1, (*world).rewind},
 	{"a reset to now", 1, (*world).skipToNow},
@@ -495,6 +496,17 @@ func (w *world) troubledSnapshot() {
 		w.write(pipelinetest.Write{Op: event.Update, Namespace: orders, ID: w.random.Int32N(12), Region: "eu"})
 		time.Sleep(w.upTo(100 * time.Millisecond))
 	}
+}
+
+// togglePause leaves a pause in force until another such step, or until the world settles.
+func (w *world) togglePause() {
+	sink := pick(w, "", w.anyBroker().Name, w.anyBroker().Name)
+	w.request(func(r *checkpoint.Record) {
+		if !r.Pause(sink, "a person") {
+			r.Resume(sink)
+		}
+	})
+	pick(w, w.writeSome, w.troubledSnapshot)()
 }
 
 func (w *world) cancelSnapshot() {

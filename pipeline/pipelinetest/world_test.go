@@ -250,6 +250,9 @@ func (w *world) settle() {
 	for _, p := range w.processes {
 		p.link.Heal()
 	}
+	if len(w.record().Pauses) > 0 {
+		w.request(func(r *checkpoint.Record) { r.Resume("") })
+	}
 	end := w.mongo.Tick()
 	for deadline := time.Now().Add(10 * time.Minute); ; time.Sleep(time.Second) {
 		w.supervise()

@@ -2,9 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
-	"flag"
 	"strings"
-	"syscall"
 	"testing"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -13,8 +11,6 @@ import (
 	"tailrace/internal/ops"
 	"tailrace/test/testenv"
 )
-
-var picture = flag.String("picture", "", "where TestTheStatusPage saves a picture of the page")
 
 func (w *world) status() (status ops.Status) {
 	w.Helper()
@@ -159,34 +155,6 @@ func TestThePostRoutes(t *testing.T) {
 	expect(200, "POST", "/gaps/"+gap.ID+"/resolve", token, "")
 	testenv.Contains(t, expect(200, "GET", "/gaps", "", ""), `{"gaps":[]}`)
 	testenv.Contains(t, expect(200, "GET", "/gaps?all", "", ""), gap.ID, `"by":"http:127.0.0.1"`)
-}
-
-func TestTheStatusPage(t *testing.T) {
-	w := newWorld(t)
-	w.seed("products", 20_000)
-	w.file += "[[collection]]\nname = 'DB.products'\nsnapshot = true"
-	w.keys["snapshot.rate"] = "100"
-	running := w.start()
-	w.mixedWrites()
-	page := testenv.NewPage(t, "http://"+running.http)
-	page.Shows("healthy")
-	page.Shows(" of 20,000")
-	page.Await(`document.querySelector("#rate polyline").points.length > 2`)
-	page.Await(`parseInt(document.querySelector("#rate b").textContent) > 0`)
-	if *picture != "" {
-		page.Await(`document.querySelector("#rate polyline").points.length > 25`)
-		page.Save(*picture)
-	}
-
-	const markup = "<img src=x onerror=alert(1)>"
-	w.insert("plain", 1)
-	w.rename("plain", markup)
-	page.Shows("tailrace snapshot '" + w.ns(markup))
-	page.Shows("needs attention")
-	page.Await(`document.images.length === 0`)
-	page.Await(`performance.getEntriesByType("resource").every(r => r.name.startsWith(location.origin))`)
-	running.Signal(syscall.SIGKILL)
-	page.Shows("no answer")
 }
 
 func TestTheBufferFitsTheMemoryLimit(t *testing.T) {

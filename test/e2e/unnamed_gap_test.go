@@ -6,8 +6,8 @@ import (
 	"tailrace/internal/trigger"
 )
 
-// No message and no catalog shows that orders existed. Its readers must still hear of the gap, and those of a collection
-// that the gap names must not hear of it twice.
+// No message and no catalog shows that orders existed. Its readers must still hear of the gap, and those of a
+// collection that the gap names must not hear of it twice.
 func TestReadersHearOfAGapThatTookTheirWholeCollection(t *testing.T) {
 	eachBroker(t, func(w *world) {
 		w.forRealtime()

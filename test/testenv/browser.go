@@ -53,6 +53,18 @@ func (p Page) Shows(text string) {
 	p.Await(fmt.Sprintf("document.body.innerText.includes(%q)", text))
 }
 
+// Run evaluates JavaScript once.
+func (p Page) Run(script string) {
+	p.tb.Helper()
+	p.Await("(() => { " + script + "; return true })()")
+}
+
+// AsDesktop gives the page the screen of one.
+func (p Page) AsDesktop() {
+	p.tb.Helper()
+	Must(p.tb, chromedp.Do(p.tab, chromedp.EmulateViewport(1280, 720)))
+}
+
 // AsPhone gives the page the screen of one.
 func (p Page) AsPhone() {
 	p.tb.Helper()
