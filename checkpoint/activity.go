@@ -22,7 +22,15 @@ type Activity struct {
 	// Sinks has each sink's pace.
 	Sinks map[string]SinkActivity `json:"sinks,omitempty"`
 	// Faults has each sink's last error.
-	Faults map[string]Fault `json:"faults,omitempty"`
+	Faults    map[string]Fault `json:"faults,omitempty"`
+	Sensitive SensitiveFields  `json:"sensitive,omitzero"`
+}
+
+// SensitiveFields is the fields that look sensitive, and that the leader has seen being published since its last reload.
+type SensitiveFields struct {
+	Count int `json:"count"`
+	// First has the first few, each as "namespace: path".
+	First []string `json:"first,omitempty"`
 }
 
 // SinkActivity is what the leader was doing for one sink.

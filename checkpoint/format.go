@@ -94,7 +94,7 @@ func (r *Record) separateSinksOfFormat2() {
 	for name, s := range r.Sinks {
 		s.LastMarker = r.LastMarker
 		r.Sinks[name] = s
-		r.Views[name] = View{Copied: r.CopiedInFormat2}
+		r.Views[name] = View{Copied: r.CopiedInFormat2, HashKey: r.Key}
 	}
 	r.CopiedInFormat2 = rules.Selection{}
 	// Format 2 kept the jobs of a sink that had been left out, until their turn came.

@@ -168,6 +168,7 @@ type WholeCopy struct {
 // RepairGaps notes a whole copy. A gap closes when each of its namespaces has been copied to each of its sinks that
 // gets that namespace.
 func (r *Record) RepairGaps(by WholeCopy) {
+	r.refreshHashes(by)
 	for i := range r.Gaps {
 		gap := &r.Gaps[i]
 		reached := by.Sinks.Among(gap.Sinks.Among(r.SinkNames()))

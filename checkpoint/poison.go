@@ -25,6 +25,8 @@ type Poison struct {
 	Skip bool `json:"skip,omitempty"`
 }
 
+const keyLabel = ", with the key "
+
 // String says which change it is, as a person would look for it.
 func (p Poison) String() string {
 	kind := "change"
@@ -34,7 +36,7 @@ func (p Poison) String() string {
 	seconds, increment := p.Time.Split()
 	text := fmt.Sprintf("the %s in %s at %s, Timestamp(%d, %d)", kind, p.Namespace, p.Time, seconds, increment)
 	if p.Key != "" {
-		text += ", with the key " + p.Key
+		text += keyLabel + p.Key
 	}
 	if p.Sink != "" {
 		text += ", for the sink " + p.Sink

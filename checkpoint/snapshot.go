@@ -87,7 +87,7 @@ type SnapshotJob struct {
 	RetryNamespaces []string `json:"owed,omitempty"`
 	// RetryAll says that they were too many to list.
 	RetryAll bool `json:"retryAll,omitempty"`
-	// Failures has the collections, or if they are many the patterns, that failed and that no later copy has made up for.
+	// Failures has the collections that failed, until a later copy makes up for them. Many become patterns.
 	Failures []string `json:"failures,omitempty"`
 	// EndedAt is zero in format 2. WasFiltered says that the job had a Filter until then.
 	EndedAt     time.Time `json:"ended,omitzero"`

@@ -15,11 +15,19 @@ type View struct {
 	// Copied is its collections with snapshot = true, whose first snapshot has therefore been queued.
 	Copied  rules.Selection `json:"copied,omitzero"`
 	Filters Filters         `json:"filters,omitzero"`
+	// HashKey is the fingerprint of the redaction key, and Hashed has the patterns of the entries that hash with it.
+	HashKey string   `json:"hashKey,omitempty"`
+	Hashed  []string `json:"hashed,omitempty"`
+	// Stale is no part of the configuration. SetViews carries it over.
+	Stale StaleHashes `json:"stale,omitzero"`
 }
 
 // ViewOf returns the stored form of a view. The digests in it are keyed, as the values may be secret.
-func ViewOf(view *rules.View, salt []byte) View {
-	return View{Select: view.Selected(), Copied: view.Copied(), Filters: filtersOf(view, salt)}
+func ViewOf(view *rules.View, salt []byte, hashKey string) View {
+	return View{
+		Select: view.Selected(), Copied: view.Copied(), Filters: filtersOf(view, salt),
+		HashKey: hashKey, Hashed: view.Hashed(),
+	}
 }
 
 // Touches reports whether the sink may get any of a pattern.
@@ -28,7 +36,8 @@ func (v View) Touches(p rules.Pattern) bool {
 }
 
 func (v View) equal(other View) bool {
-	return slices.Equal(v.Select, other.Select) && v.Copied.Equal(other.Copied) && v.Filters.Equal(other.Filters)
+	return slices.Equal(v.Select, other.Select) && v.Copied.Equal(other.Copied) && v.Filters.Equal(other.Filters) &&
+		v.HashKey == other.HashKey && slices.Equal(v.Hashed, other.Hashed) && v.Stale.equal(other.Stale)
 }
 
 // SetViews stores those of some sinks. A copy starts over for the sinks that would get the rest of its collection in
@@ -49,5 +58,9 @@ func (r *Record) SetViews(views map[string]View) {
 	if r.Views == nil {
 		r.Views = map[string]View{}
 	}
-	maps.Copy(r.Views, views)
+	for _, name := range slices.Sorted(maps.Keys(views)) {
+		view := views[name]
+		view.Stale = r.staleHashesUnder(name, view)
+		r.Views[name] = view
+	}
 }

@@ -63,6 +63,8 @@ type Change struct {
 	Time time.Time `json:"-"`
 	// Order sorts as the stream does.
 	Order string `json:"-"`
+	// HashKey names the redaction key that made its hashes. Only hashes of one key can be compared.
+	HashKey string `json:"-"`
 
 	// Key is the documentKey, which has the _id.
 	Key Document `json:"documentKey"`

@@ -78,6 +78,7 @@ func (d *dispatcher) dispatch(ctx, reading context.Context, deliveries <-chan de
 		return err
 	}
 	for len(d.sequencer.outputs.Members()) > 0 {
+		d.sequencer.lookout.refill()
 		if err := d.announceGaps(ctx); err != nil {
 			return err
 		}

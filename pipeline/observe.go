@@ -84,6 +84,7 @@ func (p *Pipeline) Ready() (bool, string) { return p.status.state() }
 func (p *Pipeline) Activity() checkpoint.Activity {
 	activity := p.status.activity()
 	activity.Rates, activity.PerSecond = p.meter.rates()
+	activity.Sensitive = p.exposures.report()
 	activity.NextWithin = renewalInterval(p.opts.Leader.Record().Lease, p.opts.Interval)
 	for name, s := range activity.Sinks {
 		s.Lag = p.meter.lag(name)

@@ -61,9 +61,10 @@ const (
 
 // Pipeline is one stream with its sinks and checkpoint.
 type Pipeline struct {
-	opts   Options
-	status status
-	meter  meter
+	opts      Options
+	status    status
+	meter     meter
+	exposures exposures
 	// reloads holds the settings that are to take over.
 	reloads chan Settings
 
@@ -90,10 +91,11 @@ func New(opts Options) *Pipeline {
 		opts.NewBackoff = func() retry.Backoff { return retry.Exponential(50*time.Millisecond, 3*time.Second, 0.5) }
 	}
 	p := &Pipeline{
-		opts:    opts,
-		status:  status{log: opts.Log},
-		reloads: make(chan Settings, 1),
-		backoff: opts.NewBackoff(),
+		opts:      opts,
+		status:    status{log: opts.Log},
+		exposures: exposures{log: opts.Log, logged: map[string]bool{}},
+		reloads:   make(chan Settings, 1),
+		backoff:   opts.NewBackoff(),
 	}
 	opts.Leader.ReportActivity(p.Activity)
 	return p

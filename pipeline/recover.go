@@ -67,7 +67,21 @@ func (s *supervisor) recover(ctx context.Context, sinks []*supervised) (*recover
 	for _, warning := range plan.Warnings {
 		p.opts.Log.LogAttrs(ctx, slog.LevelWarn, warning.Message, warning.Attrs...)
 	}
+	for _, sink := range sinks {
+		s.logStaleHashes(sink)
+	}
 	return plan, nil
+}
+
+// logStaleHashes speaks once in each process.
+func (s *supervisor) logStaleHashes(sink *supervised) {
+	record := s.committer.Record()
+	view := record.Views[sink.name()]
+	if view.Stale.ID != "" && view.Stale.ID != sink.loggedStaleHashes {
+		sink.loggedStaleHashes = view.Stale.ID
+		s.pipeline.opts.Log.Warn("redaction.key has changed, so consumers hold hashes that no longer match",
+			"sink", sink.name(), "key", view.HashKey, "copy", record.RehashCommand(sink.name()))
+	}
 }
 
 func (s *supervisor) recoveryInput(sinks []*supervised) (recovery.Input, error) {
@@ -75,6 +89,7 @@ func (s *supervisor) recoveryInput(sinks []*supervised) (recovery.Input, error) 
 	in := recovery.Input{
 		Record:             p.opts.Leader.Record(),
 		Rules:              p.opts.Settings.Rules,
+		HashKey:            p.opts.Keys.Fingerprint(),
 		StopOnLoss:         p.opts.Settings.StopOnLoss,
 		StartIsSet:         !p.opts.Start.IsZero() || p.opts.StartAfter.Time != 0,
 		TakesOver:          p.opts.StartAfter.Time != 0,

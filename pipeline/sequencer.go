@@ -30,6 +30,7 @@ type sequencer struct {
 	doubts    *snapshot.Doubts
 	pending   *pendingWrites
 	published *publishedCollections
+	lookout   *lookout
 	orders    event.Orders
 	// transactionsAt is the cluster time of the transactions that have not ended, or zero.
 	transactionsAt event.Time
@@ -84,6 +85,7 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 		return nil
 	}
 	s.published.note(change)
+	s.lookout.examine(change)
 	if change.Op.WholeCollection() {
 		if err := s.sweepAfter(ctx, change); err != nil {
 			return err
@@ -151,6 +153,7 @@ func (s *sequencer) AddRow(ctx context.Context, sinks checkpoint.SinkSet, row *t
 		return s.stopOrSkip(ctx, row, fromSnapshot, s.takers(row.Change.Namespace, sinks), "", row.Poison)
 	}
 	s.published.note(&row.Change)
+	s.lookout.examine(&row.Change)
 	for _, out := range s.outputs.Members() {
 		if !sinks.Has(out.Name()) {
 			continue

@@ -103,6 +103,7 @@ func (p *Pipeline) attemptUntilReload(ctx context.Context) (reloaded bool, err e
 	if reloaded {
 		p.opts.Settings = settings
 		p.rulesValidated = false
+		p.exposures.forget()
 		p.failedSnapshotsRetried = false
 	}
 	return reloaded, err

@@ -87,6 +87,8 @@ type sinkHistory struct {
 	historyLosses int
 	// wasDown says that it could not be opened the last time, so the others do not wait for it.
 	wasDown bool
+	// loggedStaleHashes is the id of those that the log has named.
+	loggedStaleHashes string
 
 	holdoff     time.Duration
 	lastTrouble time.Time

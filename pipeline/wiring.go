@@ -44,6 +44,7 @@ func (p *Pipeline) newSession(
 		term:        plan.Term,
 		doubts:      doubts,
 		pending:     pending,
+		lookout:     &lookout{exposures: &p.exposures, views: settings.views()},
 		published:   newPublishedCollections(settings.Rules, committer.Record, pending),
 	}
 	copying := snapshot.Options{

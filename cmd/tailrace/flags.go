@@ -10,6 +10,7 @@ const (
 	jsonFlag   = "json"
 	yesFlag    = "yes"
 	sinkFlag   = "sink"
+	idFlag     = "id"
 )
 
 // keyFlag is a flag that sets a configuration key.

@@ -55,6 +55,7 @@ func rootCommand() *cobra.Command {
 		skipCommand(),
 		resetCommand(),
 		verifyCommand(),
+		eraseCommand(),
 		triggersCommand(),
 		realtimeCommand(),
 		healthCommand(),

@@ -13,11 +13,14 @@ import (
 
 	"tailrace/internal/app"
 	"tailrace/internal/config"
+	"tailrace/internal/docid"
 	"tailrace/internal/event"
 	"tailrace/internal/logging"
 	"tailrace/internal/message"
+	"tailrace/internal/ops"
 	"tailrace/internal/read"
 	"tailrace/internal/rules"
+	"tailrace/internal/seal"
 	"tailrace/internal/tail"
 )
 
@@ -32,6 +35,7 @@ type tailFlags struct {
 	json       bool
 	sink       string
 	limit      uint
+	id, since  string
 }
 
 func tailCommand() *cobra.Command {
@@ -44,6 +48,7 @@ func tailCommand() *cobra.Command {
 			"With no configuration it reads the embedded broker.",
 		Example: "  tailrace tail\n" +
 			"  tailrace tail shop.orders --op insert,delete\n" +
+			"  tailrace tail shop.orders --id 42 --since 1h\n" +
 			"  tailrace tail 'shop.*' --from-start --no-follow | jq .documentKey",
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -56,6 +61,8 @@ func tailCommand() *cobra.Command {
 	flags.StringSliceVar(&f.ops, "op", nil, "show only these `OPERATIONS`: "+strings.Join(opNames(), ", "))
 	flags.BoolVar(&f.fromStart, "from-start", false, "begin with the oldest message, not with the next new one")
 	flags.BoolVar(&f.noFollow, "no-follow", false, "exit at the end of what is there; implies --from-start")
+	flags.StringVar(&f.id, idFlag, "", "show only the document with this _id, in Extended `JSON`; implies --from-start")
+	flags.StringVar(&f.since, "since", "", "begin with the changes from this `TIME` on: RFC 3339, or an age such as 1h")
 	flags.UintVarP(&f.limit, "limit", "n", 0, "exit after `N` messages")
 	flags.BoolVar(&f.json, jsonFlag, false, "write JSON Lines on a terminal too")
 	flags.StringVar(&f.sink, sinkFlag, "", "the `NAME` of the sink to read; by default nats, or else kafka")
@@ -96,10 +103,22 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 		Width:  width,
 		Log:    log,
 	}
-	opts := read.Options{Filter: filter, FromStart: f.fromStart || f.noFollow, Follow: !f.noFollow, Log: log}
+	selection, err := f.selection(cmd, sink)
+	if err != nil {
+		return err
+	}
+	selection.Log = log
+	opts := read.Options{
+		Filter: filter, Follow: !f.noFollow, Log: log,
+		FromStart: f.fromStart || f.noFollow || selection.Document != nil || !selection.Since.IsZero(),
+		Since:     selection.ReadFrom(),
+	}
 	var printed uint
 	schemas := app.Registry(sink)
 	err = app.Broker(cfg, sink).Read(cmd.Context(), opts, func(m message.Message) error {
+		if !selection.Has(m) {
+			return nil
+		}
 		if id, inAvro := m.SchemaID(); inAvro && sink.UsesAvro() {
 			if m.Schema, err = schemas.Schema(cmd.Context(), id); err != nil {
 				return err
@@ -118,6 +137,28 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 		return nil
 	}
 	return failed(err)
+}
+
+func (f tailFlags) selection(cmd *cobra.Command, sink *config.Sink) (selection *tail.Selection, err error) {
+	selection = &tail.Selection{}
+	if cmd.Flags().Changed("since") {
+		if selection.Since, err = ops.ParseTimeOrAge(f.since); err != nil {
+			return nil, fmt.Errorf("--since: %w", err)
+		}
+	}
+	if !cmd.Flags().Changed(idFlag) {
+		return selection, nil
+	}
+	id, err := docid.Parse(f.id)
+	if err != nil {
+		return nil, fmt.Errorf("--id: %w", err)
+	}
+	// Only a hashed _id needs the pipeline's rules and key, which a consumer's host may not have.
+	selection.Document = app.Matcher(id, seal.Keyring{}, sink)
+	if whole, err := loadConfig(cmd, config.NeedPipeline); err == nil && whole.Sink[sink.Name] != nil {
+		selection.Document = app.Matcher(id, whole.Keys, whole.Sink[sink.Name])
+	}
+	return selection, nil
 }
 
 func (f tailFlags) filter() (message.Filter, error) {

@@ -72,7 +72,7 @@ func (c *checker) buildEntry(key string, from Collection) rules.Entry {
 	return rules.Entry{
 		Pattern: from.Name, Operations: from.Operations, After: from.FullDocument, Before: from.BeforeChange,
 		Where: from.Where, Match: from.Match, Ignored: from.Ignored, Key: from.Key, Snapshot: from.Snapshot,
-		RulesOnly: !from.watches(), Redaction: c.buildRedaction(key, from.Hiding),
+		RulesOnly: !from.watches(), Redaction: c.buildRedaction(key, from.Hiding), Reviewed: from.Reviewed,
 	}
 }
 

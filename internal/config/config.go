@@ -87,6 +87,7 @@ type Collection struct {
 	Match        rules.Match     `toml:"match"`
 	Ignored      []rules.Path    `toml:"ignore_updates_to"`
 	Hiding       `toml:",squash"`
+	Reviewed     []rules.Path  `toml:"reviewed"`
 	Topic        wire.Template `toml:"topic"`
 	Key          rules.Key     `toml:"key" oneof:"_id document_key"`
 }

@@ -71,6 +71,7 @@ func sameConfig(t *testing.T, want, got *Config) {
 func TestTheExampleShowsTheDefaults(t *testing.T) {
 	got := load(t, example(t))
 	const shown = `keep = []
+reviewed = []
 snapshot = false
 operations = ["insert", "update", "replace", "delete"]`
 	want := load(t, minimal+shown,

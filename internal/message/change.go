@@ -38,6 +38,7 @@ func (m Message) Decode() (*Change, error) {
 	change.ID = m.ID
 	change.Time = m.Time()
 	change.Order = m.SortKey()
+	change.HashKey = m.HashKey
 	if m.Op != event.Gap || change.Namespace != (consumer.Namespace{}) {
 		change.Namespace = consumer.Namespace(m.Namespace) // the body of a rename has only the old name
 	}

@@ -38,6 +38,8 @@ type Message struct {
 	FollowsLeave bool
 	// Trigger is, for a row of a rescan, the one trigger that it is to fire.
 	Trigger string
+	// HashKey names the key that made its hashes, if it has any.
+	HashKey string
 	// Sequence is its place in a NATS stream, or one more than its offset in its Partition of Kafka.
 	Sequence  uint64
 	Partition int32
@@ -114,6 +116,7 @@ func Of(header func(string) string, body []byte) Message {
 		Format:      wire.Format(header(wire.HeaderFormat)),
 		Order:       header(wire.HeaderOrder),
 		Trigger:     header(wire.HeaderTrigger),
+		HashKey:     header(wire.HeaderHashKey),
 		Body:        body,
 		reference:   reference{name: header(wire.HeaderRef), offset: header(wire.HeaderRefOffset)},
 	}
@@ -139,6 +142,7 @@ func (m Message) Stored() (headers map[string]string, body []byte) {
 		wire.HeaderFormat:      string(m.Format),
 		wire.HeaderOrder:       m.Order,
 		wire.HeaderTrigger:     m.Trigger,
+		wire.HeaderHashKey:     m.HashKey,
 		wire.HeaderRef:         m.reference.name,
 		wire.HeaderRefOffset:   m.reference.offset,
 	}

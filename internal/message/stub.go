@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"strconv"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"tailrace/consumer"
+	"tailrace/internal/event"
 	"tailrace/internal/wire"
 )
 
@@ -71,4 +74,28 @@ func (m *Message) Resolve(fetch func(wire.Ref) ([]byte, error)) error {
 		m.Body = body
 	}
 	return nil
+}
+
+// LargeName returns the name of a stub's large body, or "" for any other message.
+func (m Message) LargeName() string { return m.reference.name }
+
+// OfLargeBody returns the message of a large body whose stub is not at hand. It reports false for a format that does not
+// say in the body which document that is about.
+func OfLargeBody(body []byte) (Message, bool) {
+	contentTypes := []string{wire.ContentBSON}
+	if json.Valid(body) {
+		contentTypes = []string{wire.ContentJSON, wire.ContentCloudEvents}
+	}
+	for _, contentType := range contentTypes {
+		m := Message{ContentType: contentType, Body: body}
+		text, err := m.eventJSON()
+		if err != nil {
+			continue
+		}
+		if change, err := consumer.Parse(text); err == nil && change.Key != nil {
+			m.Op, m.Namespace = event.Op(change.Op), event.Namespace(change.Namespace)
+			return m, true
+		}
+	}
+	return Message{}, false
 }

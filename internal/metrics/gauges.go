@@ -1,6 +1,8 @@
 package metrics
 
 import (
+	"slices"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"tailrace/checkpoint"
@@ -36,6 +38,10 @@ var (
 		"1 if the sink has a fault that needs a person.", "sink")
 	sinkPaused = newDesc("tailrace_sink_paused",
 		"1 from when a pause of the sink or the pipeline is asked for, until it is resumed.", "sink")
+	staleHashes = newDesc("tailrace_sink_stale_hashes",
+		"1 from a change of redaction.key until the sink's hashed collections are copied again.", "sink")
+	sensitiveFields = newDesc("tailrace_sensitive_fields",
+		"Fields that look sensitive, and that were published as they are since the last reload.")
 	cursors = newDesc("tailrace_cursors",
 		"Change streams that are open.")
 	gapsOpen = newDesc("tailrace_gaps_open",
@@ -68,7 +74,7 @@ func (Gauges) Describe(out chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		leader, ready, bufferUsed, bufferSize, lag, checkpointAge, positionAge,
 		oplogWindow, timeLeft, sinkUp, gapsOpen, snapshots, stalled, snapshotDone, snapshotTotal,
-		sinkLag, sinkTimeLeft, sinkStopped, sinkPaused, cursors,
+		sinkLag, sinkTimeLeft, sinkStopped, sinkPaused, staleHashes, sensitiveFields, cursors,
 	} {
 		out <- d
 	}
@@ -96,6 +102,7 @@ func (g Gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	set(lag, s.LagSeconds)
 	set(cursors, float64(s.Cursors))
+	set(sensitiveFields, float64(s.SensitiveFields.Count))
 	set(stalled, bit(s.Stalled != ""))
 	set(checkpointAge, s.CheckpointAgeSeconds)
 	set(positionAge, s.PositionAgeSeconds)
@@ -107,6 +114,8 @@ func (g Gauges) Collect(out chan<- prometheus.Metric) {
 		set(sinkUp, bit(sink.State != ops.SinkFailing), sink.Name)
 		set(sinkStopped, bit(sink.Stopped), sink.Name)
 		set(sinkPaused, bit(sink.Pause != nil), sink.Name)
+		isStale := func(stale ops.StaleHashesReport) bool { return stale.Sink == sink.Name }
+		set(staleHashes, bit(slices.ContainsFunc(s.StaleHashes, isStale)), sink.Name)
 		set(sinkLag, sink.LagSeconds, sink.Name)
 		if sink.TimeLeftSeconds != nil {
 			set(sinkTimeLeft, *sink.TimeLeftSeconds, sink.Name)

@@ -37,13 +37,21 @@ func (s Status) attention(streaming bool) []string {
 	} else if len(s.Gaps) > 1 {
 		add("%d gaps are open, so consumers lack changes.", len(s.Gaps))
 	}
+	for _, stale := range s.StaleHashes {
+		add(
+			"redaction.key has changed, so the consumers of %s hold hashes that no longer match. To bring them in step: %s",
+			stale.Sink,
+			stale.Command,
+		)
+		add("If those consumers need no copy: tailrace snapshot --cancel %s", stale.ID)
+	}
 	if s.Stalled != "" {
 		add("A snapshot is not getting anywhere: %s", s.Stalled)
 	}
 	for _, job := range s.Snapshots {
 		if job.State == checkpoint.Failed {
 			add(
-				"The snapshot %s has failed. Copy its collections again, or dismiss it: tailrace snapshot --cancel %[1]s",
+				"The snapshot %s has failed. Ask for it again, or dismiss it: tailrace snapshot --cancel %[1]s",
 				job.ID,
 			)
 		}

@@ -6,6 +6,8 @@ import (
 	"context"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
 	"tailrace/checkpoint"
 	mongoconn "tailrace/internal/conn/mongo"
 	"tailrace/internal/event"
@@ -56,6 +58,27 @@ func (c Client) AwaitPosition(ctx context.Context, sink string, at event.Time) (
 		return passed
 	})
 	return passed, err
+}
+
+// AwaitSequence reports whether the checkpoint has a sink's messages up to a sequence, before ctx ends.
+func (c Client) AwaitSequence(ctx context.Context, sink string, sequence uint64) (passed bool, err error) {
+	err = c.follow(ctx, func(r *checkpoint.Record) bool {
+		state, configured := r.Sinks[sink]
+		if !configured {
+			state = r.AbsentSinks[sink].Last
+		}
+		passed = state.Sequence >= sequence
+		return passed
+	})
+	return passed, err
+}
+
+// HasDocument reports whether a collection has one with an _id.
+func (c Client) HasDocument(ctx context.Context, ns event.Namespace, id bsoncore.Value) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, countTimeout)
+	defer cancel()
+	count, err := c.source().Documents.Count(ctx, ns, checkpoint.FilterOf([]bsoncore.Value{id}))
+	return count > 0, err
 }
 
 const (

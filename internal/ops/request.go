@@ -110,7 +110,7 @@ func (r SnapshotRequest) dateBounds() (bson.D, error) {
 		if bound.text == "" {
 			continue
 		}
-		at, err := parseTimeOrAge(bound.text)
+		at, err := ParseTimeOrAge(bound.text)
 		if err != nil {
 			return nil, Mistakef("%s: %v", bound.flag, err)
 		}
@@ -123,7 +123,8 @@ func (r SnapshotRequest) dateBounds() (bson.D, error) {
 	return bounds, nil
 }
 
-func parseTimeOrAge(text string) (time.Time, error) {
+// ParseTimeOrAge reads a time as the commands take it.
+func ParseTimeOrAge(text string) (time.Time, error) {
 	if at, err := time.Parse(time.RFC3339, text); err == nil {
 		return at, nil
 	}

@@ -2,8 +2,6 @@ package ops
 
 import (
 	"context"
-	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,6 +12,7 @@ import (
 	"tailrace/internal/extjson"
 	"tailrace/internal/rawbson"
 	"tailrace/internal/rules"
+	"tailrace/internal/sensitive"
 	"tailrace/pipeline/redact"
 )
 
@@ -83,15 +82,15 @@ func (c Check) sinksToSample(ns event.Namespace) []SinkRules {
 func (c Check) sampleCollection(ctx context.Context, r *Report, ns event.Namespace, sink SinkRules) error {
 	sample := Sample{Collection: ns.String(), Sink: sink.Name}
 	redactor := redact.NewChain(sink.View, ns, c.Keys)
-	root := sink.View.For(ns).Redaction.Start()
-	sensitivePaths := map[string]bool{}
+	finder := sensitive.NewFinder(sink.View, ns)
+	var findings []sensitive.Finding
 	visit := func(id bson.RawValue, document bson.Raw) error {
 		fields, err := redactor.Event(insertEvent(ns, id, document))
 		if err != nil {
 			return err
 		}
 		_, published, _ := rawbson.Cut(fields, "fullDocument")
-		findSensitive(published, root, "", sensitivePaths)
+		findings = append(findings, finder.Examine(published)...)
 		if len(sample.Events) >= c.Sample {
 			return nil
 		}
@@ -103,8 +102,11 @@ func (c Check) sampleCollection(ctx context.Context, r *Report, ns event.Namespa
 		return err
 	}
 	r.Samples = append(r.Samples, sample)
-	for _, path := range slices.Sorted(maps.Keys(sensitivePaths)) {
-		r.Warn("%s: %q looks sensitive, and is published as it is", sample.title(), path)
+	findings = append(findings, finder.Finish()...)
+	slices.SortFunc(findings, func(a, b sensitive.Finding) int { return strings.Compare(a.Path, b.Path) })
+	for _, found := range findings {
+		r.Warn("%s: %q looks sensitive, and is published as it is; it may be %s: %s",
+			sample.title(), found.Path, found.Kind, sensitive.Advice)
 	}
 	return nil
 }
@@ -120,38 +122,6 @@ func insertEvent(ns event.Namespace, id bson.RawValue, document bson.Raw) []byte
 		AppendDocument("ns", namespace.Build()).
 		AppendDocument("documentKey", key.Build()).
 		Build())
-}
-
-var (
-	wordBreak = regexp.MustCompile(`([a-z])([A-Z])`)
-	sensitive = regexp.MustCompile(`passw|passphrase|secret|credential|(api|private|access).?key|` +
-		`e.?mail|phone|passport|birth|salary|social.?security|credit.?card|cards?.?(number|num)|` +
-		`(tax|national).?id|(account|routing|licen[cs]e).?number|` +
-		`(^|[^a-z])(tokens?|pwd|ssn|cvv|cvc|pin|otp|iban|dob|salt|jwt)($|[^a-z])`)
-)
-
-// looksSensitive judges a path by its words, so that it finds the "pin" in "cardPin" and not that in "shipping".
-func looksSensitive(path string) bool {
-	snakeCase := strings.ToLower(wordBreak.ReplaceAllString(path, "${1}_$2"))
-	return sensitive.MatchString(snakeCase)
-}
-
-// findSensitive adds to found each path within v that no rule hides, and whose name suggests that one should.
-func findSensitive(v bsoncore.Value, s *rules.State, path string, found map[string]bool) {
-	switch {
-	case s.Action != rules.Pass || v.Type == bsoncore.TypeNull || v.Type == bsoncore.TypeBoolean:
-		// It is hidden already, or too small to be a secret.
-	case v.Type == bsoncore.TypeEmbeddedDocument || v.Type == bsoncore.TypeArray:
-		for element := range rawbson.Elements(rawbson.Fields(v.Data)) {
-			inner := path
-			if name := element.Key(); !rules.IsNumeric(name) {
-				inner = strings.TrimPrefix(path+"."+name, ".")
-			}
-			findSensitive(element.Value(), s.Field(element.KeyBytes()), inner, found)
-		}
-	case looksSensitive(path):
-		found[path] = true
-	}
 }
 
 // checkReach warns of an entry's paths that name nothing in any of its collections.

@@ -266,8 +266,8 @@ type Cancellation struct {
 // Text is the report for a person.
 func (c Cancellation) Text() string { return "Cancelled " + strings.Join(c.Cancelled, ", ") + ".\n" }
 
-// Cancel ends the snapshots with any of these ids or namespaces, or all if none is given. A failed one is dismissed
-// only by its id.
+// Cancel ends the snapshots with any of these ids or namespaces, or all if none is given. A failed one, and the
+// copy that a new key calls for, are dismissed only by their ids.
 func (c Client) Cancel(ctx context.Context, which []string) (result Cancellation, err error) {
 	err = c.Checkpoint.Update(ctx, func(r *checkpoint.Record) error {
 		result = Cancellation{} // Update calls this again after a conflict
@@ -281,6 +281,11 @@ func (c Client) Cancel(ctx context.Context, which []string) (result Cancellation
 			}
 			if (wanted && !job.Ended() || dismissed) && !slices.Contains(result.Cancelled, id) {
 				r.CancelSnapshot(id)
+				result.Cancelled = append(result.Cancelled, id)
+			}
+		}
+		for _, id := range which {
+			if r.DismissStaleHashes(id) {
 				result.Cancelled = append(result.Cancelled, id)
 			}
 		}

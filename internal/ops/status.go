@@ -50,6 +50,31 @@ type Status struct {
 	// EndedSnapshots are the last few others, newest first.
 	EndedSnapshots []SnapshotReport `json:"endedSnapshots"`
 	Gaps           []GapReport      `json:"gaps"`
+	// StaleHashes has the copies that a change of the redaction key calls for.
+	StaleHashes     []StaleHashesReport        `json:"staleHashes"`
+	SensitiveFields checkpoint.SensitiveFields `json:"sensitiveFields"`
+}
+
+// StaleHashesReport says that a sink's consumers hold hashes from an earlier key.
+type StaleHashesReport struct {
+	ID   string `json:"id"`
+	Sink string `json:"sink"`
+	// Key names the present one, as the header of a message does.
+	Key     string    `json:"key"`
+	Since   time.Time `json:"since"`
+	Command string    `json:"command"`
+}
+
+func staleHashesReports(record *checkpoint.Record) []StaleHashesReport {
+	reports := []StaleHashesReport{}
+	for _, sink := range record.SinkNames() {
+		if view := record.Views[sink]; view.Stale.Namespaces != nil {
+			reports = append(reports, StaleHashesReport{
+				ID: view.Stale.ID, Sink: sink, Key: view.HashKey, Since: view.Stale.Since, Command: record.RehashCommand(sink),
+			})
+		}
+	}
+	return reports
 }
 
 // Leader is the instance that holds the lease.
@@ -142,6 +167,8 @@ func NewStatus(o Observation) Status {
 	s.Collections = append([]checkpoint.Rate{}, activity.Rates...)
 	s.Sinks = sinkStatuses(o.Record, activity, o.Cluster)
 	s.Cursors = activity.Cursors
+	s.SensitiveFields = activity.Sensitive
+	s.StaleHashes = staleHashesReports(o.Record)
 	s.Snapshots, s.EndedSnapshots = snapshotReports(o.Record)
 	if hasRecord := o.Record.Version > 0; hasRecord {
 		s.Leader = leader

@@ -8,7 +8,8 @@ import (
 )
 
 func TestACommandShowsEveryCharacterAndMeansTheSameToAShell(t *testing.T) {
-	for _, name := range []string{"a  b", "it's", "a\u202eb'\\7", "line\nbreak", "no\u00a0break", "$(id)", "заказы"} {
+	names := []string{"a  b", "it's", "a\u202eb'\\7", "line\nbreak", "no\u00a0break", "$(id)", "заказы"}
+	for _, name := range names {
 		line := Command("printf", "%s", name)
 		out, err := exec.CommandContext(t.Context(), "bash", "-c", line).Output()
 		if err != nil || string(out) != name ||

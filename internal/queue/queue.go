@@ -78,7 +78,8 @@ type Claim interface {
 	Pause()
 	// Done acknowledges it. With confirm, it returns once the broker has stored that.
 	Done(confirm bool) error
-	// Reread gets the message again. It returns read.ErrOvertaken if the broker has removed it.
+	// Reread gets the message again. It returns read.ErrOvertaken if the broker has removed it, or
+	// read.ErrErased.
 	Reread(ctx context.Context) (message.Message, error)
 }
 

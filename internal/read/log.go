@@ -179,3 +179,6 @@ type Span struct {
 
 // ErrOvertaken says that messages left the broker before they were read.
 var ErrOvertaken = errors.New("messages have left the broker before they were read")
+
+// ErrErased says that a message was removed on purpose, which is no loss.
+var ErrErased = errors.New("the message was erased")

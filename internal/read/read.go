@@ -17,6 +17,8 @@ type Options struct {
 	Filter message.Filter
 	// FromStart reads what the broker already holds, and not only new messages.
 	FromStart bool
+	// Since, if it is set, spares FromStart the messages that the broker got before it.
+	Since time.Time
 	// Follow waits for more, and through outages. Without it, reading ends at
 	// what was the last message, and any fault is an error.
 	Follow bool

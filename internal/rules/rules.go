@@ -21,6 +21,8 @@ type Entry struct {
 	Key           Key
 	Snapshot      *bool
 	Redaction     Redaction
+	// Reviewed has fields that may look sensitive, and are meant to be published.
+	Reviewed []Path
 }
 
 // Key is what a message's key is made of.
@@ -54,7 +56,9 @@ type Set struct {
 	Exclude []Pattern
 	// Redacting holds the entries that have redaction rules. All that match a
 	// namespace apply to it.
-	Redacting     []Entry
+	Redacting []Entry
+	// reviewing holds the entries that have reviewed fields.
+	reviewing     []Entry
 	Operations    Setting[OpSet]
 	After, Before Setting[event.ImageMode]
 	Where         Setting[Where]
@@ -139,6 +143,19 @@ func (s *Set) add(e Entry) {
 	if !e.Redaction.Empty() {
 		s.Redacting = append(s.Redacting, e)
 	}
+	if e.Reviewed != nil {
+		s.reviewing = append(s.reviewing, e)
+	}
+}
+
+// ReviewedIn returns the reviewed fields of all the entries that match a namespace.
+func (s *Set) ReviewedIn(ns event.Namespace) (paths []Path) {
+	for _, e := range s.reviewing {
+		if e.Pattern.Match(ns) {
+			paths = append(paths, e.Reviewed...)
+		}
+	}
+	return paths
 }
 
 // For returns what applies to ns. It is too slow to call for every event.

@@ -96,6 +96,18 @@ func HiddenByAny(views []*View, ns event.Namespace) (hidden Redaction) {
 	return hidden
 }
 
+// Hashed returns the patterns of the entries that hash a field of something that the sink gets.
+func (v *View) Hashed() []string {
+	var patterns []Pattern
+	watched := v.Shared.Watched()
+	for _, e := range slices.Concat(v.Shared.Redacting, v.Redacting) {
+		if e.Redaction.Paths(Hash) != nil && watched.Touches(e.Pattern) && v.Touches(e.Pattern) {
+			patterns = append(patterns, e.Pattern)
+		}
+	}
+	return texts(patterns)
+}
+
 // Narrows reports whether some events are kept from the sink.
 func (v *View) Narrows() bool { return v.Select != nil || v.Operations.Choices != nil }
 

@@ -96,6 +96,14 @@ func (k Keyring) Fingerprint() string {
 	return hex.EncodeToString([]byte(k.current.fingerprint))
 }
 
+// Each returns a ring for each of the keys, with that one as its current key.
+func (k Keyring) Each() (rings []Keyring) {
+	for _, key := range k.all {
+		rings = append(rings, Keyring{current: key, all: k.all})
+	}
+	return rings
+}
+
 // Has reports whether a fingerprint is that of any of the keys.
 func (k Keyring) Has(fingerprint string) bool { return k.Only(fingerprint).Seals() }
 

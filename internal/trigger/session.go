@@ -94,7 +94,7 @@ func (s *session) attempt(t *ticket, kept *job) {
 	}
 	s.schedule.endCall(t)
 	switch {
-	case err == nil:
+	case err == nil || errors.Is(err, read.ErrErased):
 		s.finish(t.claim, nil, s.trigger.Ordered)
 	case errors.Is(err, errNotCalled) || errors.Is(err, errGone):
 		t.claim.Pause()

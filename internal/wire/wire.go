@@ -21,6 +21,8 @@ const (
 	HeaderRef = "Tailrace-Ref"
 	// HeaderRefOffset is where that message's first chunk is in the side topic.
 	HeaderRefOffset = "Tailrace-Ref-Offset"
+	// HeaderHashKey names the redaction key that made the hashes of a document.
+	HeaderHashKey = "Tailrace-Hash-Key"
 	// HeaderKey holds the key on a broker whose messages have none.
 	HeaderKey = "Tailrace-Key"
 	// HeaderWriter names the pipeline that wrote a Kafka record, where that may have to remove its key later.

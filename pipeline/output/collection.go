@@ -7,6 +7,7 @@ import (
 	"tailrace/internal/wire"
 	"tailrace/pipeline/encode"
 	"tailrace/pipeline/redact"
+	"tailrace/sink"
 )
 
 // collection is what is worked out once for each namespace on one sink.
@@ -21,6 +22,8 @@ type collection struct {
 	// format is the configured one, and fallback that for the operations which it has no form for.
 	format, fallback format
 	tombstones       bool
+	// hashKey is nil, or the one header that names the key of its hashes.
+	hashKey []sink.Header
 }
 
 // collections is a cache, as finding a namespace's rules is too slow to do for every event.
@@ -61,6 +64,9 @@ func (cs *collections) of(ns event.Namespace) *collection {
 	}
 	if own := config.View.OwnRedaction(ns); !own.Empty() {
 		c.redactor = redact.New(own, config.Keys.NewMAC())
+	}
+	if c.rules.Redaction.Paths(rules.Hash) != nil {
+		c.hashKey = []sink.Header{{Name: wire.HeaderHashKey, Value: config.Keys.Fingerprint()}}
 	}
 	cs.byName[ns] = c
 	cs.last = c

@@ -163,6 +163,10 @@ func (b *messageBuilder) address(c *chunk, d *delivery, m *sink.Message) (err er
 		}
 		m.Headers = templates.Headers(change.Op, d.values)
 	}
+	// The key of a repair's delete comes from the broker, and may be older.
+	if d.collection != nil && d.collection.hashKey != nil && !change.Op.WholeCollection() && !change.Redacted {
+		m.Headers = slices.Concat(m.Headers, d.collection.hashKey)
+	}
 	if change.Trigger != "" {
 		m.Headers = append(slices.Clip(m.Headers), sink.Header{Name: wire.HeaderTrigger, Value: change.Trigger})
 	}

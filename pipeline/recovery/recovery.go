@@ -31,6 +31,8 @@ type Input struct {
 	Facts   Facts
 
 	Rules *rules.Set
+	// HashKey is the fingerprint of the redaction key, if there is one.
+	HashKey string
 	// StopOnLoss makes it fatal to skip changes that nobody asked to skip. A broker that has lost rows, or one
 	// collection's topic, still only gets a gap, as the stream itself goes on without skipping.
 	StopOnLoss bool
@@ -130,7 +132,12 @@ func newDecision(in Input) *decision {
 	d := &decision{in: in}
 	newState := func(s Sink) *sinkState {
 		recorded := recordedState(in.Record, s)
-		return &sinkState{Sink: s, start: recorded, recorded: recorded, view: checkpoint.ViewOf(s.View, in.Record.Salt)}
+		return &sinkState{
+			Sink:     s,
+			start:    recorded,
+			recorded: recorded,
+			view:     checkpoint.ViewOf(s.View, in.Record.Salt, in.HashKey),
+		}
 	}
 	for _, s := range in.Sinks {
 		state := newState(s)

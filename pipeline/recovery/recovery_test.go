@@ -75,7 +75,7 @@ func healthy() *situation {
 	for _, name := range []string{"a", "b"} {
 		s.Record.Sinks[name] = checkpoint.Sink{Identity: name, Origin: at(100), Position: at(500), Sequence: 70}
 		s.change(name, func(state *checkpoint.Sink) { state.LastMarker = s.Record.LastMarker })
-		s.Record.Views[name] = checkpoint.ViewOf(set.WholeView(), nil)
+		s.Record.Views[name] = checkpoint.ViewOf(set.WholeView(), nil, "")
 		s.Sinks = append(s.Sinks, recovery.Sink{
 			Name:    name,
 			Address: "broker " + name,

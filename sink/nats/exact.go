@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	natsconn "tailrace/internal/conn/nats"
+	"tailrace/internal/event"
 	"tailrace/sink"
 )
 
@@ -25,8 +26,8 @@ type exactPublisher struct {
 	stream *openStream
 	format *formatter
 	large  *largeStore
-	// unstamped has the messages that Open found after the newest stamp. They are stored, and must be left out.
-	unstamped map[messageKey]struct{}
+	// found has the messages that Open found after the newest stamp. They are stored, and must be left out.
+	found tail
 	// maxMessages is the most in an atomic batch. It falls if the server has a lower limit.
 	maxMessages int
 	// slowAtomic is set for a stream with one replica on disk, which stages each atomic batch in a file of its own and
@@ -116,7 +117,7 @@ func (p *exactPublisher) addPending(unit *sink.Unit, stamped bool) {
 	endIsPending := false
 	for i := range unit.Messages {
 		m := &unit.Messages[i]
-		if endIsPending = !p.isStored(m); endIsPending {
+		if endIsPending = !p.isStored(m, unit.Position); endIsPending {
 			p.pending = append(p.pending, outgoing{message: m})
 		}
 	}
@@ -130,12 +131,16 @@ func (p *exactPublisher) addPending(unit *sink.Unit, stamped bool) {
 	}
 }
 
-func (p *exactPublisher) isStored(m *sink.Message) bool {
-	if len(p.unstamped) == 0 {
+// isStored is false after a reset, which asks for the same messages again.
+func (p *exactPublisher) isStored(m *sink.Message, at event.Position) bool {
+	if len(p.found.unstamped) == 0 {
 		return false
 	}
-	_, ok := p.unstamped[messageKey{m.ID, p.format.route(m).namespace[0]}]
-	return ok
+	if _, stored := p.found.unstamped[messageKey{m.ID, p.format.route(m).namespace[0]}]; !stored {
+		return false
+	}
+	generation, known := p.found.generation()
+	return !known || generation == at.Generation
 }
 
 // reply is anything that the server answers to a write.

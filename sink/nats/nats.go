@@ -150,7 +150,7 @@ func (s *Sink) open(ctx context.Context, nc *natsconn.Conn, stamp sink.Stamper) 
 		stream:      opened,
 		format:      format,
 		large:       large,
-		unstamped:   found.unstamped,
+		found:       found,
 		maxMessages: maxBatchMessages,
 		slowAtomic:  info.Config.Replicas == 1 && info.Config.Storage == jetstream.FileStorage,
 		takesFast:   info.Config.AllowBatchPublish,

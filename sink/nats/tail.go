@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	natsconn "tailrace/internal/conn/nats"
+	"tailrace/internal/event"
 	"tailrace/internal/fault"
 	"tailrace/internal/wire"
 	"tailrace/sink"
@@ -35,6 +36,12 @@ type tail struct {
 	unstamped map[messageKey]struct{}
 }
 
+// generation returns that of the stamp, and false if there is none.
+func (t tail) generation() (uint64, bool) {
+	stamp, err := event.ParseStamp(t.Stamp)
+	return stamp.Position.Generation, err == nil
+}
+
 // messageKey tells messages apart. One rename has two, in two namespaces.
 type messageKey struct{ id, namespace string }
 
@@ -53,6 +60,8 @@ func (s *Sink) readTail(ctx context.Context, stream *openStream, info *jetstream
 	t.Continued = natsconn.OlderThanItsIdentity(info)
 	t.Sequence = state.LastSeq
 	exactlyOnce := s.opts.Delivery == sink.ExactlyOnce
+	// beforeRemoved has the messages that lie before a removed one.
+	var beforeRemoved []messageKey
 	for seq := state.LastSeq; seq >= max(state.FirstSeq, 1) && state.LastSeq-seq < tailSearch; seq-- {
 		header, found, err := stream.storedHeader(ctx, seq)
 		if err != nil {
@@ -75,12 +84,19 @@ func (s *Sink) readTail(ctx context.Context, stream *openStream, info *jetstream
 				"and an exactly-once stream can have only one writer", stampedBy, s.opts.Stream).
 				Fixf("give the pipeline %q its own %s and %s", s.opts.Pipeline, s.key("stream"), s.key("prefix"))
 		case id != "" && writtenExactlyOnce:
-			t.unstamped[messageKey{id, header.Get(wire.HeaderNamespace)}] = struct{}{}
+			key := messageKey{id, header.Get(wire.HeaderNamespace)}
+			t.unstamped[key] = struct{}{}
+			if t.Uncertain {
+				beforeRemoved = append(beforeRemoved, key)
+			}
 		case id == "" && exactlyOnce && seq == state.LastSeq:
 			s.opts.Log.Warn("something else has published to the stream, "+
 				"which interrupts exactly-once delivery each time; stop it"+s.orAtLeastOnce(),
 				"stream", s.opts.Stream, "sequence", seq)
 		}
+	}
+	for _, key := range beforeRemoved {
+		delete(t.unstamped, key) // their stamp was erased, and no other tells a replay that is asked for from a repeat
 	}
 	t.Uncertain = t.Uncertain || state.FirstSeq > 1 || state.LastSeq >= tailSearch
 	return t, nil

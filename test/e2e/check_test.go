@@ -12,6 +12,7 @@ import (
 
 	"tailrace/internal/config"
 	"tailrace/internal/ops"
+	"tailrace/internal/sensitive"
 	"tailrace/pipeline/redact/redacttest"
 	"tailrace/test/testenv"
 )
@@ -87,8 +88,9 @@ hash = ["email", "mail"]`
 		t.Errorf("got %s", got)
 	}
 	if diff := cmp.Diff([]string{
-		`DB.users: "passwordHash" looks sensitive, and is published as it is`,
-		`DB.users: "profile.ssn" looks sensitive, and is published as it is`,
+		`DB.users: "passwordHash" looks sensitive, and is published as it is; it may be a secret: ` + sensitive.Advice,
+		`DB.users: "profile.ssn" looks sensitive, and is published as it is; it may be personal data: ` +
+			sensitive.Advice,
 		`DB.users: hash "mail" matched nothing in 2 documents; check its spelling and letter case`,
 		`DB.users: drop "profile.SSN" matched nothing in 2 documents; check its spelling and letter case`,
 	}, report.Warnings); diff != "" {

@@ -54,4 +54,5 @@ export interface Status {
   snapshots: Snapshot[];
   endedSnapshots: Snapshot[];
   gaps: Gap[];
+  sensitiveFields: { count: number; first?: string[] };
 }

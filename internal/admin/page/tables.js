@@ -96,6 +96,13 @@ export function showTables(s) {
     ["Id", "State", "Reason", "Documents", "Collections"],
     [...s.snapshots, ...s.endedSnapshots].map((job) => snapshotRow(job, s)),
   );
+  const { count, first = [] } = s.sensitiveFields;
+  const fields = count > first.length ? [...first, `and ${count - first.length} more, which the log names`] : first;
+  table(
+    "sensitive",
+    ["Field"],
+    fields.map((field) => ({ key: field, cells: [field], notes: [] })),
+  );
   // By name, as rows that changed places each second could not be read.
   const busiest = [...s.collections].sort((a, b) => a.namespace.localeCompare(b.namespace));
   table(

@@ -188,7 +188,7 @@ func (r *reader) deliver(
 		err = r.stream.Resolve(ctx, &d.Message)
 	}
 	// Of a message that has expired, the mark takes note.
-	if err != nil && !errors.Is(err, read.ErrOvertaken) {
+	if err != nil && !errors.Is(err, read.ErrOvertaken) && !errors.Is(err, read.ErrErased) {
 		return err
 	}
 	if r.subscription.Service != nil {

@@ -39,8 +39,11 @@ func (k Kafka) ownPrefix() string { return cmp.Or(k.InternalPrefix, k.Prefix) }
 // OwnTopic returns the pipeline's own topic, with whose name its others start.
 func (k Kafka) OwnTopic() string { return wire.Meta(k.ownPrefix(), k.Pipeline) }
 
-// isOwn reports whether a topic is one that some pipeline keeps for itself.
-func (k Kafka) isOwn(topic string) bool {
+// LargeTopic returns that of the large bodies.
+func (k Kafka) LargeTopic() string { return wire.LargeTopic(k.ownPrefix(), k.Pipeline) }
+
+// IsOwn reports whether a topic is one that some pipeline keeps for itself.
+func (k Kafka) IsOwn(topic string) bool {
 	return strings.HasPrefix(topic, wire.Meta(k.Prefix, "")) || strings.HasPrefix(topic, wire.Meta(k.ownPrefix(), ""))
 }
 
@@ -99,7 +102,7 @@ func (k Kafka) Retention(ctx context.Context, ns event.Namespace) (r read.Retent
 	all, err := admin.ListTopics(ctx)
 	wanted := regexp.MustCompile(k.Topics.For(ns).RegexpFor(k.Prefix, ns))
 	topics := slices.DeleteFunc(all.Names(), func(name string) bool {
-		return !wanted.MatchString(name) || k.isOwn(name)
+		return !wanted.MatchString(name) || k.IsOwn(name)
 	})
 	if err != nil || len(topics) == 0 {
 		return r, client.Explain("list the topics", err)

@@ -65,7 +65,7 @@ func (l *log) topics(ctx context.Context, filter message.Filter) (kadm.TopicDeta
 			wire.Transactions(k.Prefix, k.Pipeline, wire.Debezium):
 			return !slices.ContainsFunc(filter.Ops, event.Op.OfTransaction)
 		}
-		return k.isOwn(name) || !ofChanges.MatchString(name)
+		return k.IsOwn(name) || !ofChanges.MatchString(name)
 	})
 	return all, l.client.Explain("list the topics", cmp.Or(err, all.Error()))
 }
@@ -194,6 +194,10 @@ func (k Kafka) Read(ctx context.Context, opts read.Options, handle func(message.
 			return err
 		case at == nil && !opts.FromStart:
 			at = extents.End()
+		case at == nil && !opts.Since.IsZero():
+			if at, err = l.placeAt(ctx, opts.Filter, opts.Since); err != nil {
+				return err
+			}
 		case at == nil:
 			at = read.Place{}
 		}

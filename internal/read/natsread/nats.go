@@ -57,6 +57,9 @@ func (n NATS) Read(ctx context.Context, opts read.Options, handle func(message.M
 			at = &Bounds{Identity: now.Identity}
 		}
 		part := span{After: min(at.Last, now.Last), Filter: opts.Filter, Meta: true}
+		if at.Last == 0 {
+			part.Since = opts.Since
+		}
 		if !opts.Follow {
 			part.Until = &now.Last
 		}

@@ -48,7 +48,8 @@ func (s *Stream) Close() { s.Conn.Close() }
 // Bounds is what a stream holds.
 type Bounds struct {
 	// Identity tells it from a later stream of its name.
-	Identity    string
+	Identity string
+	// First stays where it was when the oldest messages are erased.
 	First, Last uint64
 	// Continued says that the stream is older than its identity, so that a new one does not mean a new stream.
 	Continued bool
@@ -88,7 +89,7 @@ func (s *Stream) Bounds(ctx context.Context) (Bounds, error) {
 	info := stream.CachedInfo()
 	bounds := Bounds{
 		Identity:    natsconn.StreamIdentity(info),
-		First:       info.State.FirstSeq,
+		First:       natsconn.FirstSequence(info),
 		Last:        info.State.LastSeq,
 		Continued:   natsconn.OlderThanItsIdentity(info),
 		Transformed: !natsconn.HasUsualSubjects(info.Config, s.Prefix),
@@ -99,7 +100,7 @@ func (s *Stream) Bounds(ctx context.Context) (Bounds, error) {
 	if bounds.First > 1 {
 		bounds.KeptSince = info.State.FirstTime
 	}
-	if bounds.First > max(bounds.Last, 1) {
+	if bounds.First > 1 && info.State.Msgs == 0 {
 		bounds.KeptSince = info.State.LastTime // it is empty, and nothing has come since
 	}
 	hasPrefix := func(subject string) bool { return natsconn.Overlaps(subject, s.Prefix+".>") }
@@ -191,7 +192,8 @@ func (s *Stream) fieldsIn(template wire.Template, subject string) map[string]str
 	return fields
 }
 
-// Get reads one message again, with its large body. It returns read.ErrOvertaken if the stream no longer has it.
+// Get reads one message again, with its large body. It returns read.ErrOvertaken if the stream no longer has it,
+// or read.ErrErased.
 func (s *Stream) Get(ctx context.Context, sequence uint64) (message.Message, error) {
 	stream, err := s.Open(ctx)
 	if err != nil {
@@ -201,7 +203,7 @@ func (s *Stream) Get(ctx context.Context, sequence uint64) (message.Message, err
 	defer cancel()
 	stored, err := stream.GetMsg(lookup, sequence)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return message.Message{}, read.ErrOvertaken
+		return message.Message{}, s.whyGone(ctx, sequence)
 	}
 	if err != nil {
 		return message.Message{}, s.explainRead(err)
@@ -209,6 +211,18 @@ func (s *Stream) Get(ctx context.Context, sequence uint64) (message.Message, err
 	m := s.Message(stored.Subject, stored.Header, stored.Data)
 	m.Sequence = sequence
 	return m, s.Resolve(ctx, &m)
+}
+
+// whyGone tells limits, which remove messages from the stream's start, from a person, who removes them anywhere.
+func (s *Stream) whyGone(ctx context.Context, sequence uint64) error {
+	bounds, err := s.Bounds(ctx)
+	if err != nil {
+		return err
+	}
+	if bounds.Lossy == nil && bounds.First <= sequence && sequence <= bounds.Last {
+		return read.ErrErased
+	}
+	return read.ErrOvertaken
 }
 
 // Resolve puts the large body in a stub's place. It fails only if trying again may help.
