@@ -26,7 +26,7 @@ type Activity struct {
 	Sensitive SensitiveFields  `json:"sensitive,omitzero"`
 }
 
-// SensitiveFields is the fields that look sensitive, and that the leader has seen being published since its last reload.
+// SensitiveFields is those that look sensitive, and that the leader has published since its last reload.
 type SensitiveFields struct {
 	Count int `json:"count"`
 	// First has the first few, each as "namespace: path".

@@ -12,7 +12,8 @@ func TestAnErasedDocumentLeavesTheRecord(t *testing.T) {
 	const ada, bob = `{"_id":"ada"}`, `{"_id":"bob"}`
 	var r Record
 	for _, poison := range []Poison{
-		{Namespace: "shop.users", Key: ada, Sink: "kafka"}, {Namespace: "shop.users", Key: bob}, {Namespace: "shop.pets", Key: ada},
+		{Namespace: "shop.users", Key: ada, Sink: "kafka"}, {Namespace: "shop.users", Key: bob},
+		{Namespace: "shop.pets", Key: ada},
 	} {
 		r.Poisons = append(r.Poisons, poison)
 		r.Gaps = append(r.Gaps, Gap{Namespaces: []string{poison.Namespace}, Keys: []string{poison.Key}})

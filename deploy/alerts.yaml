@@ -16,11 +16,22 @@ groups:
         annotations:
           summary: No instance holds the lease, so nothing is published.
       - alert: TailraceLagging
-        expr: max by (job, sink) (tailrace_sink_lag_seconds) > 60
+        expr: max by (job, sink) (tailrace_sink_lag_seconds) > 60 unless max by (job, sink) (tailrace_sink_paused) == 1
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: Changes reach the broker more than a minute late.
+      - alert: TailracePaused
+        # Its value is the time left, or -1 where MongoDB does not say.
+        expr: >-
+          (min by (job, sink) (tailrace_sink_oplog_time_left_seconds) and max by (job, sink) (tailrace_sink_paused) == 1)
+          or (max by (job, sink) (tailrace_sink_paused) == 1) * -1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            A sink is paused.
+            {{ if ge $value 0.0 }}The oplog loses its position in {{ $value | humanizeDuration }}.{{ else }}The time left in the oplog is unknown.{{ end }}
       - alert: TailraceOplogRunningOut
         expr: min by (job, sink) (tailrace_sink_oplog_time_left_seconds) < 3600
         for: 5m
@@ -60,7 +71,7 @@ groups:
         expr: max by (job) (tailrace_snapshots{state="failed"}) > 0
         labels: { severity: warning }
         annotations:
-          summary: The last snapshot could not copy a collection.
+          summary: A snapshot could not copy a collection.
       - alert: TailraceStalled
         expr: max by (job) (tailrace_stalled) > 0
         for: 5m
@@ -72,3 +83,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A new configuration was refused, and the next restart would fail on it.
+      - alert: TailraceStaleHashes
+        expr: max by (job, sink) (tailrace_sink_stale_hashes) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Consumers hold hashes from an earlier redaction key.
+      - alert: TailraceSensitiveField
+        expr: max by (job) (tailrace_sensitive_fields) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A field that looks sensitive is published as it is.

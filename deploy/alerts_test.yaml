@@ -121,10 +121,47 @@ tests:
         alertname: TailraceSnapshotFailed
         exp_alerts:
           - exp_labels: { severity: warning, job: shop }
-            exp_annotations: { summary: "The last snapshot could not copy a collection." }
+            exp_annotations: { summary: "A snapshot could not copy a collection." }
       - { eval_time: 2m, alertname: TailraceReloadRefused }
       - eval_time: 4m
         alertname: TailraceReloadRefused
         exp_alerts:
           - exp_labels: { severity: warning, job: shop }
             exp_annotations: { summary: "A new configuration was refused, and the next restart would fail on it." }
+  - name: two sinks are paused, and MongoDB gives the time left for one
+    interval: 1m
+    input_series:
+      - { series: 'tailrace_sink_paused{job="shop",sink="nats"}', values: 1x20 }
+      - { series: 'tailrace_sink_paused{job="sharded",sink="nats"}', values: 1x20 }
+      - { series: 'tailrace_sink_paused{job="shop",sink="kafka"}', values: 0x20 }
+      - { series: 'tailrace_sink_lag_seconds{job="shop",sink="nats"}', values: 0+60x20 }
+      - { series: 'tailrace_sink_oplog_time_left_seconds{job="shop",sink="nats"}', values: 8400-60x20 }
+      - { series: 'tailrace_sink_oplog_time_left_seconds{job="shop",sink="kafka"}', values: 8400x20 }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: TailracePaused }
+      - { eval_time: 20m, alertname: TailraceLagging }
+      - eval_time: 20m
+        alertname: TailracePaused
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop, sink: nats }
+            exp_annotations: { summary: "A sink is paused. The oplog loses its position in 2h 0m 0s." }
+          - exp_labels: { severity: warning, job: sharded, sink: nats }
+            exp_annotations: { summary: "A sink is paused. The time left in the oplog is unknown." }
+  - name: the key changes, and a sensitive field appears
+    interval: 1m
+    input_series:
+      - { series: 'tailrace_sink_stale_hashes{job="shop",sink="nats"}', values: 0x9 1x80 }
+      - { series: 'tailrace_sensitive_fields{job="shop"}', values: 0x9 1x80 }
+    alert_rule_test:
+      - { eval_time: 30m, alertname: TailraceStaleHashes }
+      - eval_time: 80m
+        alertname: TailraceStaleHashes
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop, sink: nats }
+            exp_annotations: { summary: "Consumers hold hashes from an earlier redaction key." }
+      - { eval_time: 0m, alertname: TailraceSensitiveField }
+      - eval_time: 10m
+        alertname: TailraceSensitiveField
+        exp_alerts:
+          - exp_labels: { severity: warning, job: shop }
+            exp_annotations: { summary: "A field that looks sensitive is published as it is." }

@@ -56,7 +56,7 @@ func runErase(cmd *cobra.Command, request erase.Request) error {
 	}
 	question := "Erase? This cannot be undone."
 	if !plan.Report.HasWork() {
-		question = "No broker can remove anything. Take the id out of the checkpoint, and note the request in the audit?"
+		question = "No broker can remove anything. Erase it from the checkpoint, and note the request?"
 	}
 	if err := confirm(cmd, plan.Report.Text()+question); err != nil {
 		return err

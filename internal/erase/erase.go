@@ -162,7 +162,8 @@ func (p *Plan) warnOfReturn(ctx context.Context) {
 		p.Report.warn("MongoDB does not say whether it still has the document: %v", err)
 	case exists:
 		p.Report.warn(
-			"MongoDB still has the document. Its next change or snapshot publishes it again, and tables lack it until then.",
+			"MongoDB still has the document. " +
+				"Its next change or snapshot publishes it again, and tables lack it until then.",
 		)
 	}
 	for _, status := range p.Client.Status(ctx).Sinks {
@@ -170,7 +171,8 @@ func (p *Plan) warnOfReturn(ctx context.Context) {
 		if !isSearched {
 			p.Report.warn("The sink %s is not searched.", status.Name)
 		} else if status.State != ops.SinkPublishing || status.LagSeconds > 1 {
-			p.Report.warn("The sink %s has had the changes only up to %s. If the document has changed since, erase again once it has caught up.",
+			p.Report.warn("The sink %s has had the changes only up to %s. "+
+				"If the document has changed since, erase again once it has caught up.",
 				status.Name, status.Position.Format(time.RFC3339))
 		}
 	}

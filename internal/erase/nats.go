@@ -80,6 +80,10 @@ func (f *natsFindings) findMessages(ctx context.Context, conn *natsconn.Conn) er
 		return err
 	}
 	f.search.add(Finding{Where: "the stream " + f.Stream, What: Messages, Count: len(f.messages)})
+	if f.Table {
+		f.search.report.warn("No client can read the entries that the table %s has replaced, "+
+			"but they stay in the server's files until it rewrites those.", f.Stream)
+	}
 	return f.warnOfSlowConsumers(ctx, conn)
 }
 

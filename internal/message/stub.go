@@ -79,8 +79,8 @@ func (m *Message) Resolve(fetch func(wire.Ref) ([]byte, error)) error {
 // LargeName returns the name of a stub's large body, or "" for any other message.
 func (m Message) LargeName() string { return m.reference.name }
 
-// OfLargeBody returns the message of a large body whose stub is not at hand. It reports false for a format that does not
-// say in the body which document that is about.
+// OfLargeBody returns the message of a large body whose stub is not at hand. It reports false for a format that
+// does not say in the body which document that is about.
 func OfLargeBody(body []byte) (Message, bool) {
 	contentTypes := []string{wire.ContentBSON}
 	if json.Valid(body) {

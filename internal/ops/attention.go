@@ -39,7 +39,7 @@ func (s Status) attention(streaming bool) []string {
 	}
 	for _, stale := range s.StaleHashes {
 		add(
-			"redaction.key has changed, so the consumers of %s hold hashes that no longer match. To bring them in step: %s",
+			"redaction.key has changed, so the consumers of %s hold old hashes. To bring them in step: %s",
 			stale.Sink,
 			stale.Command,
 		)

@@ -70,7 +70,8 @@ func staleHashesReports(record *checkpoint.Record) []StaleHashesReport {
 	for _, sink := range record.SinkNames() {
 		if view := record.Views[sink]; view.Stale.Namespaces != nil {
 			reports = append(reports, StaleHashesReport{
-				ID: view.Stale.ID, Sink: sink, Key: view.HashKey, Since: view.Stale.Since, Command: record.RehashCommand(sink),
+				ID: view.Stale.ID, Sink: sink, Key: view.HashKey, Since: view.Stale.Since,
+				Command: record.RehashCommand(sink),
 			})
 		}
 	}

@@ -38,17 +38,20 @@ func TestKindsByName(t *testing.T) {
 func TestKindsByValue(t *testing.T) {
 	for want, values := range map[Kind][]string{
 		Email: {"ada@example.com", "a.b+c@mail.example.org"},
-		Phone: {"+14155550123", "+44 20 7946 0958", "+1 (415) 555-0123", "(415) 555-0123", "415-555-0123", "020 7946 0958"},
-		IP:    {"192.0.2.1", "2001:db8::1", "198.51.100.7:443"},
+		Phone: {
+			"+14155550123", "+44 20 7946 0958", "+1 (415) 555-0123", "(415) 555-0123", "415-555-0123", "020 7946 0958",
+		},
+		IP: {"192.0.2.1", "2001:db8::1", "198.51.100.7:443"},
 		Address: {
-			"221B Baker Street, London", "742 Evergreen Terrace", "12 Main St", "Hauptstraße 5, Berlin", "10 rue de Rivoli",
-			"Calle Mayor 7",
+			"221B Baker Street, London", "742 Evergreen Terrace", "12 Main St", "Hauptstraße 5, Berlin",
+			"10 rue de Rivoli", "Calle Mayor 7",
 		},
 		Name: {"Ada Lovelace", "José García", "John F. Kennedy", "Jan van der Berg"},
 		Card: {"4111 1111 1111 1111", "378282246310005"},
 		"": {
-			"2026-01-31", "2026-01-31T09:00:00Z", "1234567890", "4111111111111112", "1.2.3", "Blue Kettle", "New York", "+12.50",
-			"https://ada@example.com/", "lodash@4.17.21", "3 way switch", "12:30:45", "550e8400-e29b-41d4-a716-446655440000",
+			"2026-01-31", "2026-01-31T09:00:00Z", "1234567890", "4111111111111112", "1.2.3", "Blue Kettle",
+			"New York", "+12.50", "https://ada@example.com/", "lodash@4.17.21", "3 way switch", "12:30:45",
+			"550e8400-e29b-41d4-a716-446655440000",
 		},
 	} {
 		for _, value := range values {
@@ -85,11 +88,13 @@ func TestAFinderReportsEachUncoveredFieldOnceAndNoData(t *testing.T) {
 	}
 	got := findingsIn(t, entry,
 		`{"hidden": {"ssn": 1}, "shop": {"supportEmail": "x"}, "emailVerifiedAt": {"$date": "2026-01-31T09:00:00Z"},
-		  "hasPhone": true, "version": "1.2.3.4", "visits": [{"from": "192.0.2.1"}], "by": "Ada Lovelace", "item": "Mark Two"}`,
+		  "hasPhone": true, "version": "1.2.3.4", "visits": [{"from": "192.0.2.1"}],
+		  "by": "Ada Lovelace", "item": "Mark Two"}`,
 		`{"visits.3.from": "192.0.2.2", "visits.4.zip": 1, "item": "Kettle", "seen": {"ada@example.com": {"tel": 1}}}`,
 		`{"item": "Mug"}`, `{"item": "Tray"}`, `{"item": "Teapot"}`)
 	want := []string{
-		"visits.from: an IP address", "visits.zip: a postal address", "seen.*.*.tel: a phone number", "by: a person's name",
+		"visits.from: an IP address", "visits.zip: a postal address", "seen.*.*.tel: a phone number",
+		"by: a person's name",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

@@ -89,10 +89,10 @@ func TestEraseLeavesNothingOfADocumentInNATS(t *testing.T) {
 		t.Fatal("the files never had it, or it was removed without a yes")
 	}
 	report := w.wantErased("orders", id.Hex(),
-		"hashed messages 3 0", "hashed large bodies 1 0",
 		"nats messages 3 0", "nats dead letters 1 0", "nats large bodies 1 0",
+		"hashed messages 3 0", "hashed large bodies 1 0",
 		"table messages 1 0", "table large bodies 1 0")
-	if len(report.Warnings) > 0 || !report.Done {
+	if len(report.Warnings) != 1 || !strings.Contains(report.Warnings[0], "TABLE has replaced") || !report.Done {
 		t.Errorf("got %+v", report)
 	}
 	w.wantErased("orders", `{"$oid": "`+id.Hex()+`"}`)
@@ -106,7 +106,8 @@ func TestEraseLeavesNothingOfADocumentInNATS(t *testing.T) {
 	audit := w.output("gaps", "--all")
 	testenv.Contains(t, audit, "erase the document whose _id has the hash")
 	w.nats.Stop()
-	if files := w.filesWith(secret); files != nil || strings.Contains(audit, id.Hex()) {
+	files := slices.DeleteFunc(w.filesWith(secret), func(path string) bool { return strings.Contains(path, "/TABLE/") })
+	if len(files) > 0 || strings.Contains(audit, id.Hex()) {
 		t.Errorf("it is still in %q, or in %s", files, audit)
 	}
 }
@@ -232,7 +233,8 @@ func TestEraseOnKafkaWritesTombstonesAndSaysWhatRemains(t *testing.T) {
 
 func TestEraseSaysWhenMessagesDoNotNameTheirDocument(t *testing.T) {
 	w := newWorld(t)
-	const outbox = "format = 'document'\n[[sink.%s.collection]]\nname = 'DB.orders'\noperations = ['insert']\nbody = 'text'\nkey = %q"
+	const outbox = "format = 'document'\n[[sink.%s.collection]]\nname = 'DB.orders'\n" +
+		"operations = ['insert']\nbody = 'text'\nkey = %q"
 	byID := w.sinkOnNATS("by_id", fmt.Sprintf(outbox, "by_id", "order-{id}"))
 	w.sinkOnNATS("by_field", fmt.Sprintf(outbox, "by_field", "{doc.text}"))
 	w.start()

@@ -8,7 +8,7 @@ import (
 )
 
 // erasedKey is in the metadata of a stream whose oldest messages were erased on purpose. It has their first and last
-// sequence. Readers take a first sequence that has passed them for a loss, and without this could not tell the two apart.
+// sequence. Without it, a reader would take the stream's new first sequence for a loss.
 const erasedKey = "tailrace.erased"
 
 // NoteErasedStart says that the messages from one sequence to another, with which the stream begins, are to be erased.
