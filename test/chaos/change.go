@@ -31,6 +31,9 @@ type change struct {
 	snapshot string
 	// partial says that the end of a snapshot allows no sweep.
 	partial bool
+	// reason and gap are a gap's.
+	reason string
+	gap    period
 }
 
 // The values of lookedUp that are no version.
@@ -46,8 +49,11 @@ func (c change) String() string {
 // changeOf reads an event. With lookups, an update's fullDocument is not the image of that update.
 func changeOf(event bson.Raw, withLookups bool) change {
 	c := change{op: event.Lookup("operationType").StringValue(), document: documentOf(event)}
-	seconds, increment := event.Lookup("clusterTime").Timestamp()
-	c.time = uint64(seconds)<<32 | uint64(increment)
+	c.time = timeOf(event.Lookup("clusterTime"))
+	if c.op == "gap" {
+		c.reason = event.Lookup("reason").StringValue()
+		c.gap = period{timeOf(event.Lookup("from")), timeOf(event.Lookup("to"))}
+	}
 	c.inTransaction = event.Lookup("txnNumber").IsNumber()
 	c.snapshot, _ = event.Lookup("snapshotId").StringValueOK()
 	c.partial, _ = event.Lookup("partial").BooleanOK()
@@ -75,6 +81,11 @@ func changeOf(event bson.Raw, withLookups bool) change {
 		c.version = versionOf(fields)
 	}
 	return c
+}
+
+func timeOf(value bson.RawValue) uint64 {
+	seconds, increment := value.Timestamp()
+	return uint64(seconds)<<32 | uint64(increment)
 }
 
 func documentOf(event bson.Raw) document {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"syscall"
@@ -37,12 +38,63 @@ func (r *rig) linger(longest time.Duration) {
 	time.Sleep(time.Duration(r.random.Int64N(int64(longest))))
 }
 
+// faults returns those that can be made now.
 func (r *rig) faults() []fault {
-	others := r.serverFaults()
+	others := slices.Concat(r.mongoFaults, []fault{r.natsFault()}, r.kafkaFaults())
 	for _, kind := range []string{"MongoDB", "NATS", "Kafka"} {
 		others = append(others, r.networkFaults(kind)...)
 	}
+	if !r.config.Released {
+		others = slices.Concat(others, r.reloadFaults(), []fault{{"a pause", 4, r.pause}})
+	}
 	return slices.Concat(r.tailraceFaults(), others, []fault{r.killDuring(others)})
+}
+
+// pause leaves one sink, or all, with a backlog.
+func (r *rig) pause(ctx context.Context) error {
+	which := [][]string{nil, {"--sink", "nats"}, {"--sink", "kafka"}, {"--sink", "table"}}[r.random.IntN(4)]
+	if err := r.command(ctx, append([]string{"pause"}, which...)...); err != nil {
+		return err
+	}
+	r.linger(4 * time.Second)
+	return r.command(ctx, "resume")
+}
+
+// command runs one until it succeeds.
+func (r *rig) command(ctx context.Context, args ...string) error {
+	ctx, cancel := context.WithTimeout(ctx, progressPatience)
+	defer cancel()
+	return testenv.Until(ctx, func() error {
+		p, err := r.tailrace(args...)
+		if err == nil && p.Wait() != 0 {
+			err = fmt.Errorf("tailrace %s: %s", args[0], p.Log())
+		}
+		return err
+	})
+}
+
+// upgradeNow goes as the manual says, but kills the old leader. It then adds what only this build knows.
+func (r *rig) upgradeNow(ctx context.Context) error {
+	leader, err := r.leader(ctx)
+	if err != nil {
+		return err
+	}
+	r.running = r.binary
+	r.instances[1-leader].Stop()
+	if err := r.launch(1 - leader); err != nil {
+		return err
+	}
+	if _, err := r.awaitProgress(ctx, progressPatience); err != nil {
+		return err
+	}
+	r.instances[leader].Kill()
+	if err := r.launch(leader); err != nil {
+		return err
+	}
+	if _, err := r.awaitProgress(ctx, progressPatience); err != nil {
+		return err
+	}
+	return r.reconfigure(addEverything)
 }
 
 func (r *rig) tailraceFaults() []fault {
@@ -71,38 +123,37 @@ func (r *rig) tailraceFaults() []fault {
 			r.instances[n].Signal(syscall.SIGCONT)
 			return nil
 		})},
-		{"Tailrace reload", 8, onLeader(func(n int) error {
+		{"reload: nothing", 3, onLeader(func(n int) error {
 			r.instances[n].Signal(syscall.SIGHUP)
 			return nil
 		})},
 	}
 }
 
-func (r *rig) serverFaults() []fault {
+func (r *rig) replicaSetFaults() []fault {
 	return []fault{
-		{"MongoDB primary step-down", 4, r.mongo.StepDown},
+		{"MongoDB primary step-down", 4, r.set.StepDown},
 		{"MongoDB primary kill", 2, func(ctx context.Context) error {
-			primary, err := r.mongo.Primary(ctx)
+			primary, err := r.set.Primary(ctx)
 			if err != nil {
 				return err
 			}
 			primary.Kill()
 			return primary.Restart(ctx)
 		}},
-		{"NATS leader kill", 2, func(ctx context.Context) error {
-			leader, err := r.nats.Leader(ctx, stream)
-			if err != nil {
-				return err
-			}
-			leader.Kill()
-			r.linger(time.Second)
-			return leader.Restart(ctx)
-		}},
-		{"Kafka broker kill", 1, func(ctx context.Context) error {
-			r.kafka.Kill()
-			return r.kafka.Restart(ctx)
-		}},
 	}
+}
+
+func (r *rig) natsFault() fault {
+	return fault{"NATS leader kill", 2, func(ctx context.Context) error {
+		leader, err := r.nats.Leader(ctx, stream)
+		if err != nil {
+			return err
+		}
+		leader.Kill()
+		r.linger(time.Second)
+		return leader.Restart(ctx)
+	}}
 }
 
 // networkFaults harm the way to every server of one kind.

@@ -17,9 +17,9 @@ func (f findings) add(validator, format string, args ...any) {
 // verdict prints the findings. In a run that is broken on purpose, each validator must have one,
 // and those of the messages one for each broker.
 func (f findings) verdict(s settings) (err error) {
-	validators := []string{lost, repeated, reordered, leaked, rowsRight, stalled}
+	validators := []string{lost, repeated, reordered, leaked, rowsRight, endsUpRight, stalled}
 	// Sabotage spoils no lookup, so that validator has a test of its own.
-	if s.defaults && !s.broken {
+	if !s.images && !s.broken {
 		validators = append(validators, lookupsRight)
 	}
 	for _, validator := range validators {
@@ -42,8 +42,11 @@ func (f findings) noticed(validator string) bool {
 	if validator == stalled {
 		return len(f[validator]) > 0
 	}
-	about := func(broker string) bool {
-		return slices.ContainsFunc(f[validator], func(text string) bool { return strings.HasPrefix(text, broker) })
+	about := func(where string) bool {
+		return slices.ContainsFunc(f[validator], func(text string) bool { return strings.HasPrefix(text, where+" ") })
 	}
-	return about("NATS") && about("Kafka")
+	if validator == leaked && !(about("routed") && about("the topic "+abortedTopic)) {
+		return false
+	}
+	return about("nats") && about("kafka")
 }

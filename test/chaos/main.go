@@ -1,5 +1,5 @@
 // Command chaos runs two instances of Tailrace under random faults, and compares
-// both brokers with an independent log. docs/chaos.md has the method.
+// every sink with an independent log. docs/chaos.md has the method.
 package main
 
 import (
@@ -26,8 +26,8 @@ type settings struct {
 	rate        int
 	binary      string
 	only        string
-	defaults    bool
-	broken      bool
+
+	images, sharded, uncleanElections, upgrade, broken bool
 }
 
 func main() {
@@ -37,10 +37,13 @@ func main() {
 	flag.DurationVar(&s.duration, "for", time.Minute, "the least time for which faults are made")
 	flag.IntVar(&s.leastFaults, "faults", 0, "the least number of faults")
 	flag.IntVar(&s.leastEvents, "events", 0, "the least number of events")
-	flag.IntVar(&s.rate, "rate", 1500, "the events a second to aim for")
+	flag.IntVar(&s.rate, "rate", 700, "the events a second to aim for")
 	flag.StringVar(&s.binary, "tailrace", "bin/tailrace", "the tailrace binary")
 	flag.StringVar(&s.only, "only", "", "make only the faults whose names have this text")
-	flag.BoolVar(&s.defaults, "defaults", false, "use JSON and looked-up documents, in place of BSON and images")
+	flag.BoolVar(&s.images, "images", false, "use BSON and images, in place of JSON and looked-up documents")
+	flag.BoolVar(&s.sharded, "sharded", false, "read two shards, with migrations, changes of shard key and resharding")
+	flag.BoolVar(&s.uncleanElections, "unclean", false, "add elections in which Kafka loses acknowledged records")
+	flag.BoolVar(&s.upgrade, "upgrade", false, "start with the last release, and upgrade a fifth of the way through")
 	flag.BoolVar(&s.broken, "broken", false,
 		"break every promise on purpose, and succeed only if every validator notices")
 	flag.Parse()
@@ -90,18 +93,21 @@ func run(s settings) (err error) {
 
 // campaign returns, for each kind of fault, how long progress took after each.
 func (r *rig) campaign(ctx context.Context, found findings) (map[string][]time.Duration, error) {
-	faults := slices.DeleteFunc(r.faults(), func(f fault) bool { return !strings.Contains(f.name, r.only) })
-	if len(faults) == 0 {
-		return nil, fmt.Errorf("no fault has %q in its name", r.only)
-	}
 	made := map[string][]time.Duration{}
 	started := time.Now()
 	enough := func(faultsMade int) bool {
 		longEnough := time.Since(started) >= r.duration
 		return longEnough && faultsMade >= r.leastFaults && int(r.written.Load()) >= r.leastEvents
 	}
-	for n := 1; !enough(n - 1); n++ {
+	for n := 1; !enough(n-1) || r.config.Released; n++ {
+		faults := slices.DeleteFunc(r.faults(), func(f fault) bool { return !strings.Contains(f.name, r.only) })
+		if len(faults) == 0 {
+			return nil, fmt.Errorf("no fault has %q in its name", r.only)
+		}
 		f := pick(r.random, faults)
+		if r.config.Released && n > r.leastFaults/5 && time.Since(started) > r.duration/5 {
+			f = fault{name: "the upgrade", make: r.upgradeNow}
+		}
 		if n%25 == 3 {
 			r.askForSnapshot()
 		}

@@ -14,6 +14,8 @@ import (
 	"tailrace/internal/retry"
 	"tailrace/internal/seal"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"tailrace/checkpoint"
 	"tailrace/internal/admin"
 	"tailrace/internal/event"
@@ -45,7 +47,7 @@ func (r *rig) leader(ctx context.Context) (leader int, err error) {
 	return leader, err
 }
 
-// awaitProgress returns once both brokers have taken a change that was written after this
+// awaitProgress returns once every sink has taken a change that was written after this
 // call, and each instance leads or stands by.
 func (r *rig) awaitProgress(ctx context.Context, patience time.Duration) (time.Duration, error) {
 	started := time.Now()
@@ -90,12 +92,48 @@ func (r *rig) awaitSnapshots(ctx context.Context) error {
 		}
 		record, err := r.record(ctx)
 		for _, job := range record.Snapshots {
-			if job.State != checkpoint.Done {
-				return fmt.Errorf("the snapshot %s is %s", job.ID, job.State)
+			if !job.Ended() || job.State == checkpoint.Failed {
+				return fmt.Errorf("the snapshot %s is %s %s", job.ID, job.State, job.Error)
+			}
+		}
+		if len(record.Sweeps) > 0 || len(record.OpenGaps()) > 0 {
+			return fmt.Errorf("%d sweeps and %d gaps are open", len(record.Sweeps), len(record.OpenGaps()))
+		}
+		return err
+	})
+}
+
+// awaitRest returns once the configuration is in force, and every sink has all that it is owed.
+func (r *rig) awaitRest(ctx context.Context) error {
+	waiting, cancel := context.WithTimeout(ctx, progressPatience)
+	defer cancel()
+	end, err := r.mongo.Now(ctx)
+	if err != nil {
+		return err
+	}
+	err = testenv.Until(waiting, func() error {
+		record, err := r.record(ctx)
+		if len(record.Sinks) < len(r.sinks()) || len(record.Watched.Include) < 2 {
+			return errors.Join(err, errors.New("the last reload is not in force"))
+		}
+		for name, s := range record.Sinks {
+			if s.ReadFrom() < end {
+				r.nudge(ctx)
+				return fmt.Errorf("%s stays at %s: %s", name, s.ReadFrom(), record.Activity.State)
 			}
 		}
 		return err
 	})
+	if err != nil {
+		return err
+	}
+	return r.awaitSnapshots(ctx)
+}
+
+// nudge moves the cluster time, by a write that is not watched.
+func (r *rig) nudge(ctx context.Context) {
+	_, _ = r.mongo.Client.Database("unwatched").Collection("clock").InsertOne(ctx, bson.M{}) // the next may succeed
+	retry.Sleep(ctx, 200*time.Millisecond)
 }
 
 // record reads the checkpoint over a connection that no fault touches.

@@ -1,9 +1,14 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -18,7 +23,7 @@ import (
 func (r *rig) independentLog(ctx context.Context) (changes []change, err error) {
 	seconds, increment := r.since.Split()
 	opts := options.ChangeStream().SetStartAtOperationTime(&bson.Timestamp{T: seconds, I: increment})
-	if !r.defaults {
+	if r.images {
 		opts.SetFullDocument(options.WhenAvailable).SetFullDocumentBeforeChange(options.WhenAvailable)
 	}
 	stages := bson.A{bson.M{"$changeStreamSplitLargeEvent": bson.M{}}}
@@ -48,10 +53,10 @@ func (r *rig) independentLog(ctx context.Context) (changes []change, err error) 
 }
 
 // decode returns a message's body as BSON, having searched it for the canary.
-func (r *rig) decode(found findings, broker string, body []byte) (doc bson.Raw, err error) {
-	searchForCanary(found, broker, body)
-	if !r.defaults {
-		return body, bson.Raw(body).Validate()
+func decode(found findings, where string, body []byte) (doc bson.Raw, err error) {
+	searchForCanary(found, where, body)
+	if bson.Raw(body).Validate() == nil {
+		return body, nil
 	}
 	err = bson.UnmarshalExtJSON(body, false, &doc)
 	return doc, err
@@ -61,54 +66,92 @@ func (r *rig) decode(found findings, broker string, body []byte) (doc bson.Raw, 
 type fetcher func(name string) ([]byte, error)
 
 // open reads a message, or the large one that it refers to.
-func (r *rig) open(found findings, broker string, body []byte, fetch fetcher) (change, error) {
-	doc, err := r.decode(found, broker, body)
+func (r *rig) open(found findings, s sink, body []byte, fetch fetcher) (change, error) {
+	doc, err := decode(found, s.name, body)
 	if err != nil {
 		return change{}, err
 	}
 	if name, isStub := doc.Lookup("tailraceRef", "name").StringValueOK(); isStub {
 		large, errFetch := fetch(name)
-		doc, err = r.decode(found, broker, large)
+		doc, err = decode(found, s.name, large)
 		if err := cmp.Or(errFetch, err); err != nil {
-			return change{}, fmt.Errorf("%s lacks the large message %s: %w", broker, name, err)
+			return change{}, fmt.Errorf("%s lacks the large message %s: %w", s.name, name, err)
 		}
 	}
-	return changeOf(doc, r.defaults), nil
+	return changeOf(doc, !r.images), nil
 }
 
-func (r *rig) readNATS(ctx context.Context, found findings) (changes []change, err error) {
-	server := r.nats.Members[0]
-	objects, err := server.JS.ObjectStore(ctx, stream+"_LARGE")
-	if err != nil {
-		return nil, err
+// read returns a sink's messages: one sequence from NATS, and one for each partition from Kafka.
+func (r *rig) read(ctx context.Context, found findings, s sink) ([][]change, error) {
+	if s.topic != "" {
+		return r.readKafka(ctx, found, s)
 	}
-	fetch := func(name string) ([]byte, error) { return objects.GetBytes(ctx, name) }
-	err = server.Each(ctx, stream, func(m jetstream.Msg) error {
-		searchForCanary(found, "NATS", fmt.Append(nil, m.Subject(), m.Headers()))
-		c, err := r.open(found, "NATS", m.Data(), fetch)
+	server := r.nats.Members[0]
+	fetch := func(name string) ([]byte, error) {
+		objects, err := server.JS.ObjectStore(ctx, wire.Bucket(s.stream))
+		if err != nil {
+			return nil, err
+		}
+		return objects.GetBytes(ctx, name)
+	}
+	var changes []change
+	err := server.Each(ctx, s.stream, func(m jetstream.Msg) error {
+		searchForCanary(found, s.name, fmt.Append(nil, m.Subject(), m.Headers()))
+		if len(m.Data()) == 0 {
+			return nil // it only carries a position, or empties a place in a table
+		}
+		c, err := r.open(found, s, m.Data(), fetch)
 		changes = append(changes, c)
 		return err
 	})
-	return changes, err
+	return [][]change{changes}, err
 }
 
-func (r *rig) readKafka(ctx context.Context, found findings) ([][]change, error) {
+func (r *rig) readKafka(ctx context.Context, found findings, s sink) ([][]change, error) {
+	client := r.kafka.Members[0]
+	largeTopics, err := client.Topics(ctx, wire.LargeTopic(s.prefix, "tailrace"))
+	if err != nil {
+		return nil, err
+	}
 	large := map[string][]byte{}
-	// The positions are read only to be searched for the canary.
-	ownTopics := []string{wire.LargeTopic("cdc", "tailrace"), wire.PositionTopic("cdc", "tailrace")}
-	if err := r.kafka.Each(ctx, ownTopics, func(chunk *kgo.Record) error {
-		searchForCanary(found, "Kafka", chunk.Value)
-		large[string(chunk.Key)] = append(large[string(chunk.Key)], chunk.Value...)
+	if err := client.Each(ctx, largeTopics, func(chunk *kgo.Record) error {
+		name := string(chunk.Key)
+		if isWhole := fmt.Sprintf("%x", sha256.Sum256(large[name])) == name; !isWhole { // a replay stores it again
+			large[name] = append(large[name], chunk.Value...)
+		}
 		return nil
 	}); err != nil {
 		return nil, err
 	}
 	partitions := make([][]change, 3)
-	err := r.kafka.Each(ctx, []string{topic}, func(record *kgo.Record) error {
-		searchForCanary(found, "Kafka", fmt.Appendf(nil, "%s %s", record.Key, record.Headers))
-		c, err := r.open(found, "Kafka", record.Value, func(name string) ([]byte, error) { return large[name], nil })
+	err = client.Each(ctx, []string{s.topic}, func(record *kgo.Record) error {
+		c, err := r.open(found, s, record.Value, func(name string) ([]byte, error) { return large[name], nil })
 		partitions[record.Partition] = append(partitions[record.Partition], c)
 		return err
 	})
 	return partitions, err
+}
+
+// searchKafka looks for the canaries in every record of every topic, and returns how many there are. A consumer that
+// does not ask for read_committed gets the aborted ones too.
+func (r *rig) searchKafka(ctx context.Context, found findings) (written, committed int, err error) {
+	client := r.kafka.Members[0]
+	topics, err := client.Topics(ctx, "")
+	if err != nil {
+		return 0, 0, err
+	}
+	err = client.EachWritten(ctx, topics, func(record *kgo.Record) error {
+		written++
+		all := slices.Concat(record.Value, fmt.Appendf(nil, " %s %s", record.Key, record.Headers))
+		searchForCanary(found, "the topic "+record.Topic, all)
+		if strings.HasPrefix(record.Topic, "routed.") && bytes.Contains(all, []byte(ownCanary)) {
+			found.add(leaked, "routed has a value that it hides")
+		}
+		return nil
+	})
+	errCommitted := client.Each(ctx, topics, func(*kgo.Record) error {
+		committed++
+		return nil
+	})
+	return written, committed, errors.Join(err, errCommitted)
 }

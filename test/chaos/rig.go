@@ -18,10 +18,15 @@ import (
 )
 
 const (
-	database = "shop"
-	stream   = "TAILRACE"
-	topic    = "cdc.all"
-	leaseTTL = 2 * time.Second
+	database    = "shop"
+	stream      = "TAILRACE"
+	topic       = "cdc.all"
+	routedTopic = "routed.orders"
+	leaseTTL    = 2 * time.Second
+	// oplogSize is in megabytes, and holds a whole run.
+	oplogSize = "16384"
+	// lastRelease is what -upgrade starts with.
+	lastRelease = "cb41a59"
 
 	progressPatience = 90 * time.Second
 )
@@ -32,15 +37,25 @@ type rig struct {
 	dir    string
 	random *rand.Rand
 
-	mongo *testenv.ReplicaSet
-	nats  *testenv.NATSCluster
-	kafka *testenv.Kafka
+	// mongo is the client of set, or of cluster. The other is nil.
+	mongo   *testenv.Mongo
+	set     *testenv.ReplicaSet
+	cluster *testenv.Sharded
+	nats    *testenv.NATSCluster
+	kafka   *testenv.KafkaCluster
 	// proxies are by the kind of server.
 	proxies   map[string][]*testenv.Proxy
 	instances [2]*instance
 	// processes is every Tailrace process so far, for its log.
 	processes []*testenv.Process
-	config    string
+	config    configuration
+	// running is the binary that is started.
+	running string
+	// unclean has the times from which each unclean election can have cut Kafka's logs back, and until which.
+	unclean []period
+	// reshardings counts the attempts.
+	reshardings int
+	mongoFaults []fault
 
 	checkpoint *checkpoint.Client
 	since      event.Time
@@ -52,46 +67,12 @@ type instance struct {
 	http string
 }
 
-// withoutDefaults comes before the configuration, unless -defaults is given.
-const withoutDefaults = `
-source.full_document = "whenAvailable"
-source.full_document_before_change = "whenAvailable"
-sink.nats.format = "bson"
-sink.kafka.format = "bson"
-`
-
-const configuration = `
-source.uri = %q
-redaction.key = %q
-checkpoint = { interval = "300ms", lease_ttl = %q }
-snapshot.rate = 2000
-sink.nats.url = %q
-sink.nats.replicas = 3
-sink.kafka.brokers = [%q]
-sink.kafka.topic = %q
-sink.kafka.partitions = 3
-
-[[collection]]
-name = "shop.*"
-snapshot = true
-`
-
-// rules hide the canary. A run that is broken on purpose goes without them.
-const rules = `drop = ["customer.ssn"]
-mask = ["pin"]
-hash = ["customer.email"]
-
-[[collection]]
-name = "shop.people"
-hash = ["_id"]
-`
-
 func (r *rig) start(ctx context.Context) (err error) {
-	log.Print("Starting three MongoDB servers, three NATS servers and Kafka.")
+	log.Print("Starting MongoDB, NATS and Kafka.")
 	if err := r.startServers(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(r.writeConfiguration(), r.createCollections(ctx)); err != nil {
+	if err := errors.Join(r.configure(), r.createCollections(ctx)); err != nil {
 		return err
 	}
 	r.since, err = r.mongo.Now(ctx)
@@ -107,9 +88,11 @@ func (r *rig) start(ctx context.Context) (err error) {
 
 func (r *rig) startServers(ctx context.Context) (err error) {
 	r.proxies = map[string][]*testenv.Proxy{}
-	// A client finds the members by the set's own addresses, so their own traffic passes the proxies too.
-	mongoFront := r.front(ctx, "MongoDB", "tailrace")
-	r.mongo, err = testenv.StartReplicaSet(ctx, filepath.Join(r.dir, "mongo"), mongoFront, "--oplogSize", "8192")
+	if r.sharded {
+		err = r.startCluster(ctx)
+	} else {
+		err = r.startReplicaSet(ctx)
+	}
 	if err != nil {
 		return err
 	}
@@ -123,7 +106,19 @@ func (r *rig) startServers(ctx context.Context) (err error) {
 		}
 	}
 	kafkaOptions := testenv.KafkaOptions{Front: r.front(ctx, "Kafka", "")}
-	r.kafka, err = testenv.StartKafka(ctx, filepath.Join(r.dir, "kafka"), kafkaOptions)
+	r.kafka, err = testenv.StartKafkaCluster(ctx, filepath.Join(r.dir, "kafka"), kafkaOptions)
+	return err
+}
+
+func (r *rig) startReplicaSet(ctx context.Context) (err error) {
+	// A client finds the members by the set's own addresses, so their own traffic passes the proxies too.
+	front := r.front(ctx, "MongoDB", "tailrace")
+	r.set, err = testenv.StartReplicaSet(ctx, filepath.Join(r.dir, "mongo"), front, "--oplogSize", oplogSize)
+	if err == nil {
+		r.mongo = r.set.Mongo
+		r.mongoFaults = r.replicaSetFaults()
+		r.config.MongoDB = r.set.URI
+	}
 	return err
 }
 
@@ -141,25 +136,38 @@ func (r *rig) front(ctx context.Context, kind, marker string) func(address strin
 	}
 }
 
-func (r *rig) writeConfiguration() error {
+// configure chooses the first binary, and writes its file.
+func (r *rig) configure() error {
+	c := &r.config
 	var urls []string
 	for _, p := range r.proxies["NATS"] {
 		urls = append(urls, "nats://"+p.Address)
 	}
-	natsURL := strings.Join(urls, ",")
-	text := fmt.Sprintf(configuration, r.mongo.URI, redactionKey, leaseTTL, natsURL, r.kafka.Fronted, topic)
-	if !r.defaults {
-		text = withoutDefaults + text
+	for _, broker := range r.kafka.Members {
+		c.Kafka = append(c.Kafka, broker.Fronted)
 	}
-	if !r.broken {
-		text += rules
+	c.NATS = strings.Join(urls, ",")
+	c.Key = redactionKey
+	c.LeaseTTL = leaseTTL.String()
+	c.Images = r.images
+	c.Rules = !r.broken
+	c.Readers, c.SnapshotRate, c.GuestPartitions = 2, 2000, 2
+	if r.upgrade {
+		release, err := testenv.BuildRelease(lastRelease)
+		if err != nil {
+			return err
+		}
+		r.running = release.Binary
+		c.Released = true
+	} else {
+		r.running = r.binary
+		addEverything(c)
 	}
-	r.config = filepath.Join(r.dir, "tailrace.toml")
-	return os.WriteFile(r.config, []byte(text), 0o600)
+	return r.writeConfiguration()
 }
 
 func (r *rig) tailrace(args ...string) (*testenv.Process, error) {
-	p, err := testenv.Start(testenv.Command(r.binary, append(args, "--config", r.config)...))
+	p, err := testenv.Start(testenv.Command(r.running, append(args, "--config", r.configurationPath())...))
 	if err == nil {
 		r.processes = append(r.processes, p)
 	}
@@ -205,9 +213,10 @@ func (r *rig) close() {
 	if r.nats != nil {
 		r.nats.Close()
 	}
-	if r.mongo != nil {
-		r.mongo.Close()
+	if r.set != nil {
+		r.set.Close()
+	}
+	if r.cluster != nil {
+		r.cluster.Close()
 	}
 }
-
-const redactionKey = "a key for the campaign and nothing else"

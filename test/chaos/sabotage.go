@@ -28,7 +28,7 @@ func (r *rig) sabotage(ctx context.Context, found findings) error {
 			i.Signal(syscall.SIGCONT)
 		}
 	}()
-	return errors.Join(r.harmNATS(ctx), r.harmKafka(ctx))
+	return errors.Join(r.harmNATS(ctx), r.harmKafka(ctx), r.abortACanary(ctx))
 }
 
 func (r *rig) harmNATS(ctx context.Context) error {
@@ -63,14 +63,38 @@ func (r *rig) harmNATS(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	_, err = js.Publish(ctx, "cdc.shop.orders.insert", stranger)
+	return err
+}
+
+// stranger is the insert of a document that MongoDB has never had.
+var stranger = []byte(`{"operationType": "insert", "clusterTime": {"$timestamp": {"t": 1, "i": 1}},
+	"ns": {"coll": "people"}, "documentKey": {"_id": 1000000007}}`)
+
+const abortedTopic = "aborted"
+
+// abortACanary leaves one where only a reader of aborted records finds it.
+func (r *rig) abortACanary(ctx context.Context) error {
+	broker := r.kafka.Members[0]
+	if _, err := broker.Admin.CreateTopic(ctx, 1, 3, nil, abortedTopic); err != nil {
+		return err
+	}
+	client, err := kgo.NewClient(kgo.SeedBrokers(broker.Address), kgo.TransactionalID("sabotage"))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return errors.Join(
+		client.BeginTransaction(),
+		client.ProduceSync(ctx, &kgo.Record{Topic: abortedTopic, Value: []byte(canary)}).FirstErr(),
+		client.EndTransaction(ctx, kgo.TryAbort))
 }
 
 // harmKafka removes the first two inserts of a partition, and adds the first, the third and a row at its end.
 func (r *rig) harmKafka(ctx context.Context) error {
 	byOp := map[string][]*kgo.Record{}
-	err := r.kafka.Each(ctx, []string{topic}, func(record *kgo.Record) error {
-		doc, err := r.decode(findings{}, "Kafka", record.Value)
+	err := r.kafka.Members[0].Each(ctx, []string{topic}, func(record *kgo.Record) error {
+		doc, err := decode(findings{}, "", record.Value)
 		if err != nil {
 			return err
 		}
@@ -88,13 +112,17 @@ func (r *rig) harmKafka(ctx context.Context) error {
 		return errors.New("the run is too short to be broken")
 	}
 	upToThird := kadm.Offsets{topic: {0: {Topic: topic, At: inserts[2].Offset}}}
-	if _, err := r.kafka.Admin.DeleteRecords(ctx, upToThird); err != nil {
+	if _, err := r.kafka.Members[0].Admin.DeleteRecords(ctx, upToThird); err != nil {
 		return err
 	}
-	client, err := kgo.NewClient(kgo.SeedBrokers(r.kafka.Address), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	client, err := kgo.NewClient(
+		kgo.SeedBrokers(r.kafka.Members[0].Address),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+	)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	return client.ProduceSync(ctx, inserts[0], inserts[2], byOp["snapshot"][0]).FirstErr()
+	return client.ProduceSync(ctx, inserts[0], inserts[2], byOp["snapshot"][0], &kgo.Record{Topic: topic, Value: stranger}).
+		FirstErr()
 }

@@ -2,8 +2,10 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"fmt"
+	"maps"
 	"slices"
 )
 
@@ -15,6 +17,7 @@ const (
 	leaked       = "nothing leaked"
 	rowsRight    = "rows are right"
 	lookupsRight = "lookups are right"
+	endsUpRight  = "consumers end up right"
 	stalled      = "progress resumes"
 )
 
@@ -44,47 +47,82 @@ func expect(log []change) expectation {
 	return e
 }
 
-// checkChanges takes a broker's sequences, each of which must be in the log's order:
-// NATS has one, and Kafka one for each partition.
-func (e expectation) checkChanges(found findings, broker string, sequences [][]change) {
+// checkChanges takes a sink's sequences, each of which must be in the log's order: NATS has one, and Kafka one for each
+// partition.
+func (e expectation) checkChanges(found findings, s sink, sequences [][]change) {
 	seen := map[change]int{}
 	homes := map[document]int{} // the sequence that each document is in
 	for n, sequence := range sequences {
 		last := -1
 		for _, c := range sequence {
 			c.lookedUp = notLookedUp // the log has no lookups
-			if c.op == "gap" {
-				found.add(lost, "%s announces a gap", broker)
-			}
-			if c.snapshot != "" || c.op == "gap" {
+			if c.snapshot != "" || c.op == "gap" || !isSteady(c.collection) {
 				continue
 			}
 			if home, known := homes[c.document]; known && home != n {
-				found.add(reordered, "%s has the %s in another partition than its others", broker, c)
+				found.add(reordered, "%s has the %s in another partition than its others", s.name, c)
 			}
 			homes[c.document] = n
 			seen[c]++
-			if seen[c] > len(e[c]) {
-				found.add(repeated, "%s has the %s %d times, and the log %d", broker, c, seen[c], len(e[c]))
-				continue
+			// Where Kafka has lost the position and kept the changes, nothing says that it has them.
+			mayRepeat := len(e[c]) > 0 && slices.ContainsFunc(s.unclean, func(p period) bool { return p.has(c.time) })
+			switch {
+			case mayRepeat:
+			case seen[c] > len(e[c]):
+				found.add(repeated, "%s has the %s %d times, and the log %d", s.name, c, seen[c], len(e[c]))
+			case e[c][seen[c]-1] < last:
+				found.add(reordered, "%s has the %s after a later change", s.name, c)
+			default:
+				last = e[c][seen[c]-1]
 			}
-			at := e[c][seen[c]-1]
-			if at < last {
-				found.add(reordered, "%s has the %s after a later change", broker, c)
-			}
-			last = max(last, at)
 		}
 	}
+	e.checkNothingLost(found, s, seen, gapsOf(found, s, sequences))
+}
+
+// gapsOf returns a sink's gaps, and objects to those that have no cause.
+func gapsOf(found findings, s sink, sequences [][]change) (gaps []change) {
+	for _, c := range slices.Concat(sequences...) {
+		if c.op != "gap" {
+			continue
+		}
+		if c.reason != "sink_lost" || !s.mayHaveGaps() {
+			found.add(lost, "%s announces a %s gap in %q", s.name, c.reason, c.collection)
+		}
+		gaps = append(gaps, c)
+	}
+	return gaps
+}
+
+func (e expectation) checkNothingLost(found findings, s sink, seen map[change]int, gaps []change) {
+	var owedFrom uint64
+	if s.startsLate && len(seen) > 0 {
+		owedFrom = slices.MinFunc(
+			slices.Collect(maps.Keys(seen)),
+			func(a, b change) int { return cmp.Compare(a.time, b.time) },
+		).time + 1
+	}
 	for c, places := range e {
-		if seen[c] < len(places) {
-			found.add(lost, "%s lacks the %s", broker, c)
+		if !s.gets(c.collection) || !isSteady(c.collection) || c.time < owedFrom || seen[c] >= len(places) {
+			continue
+		}
+		isAnnounced := slices.ContainsFunc(
+			gaps,
+			func(g change) bool { return g.collection == c.collection && g.gap.has(c.time) },
+		)
+		// A gap can be much wider than the loss, and must not hide another.
+		hasCause := s.comesAndGoes || slices.ContainsFunc(s.unclean, func(p period) bool { return p.has(c.time) })
+		if !isAnnounced || !hasCause {
+			found.add(lost, "%s lacks the %s; within a gap: %t", s.name, c, isAnnounced)
 		}
 	}
 }
 
 // checkRows follows one sequence as a consumer would. Every document was made by a
 // change in it, so a row must agree with those before it, and a sweep must find nothing.
-func checkRows(found findings, broker string, sequence []change) (rows int) {
+//
+// Through mongos, a row may already include a transaction whose events follow it. ahead has the versions that it may.
+func checkRows(found findings, broker string, sequence []change, ahead map[int64]bool) (rows int) {
 	type state struct {
 		version int64
 		// content is 0 if it is unknown.
@@ -121,7 +159,7 @@ func checkRows(found findings, broker string, sequence []change) (rows int) {
 			rows++
 			known := states[c.document]
 			agrees := known.version == after.version && (known.content == after.content || known.content == 0)
-			if !agrees || unseen[c.collection] == nil {
+			if !agrees && !ahead[c.version] || unseen[c.collection] == nil {
 				found.add(rowsRight, "%s has a %s that is outside a snapshot, or not the document's version there",
 					broker, c)
 			}

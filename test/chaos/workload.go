@@ -19,24 +19,38 @@ import (
 const (
 	// canary starts each value that the rules must hide.
 	canary = "HIDDEN-CANARY"
+	// ownCanary is in a field that only the sink routed hides.
+	ownCanary = "ROUTED-HIDES-IT"
 	// Each writer has so many orders of its own, which it changes again and again.
 	ordersEach = 2000
 	writers    = 2
 	// A round of one writer changes so many orders one by one, and adds and removes so many visits at once.
 	ordersPerRound = 40
-	visitsPerRound = 300
-	perRound       = ordersPerRound + 2*visitsPerRound
+	visitsPerRound = 60
+	perRound       = ordersPerRound + 2*visitsPerRound + 10
+	// fewDocuments is the size of each collection whose documents come and go by a filter, or move between shards.
+	fewDocuments = 100
 )
 
 func (r *rig) createCollections(ctx context.Context) error {
 	db := r.mongo.Client.Database(database)
-	for _, name := range []string{"orders", "stock", "visits", "people"} {
-		if err := db.CreateCollection(ctx, name); err != nil {
+	images := options.CreateCollection().SetChangeStreamPreAndPostImages(bson.M{"enabled": true})
+	for name, hasImages := range map[string]bool{
+		"files": true, "orders": r.images, "offers": r.images, "moving": r.images,
+		"stock": r.images, "visits": false, "people": false,
+	} {
+		opts := options.CreateCollection()
+		if hasImages {
+			opts = images
+		}
+		if err := db.CreateCollection(ctx, name, opts); err != nil {
 			return err
 		}
 	}
-	images := options.CreateCollection().SetChangeStreamPreAndPostImages(bson.M{"enabled": true})
-	return db.CreateCollection(ctx, "files", images)
+	if err := r.mongo.Client.Database("audit").CreateCollection(ctx, "log", images); err != nil || !r.sharded {
+		return err
+	}
+	return r.shardCollections(ctx)
 }
 
 // write keeps writing until stop is called. A write may fail: the independent log
@@ -61,6 +75,9 @@ func (r *rig) write(ctx context.Context) (stop func()) {
 					lastSplit = time.Now()
 					w.split(ctx, r.splitPart())
 				}
+				if n == 0 {
+					r.written.Add(w.offer(ctx) + w.move(ctx))
+				}
 				r.written.Add(w.batch(ctx) + w.visit(ctx) + w.join(ctx))
 				done()
 			}
@@ -78,6 +95,8 @@ type writer struct {
 	// These are ids. Each writer has its own ranges of them.
 	firstOrder int
 	nextVisit  int
+	// moving counts the documents that it has added to that collection.
+	moving int
 }
 
 // models returns writes that each give their document a version which no other has.
@@ -91,7 +110,7 @@ func (w *writer) models(n int) (models []mongo.WriteModel) {
 			models = append(models, mongo.NewDeleteOneModel().SetFilter(id))
 		case 1:
 			customer := bson.M{"ssn": secret, "email": secret, "name": "Ada"}
-			order := bson.M{"version": version, "pin": secret, "customer": customer}
+			order := bson.M{"version": version, "pin": secret, "customer": customer, "note": ownCanary}
 			models = append(models, mongo.NewReplaceOneModel().SetFilter(id).SetUpsert(true).SetReplacement(order))
 		default:
 			fields := bson.M{"version": version, "pin": secret, "customer.ssn": secret, "customer.email": secret}
@@ -158,13 +177,58 @@ func (w *writer) join(ctx context.Context) (events int64) {
 	return 1
 }
 
+// offer takes some offers into the where or out of it, and changes the other database.
+func (w *writer) offer(ctx context.Context) (events int64) {
+	for _, collection := range []*mongo.Collection{w.db.Collection("offers"), w.db.Client().Database("audit").Collection("log")} {
+		var models []mongo.WriteModel
+		for range 5 {
+			id := bson.M{"_id": w.random.IntN(fewDocuments)}
+			update := bson.M{"$set": bson.M{"version": w.random.Int64(), "live": w.random.IntN(2) == 0}}
+			models = append(models, mongo.NewUpdateOneModel().SetFilter(id).SetUpsert(true).SetUpdate(update))
+		}
+		models[0] = mongo.NewDeleteOneModel().SetFilter(bson.M{"_id": w.random.IntN(fewDocuments)})
+		if result, err := collection.BulkWrite(ctx, models); err == nil {
+			events += result.ModifiedCount + result.UpsertedCount + result.DeletedCount
+		}
+	}
+	return events
+}
+
+// move changes both fields that can be a document's shard key. Until it has made enough documents, it adds one.
+func (w *writer) move(ctx context.Context) (events int64) {
+	collection := w.db.Collection("moving")
+	fields := bson.M{"zone": w.random.IntN(places), "area": w.random.IntN(places), "version": w.random.Int64()}
+	if w.moving < fewDocuments {
+		fields["_id"] = w.moving
+		w.moving++
+		if _, err := collection.InsertOne(ctx, fields); err != nil {
+			return 0
+		}
+		return 1
+	}
+	for range 3 {
+		var key bson.Raw // MongoDB wants the whole shard key in the filter
+		id := bson.M{"_id": w.random.IntN(fewDocuments)}
+		if collection.FindOne(ctx, id, options.FindOne().SetProjection(bson.M{"zone": 1, "area": 1})).
+			Decode(&key) !=
+			nil {
+			continue
+		}
+		fields["version"] = w.random.Int64()
+		if result, err := collection.UpdateOne(ctx, key, bson.M{"$set": fields}); err == nil {
+			events += result.ModifiedCount
+		}
+	}
+	return events
+}
+
 // splitPart is the size of a text whose update takes more than 16 MB. With images the event holds the text three
 // times, and with a lookup twice.
 func (r *rig) splitPart() int {
-	if r.defaults {
-		return 9 << 20
+	if r.images {
+		return 6 << 20
 	}
-	return 6 << 20
+	return 9 << 20
 }
 
 // split makes an event that MongoDB sends in fragments.

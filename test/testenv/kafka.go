@@ -28,6 +28,9 @@ type KafkaOptions struct {
 
 	// properties take the place of the usual ones. controller is that of a cluster to join.
 	properties, controller string
+	// voter is the controller's id, unless that is 1.
+	voter          int
+	controllerOnly bool
 }
 
 // Kafka is a running Apache Kafka in KRaft mode.
@@ -161,12 +164,15 @@ func (k *Kafka) format(plain string) (err error) {
 		listeners += ",FRONTED://" + address
 		advertised += ",FRONTED://" + k.Fronted
 	}
-	if k.opts.controller == "" {
+	if k.opts.controllerOnly {
+		listeners = "CONTROLLER://" + k.controller
+		advertised = listeners
+	} else if k.opts.controller == "" {
 		listeners += ",CONTROLLER://" + k.controller
 	}
 	properties += "listeners=" + listeners + "\n"
 	properties += "advertised.listeners=" + advertised + "\n"
-	properties += "controller.quorum.voters=1@" + k.controller + "\n"
+	properties += fmt.Sprintf("controller.quorum.voters=%d@%s\n", cmp.Or(k.opts.voter, 1), k.controller)
 	properties += "log.dirs=" + filepath.Join(k.dir, "data") + "\n"
 	if err := os.WriteFile(k.properties(), []byte(properties), 0o600); err != nil {
 		return err
@@ -199,6 +205,9 @@ func (k *Kafka) Restart(ctx context.Context) error {
 	}
 	if err != nil {
 		return err
+	}
+	if k.opts.controllerOnly {
+		return k.await(ctx, listening(k.controller))
 	}
 	return k.await(ctx, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)

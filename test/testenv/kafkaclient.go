@@ -46,16 +46,28 @@ func (k *KafkaClient) Committed(ctx context.Context, topics ...string) (records 
 
 // Each visits those records in the order of each partition.
 func (k *KafkaClient) Each(ctx context.Context, topics []string, visit func(*kgo.Record) error) error {
+	return k.each(ctx, topics, k.Admin.ListCommittedOffsets, kgo.ReadCommitted(), visit)
+}
+
+// EachWritten visits the records of aborted and open transactions too.
+func (k *KafkaClient) EachWritten(ctx context.Context, topics []string, visit func(*kgo.Record) error) error {
+	return k.each(ctx, topics, k.Admin.ListEndOffsets, kgo.ReadUncommitted(), visit)
+}
+
+func (k *KafkaClient) each(
+	ctx context.Context, topics []string, listEnds func(context.Context, ...string) (kadm.ListedOffsets, error),
+	isolation kgo.IsolationLevel, visit func(*kgo.Record) error,
+) error {
 	if len(topics) == 0 {
 		return nil
 	}
-	ends, err := k.Admin.ListCommittedOffsets(ctx, topics...)
+	ends, err := listEnds(ctx, topics...)
 	if err := cmp.Or(err, ends.Error()); err != nil {
 		return err
 	}
 	// A partition may end with a transaction's marker, which shows only among the control records.
 	reader, err := kgo.NewClient(kgo.SeedBrokers(k.Address), kgo.ConsumeTopics(topics...),
-		kgo.FetchMaxWait(20*time.Millisecond), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords())
+		kgo.FetchMaxWait(20*time.Millisecond), kgo.FetchIsolationLevel(isolation), kgo.KeepControlRecords())
 	if err != nil {
 		return err
 	}
