@@ -27,3 +27,11 @@ func TestAnErasedDocumentLeavesTheRecord(t *testing.T) {
 		t.Errorf("the record is %s: %v", text, err)
 	}
 }
+
+func TestAFaultThatIsOverHasNoKey(t *testing.T) {
+	poison := Poison{Namespace: "shop.users", Key: `{"_id":"ada"}`}
+	fault := Fault{Error: poison.String() + " is too large", Lasts: true}
+	if fault.End(); strings.Contains(fault.Error, "ada") || !strings.HasSuffix(fault.Error, ") is too large") {
+		t.Errorf("got %+v", fault)
+	}
+}

@@ -151,7 +151,9 @@ func (m *meter) count(name string, units []sink.Unit) {
 		*t = secondCounts{second: now, counts: map[counted]int{}}
 	}
 	for first, n := range sink.Runs(units) {
-		t.counts[counted{name, first.Namespace}] += n
+		if !first.Meta {
+			t.counts[counted{name, first.Namespace}] += n
+		}
 	}
 }
 

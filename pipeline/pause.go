@@ -45,8 +45,7 @@ func (s *status) sinkPaused(name, by string) {
 	sink.paused = true
 	sink.streaming = false
 	sink.awaitsTurn = false
-	sink.fault.Lasts = false
-	sink.fault.NeedsPerson = false
+	sink.fault.End()
 	s.isBetweenAttempts = false
 }
 

@@ -183,8 +183,7 @@ func (s *status) sinkHealthy(sink string) {
 	if fault.Lasts && len(s.sinks) > 1 && s.dueForLog(sink, "works again") {
 		s.log.Info("the sink works again", "sink", sink)
 	}
-	fault.Lasts = false
-	fault.NeedsPerson = false
+	fault.End()
 }
 
 // sinkAwaitsTurn notes that no cursor is free for a sink.

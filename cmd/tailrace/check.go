@@ -58,9 +58,5 @@ func refuseWarnings(warnings, ignored []string) error {
 	if len(left) == 0 {
 		return nil
 	}
-	return fmt.Errorf(
-		"--strict allows no warning, and there are %d; the first: %s",
-		len(left),
-		logging.Printable(left[0]),
-	)
+	return fmt.Errorf("--strict allows no warning; found %d, starting with: %s", len(left), logging.Printable(left[0]))
 }

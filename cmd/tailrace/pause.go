@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -29,16 +30,21 @@ func resumeCommand() *cobra.Command {
 }
 
 func pausingCommand(
-	act func(ops.Client, context.Context, string) (ops.PauseReport, error), cmd *cobra.Command,
+	act func(ops.Client, context.Context, []string) (ops.PauseReport, error), cmd *cobra.Command,
 ) *cobra.Command {
-	var sink string
-	cmd.Args = cobra.NoArgs
+	var sinks []string
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return fmt.Errorf("it takes no arguments; for one sink, write --sink %s", args[0])
+		}
+		return nil
+	}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if cmd.Flags().Changed(sinkFlag) && sink == "" {
+		if cmd.Flags().Changed(sinkFlag) && len(sinks) == 0 {
 			return errors.New("--sink is empty; leave it out for all sinks")
 		}
 		return withClient(cmd, func(client ops.Client) error {
-			report, err := act(client, cmd.Context(), sink)
+			report, err := act(client, cmd.Context(), sinks)
 			if err != nil {
 				return err
 			}
@@ -48,7 +54,7 @@ func pausingCommand(
 			return reportedFailure(errors.New(report.Text()))
 		})
 	}
-	cmd.Flags().StringVar(&sink, sinkFlag, "", "only the sink `NAME`")
+	cmd.Flags().StringSliceVar(&sinks, sinkFlag, nil, "only the sinks with these `NAMES`")
 	completeWith(cmd, sinkFlag, config.NATSSink, config.KafkaSink)
 	addJSONFlag(cmd)
 	addRecordFlags(cmd)

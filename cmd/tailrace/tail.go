@@ -13,7 +13,6 @@ import (
 
 	"tailrace/internal/app"
 	"tailrace/internal/config"
-	"tailrace/internal/docid"
 	"tailrace/internal/event"
 	"tailrace/internal/logging"
 	"tailrace/internal/message"
@@ -35,7 +34,8 @@ type tailFlags struct {
 	json       bool
 	sink       string
 	limit      uint
-	id, since  string
+	ids        []string
+	since      string
 }
 
 func tailCommand() *cobra.Command {
@@ -61,7 +61,12 @@ func tailCommand() *cobra.Command {
 	flags.StringSliceVar(&f.ops, "op", nil, "show only these `OPERATIONS`: "+strings.Join(opNames(), ", "))
 	flags.BoolVar(&f.fromStart, "from-start", false, "begin with the oldest message, not with the next new one")
 	flags.BoolVar(&f.noFollow, "no-follow", false, "exit at the end of what is there; implies --from-start")
-	flags.StringVar(&f.id, idFlag, "", "show only the document with this _id, in Extended `JSON`; implies --from-start")
+	flags.StringArrayVar(
+		&f.ids,
+		idFlag,
+		nil,
+		"show only the document with this _id, in Extended `JSON`; implies --from-start",
+	)
 	flags.StringVar(&f.since, "since", "", "begin with the changes from this `TIME` on: RFC 3339, or an age such as 1h")
 	flags.UintVarP(&f.limit, "limit", "n", 0, "exit after `N` messages")
 	flags.BoolVar(&f.json, jsonFlag, false, "write JSON Lines on a terminal too")
@@ -146,17 +151,14 @@ func (f tailFlags) selection(cmd *cobra.Command, sink *config.Sink) (selection *
 			return nil, fmt.Errorf("--since: %w", err)
 		}
 	}
-	if !cmd.Flags().Changed(idFlag) {
-		return selection, nil
-	}
-	id, err := docid.Parse(f.id)
-	if err != nil {
-		return nil, fmt.Errorf("--id: %w", err)
+	ids, err := parseIDs(f.ids)
+	if len(ids) == 0 {
+		return selection, err
 	}
 	// Only a hashed _id needs the pipeline's rules and key, which a consumer's host may not have.
-	selection.Document = app.Matcher(id, seal.Keyring{}, sink)
+	selection.Document = app.Matcher(ids, seal.Keyring{}, sink)
 	if whole, err := loadConfig(cmd, config.NeedPipeline); err == nil && whole.Sink[sink.Name] != nil {
-		selection.Document = app.Matcher(id, whole.Keys, whole.Sink[sink.Name])
+		selection.Document = app.Matcher(ids, whole.Keys, whole.Sink[sink.Name])
 	}
 	return selection, nil
 }

@@ -174,7 +174,7 @@ func cancelSnapshot(w http.ResponseWriter, r *http.Request, client ops.Client) e
 	return nil
 }
 
-func pausing(act func(ops.Client, context.Context, string) (ops.PauseReport, error)) action {
+func pausing(act func(ops.Client, context.Context, []string) (ops.PauseReport, error)) action {
 	return func(w http.ResponseWriter, r *http.Request, client ops.Client) error {
 		// Whoever names a sink in another way must not pause them all.
 		body, err := io.ReadAll(r.Body)
@@ -186,7 +186,11 @@ func pausing(act func(ops.Client, context.Context, string) (ops.PauseReport, err
 				"this route takes no query or body; for one sink, use /sinks/NAME/pause or /sinks/NAME/resume",
 			)
 		}
-		report, err := act(client, r.Context(), r.PathValue("sink"))
+		var sinks []string
+		if sink := r.PathValue("sink"); sink != "" {
+			sinks = []string{sink}
+		}
+		report, err := act(client, r.Context(), sinks)
 		if err != nil {
 			return err
 		}

@@ -16,21 +16,17 @@ import (
 	"tailrace/internal/seal"
 )
 
-// Matcher returns what finds a document among a sink's messages.
-func Matcher(id bsoncore.Value, keys seal.Keyring, s *config.Sink) *docid.Matcher {
-	return &docid.Matcher{ID: id, Keys: keys, View: s.View, Routes: s.Routes, Forms: s.Forms}
+// Matcher returns what finds documents among a sink's messages.
+func Matcher(ids []bsoncore.Value, keys seal.Keyring, s *config.Sink) *docid.Matcher {
+	return &docid.Matcher{IDs: ids, Keys: keys, View: s.View, Routes: s.Routes, Forms: s.Forms}
 }
 
 // NewErasure returns a request that lacks only its client. It is for all sinks, unless some are named. The collection
 // need not be watched, as it may have been. Each error is a mistake in the arguments.
-func NewErasure(cfg *config.Config, namespace, id string, sinks []string) (erase.Request, error) {
-	request := erase.Request{Namespace: event.ParseNamespace(namespace), Keys: cfg.Keys}
-	pattern, err := rules.ParsePattern(namespace)
-	if err != nil || !pattern.Literal() {
+func NewErasure(cfg *config.Config, namespace string, ids []bsoncore.Value, sinks []string) (erase.Request, error) {
+	request := erase.Request{Namespace: event.ParseNamespace(namespace), IDs: ids, Keys: cfg.Keys}
+	if request.Namespace.DB == "" || request.Namespace.Collection == "" {
 		return request, fmt.Errorf("%q: want one collection, such as shop.users", namespace)
-	}
-	if request.ID, err = docid.Parse(id); err != nil {
-		return request, fmt.Errorf("--id: %w", err)
 	}
 	for _, name := range sinks {
 		if _, err := SinkFlag(cfg, name); err != nil || name == "" {
@@ -41,7 +37,7 @@ func NewErasure(cfg *config.Config, namespace, id string, sinks []string) (erase
 		if len(sinks) > 0 && !slices.Contains(sinks, s.Name) {
 			continue
 		}
-		sink := erase.Sink{Name: s.Name, Matcher: Matcher(request.ID, cfg.Keys, s)}
+		sink := erase.Sink{Name: s.Name, Matcher: Matcher(ids, cfg.Keys, s)}
 		if s.Type == config.NATSSink {
 			sink.Broker = erase.NATS{NATS: natsReader(s), Journal: natsQueues(s).Journal().Stream}
 		} else {
@@ -51,7 +47,7 @@ func NewErasure(cfg *config.Config, namespace, id string, sinks []string) (erase
 	}
 	request.Revokes = slices.ContainsFunc(
 		cfg.Realtime.Revoke,
-		func(r config.Revoke) bool { return r.Collection == pattern },
+		func(r config.Revoke) bool { return r.Collection == rules.PatternOf(namespace) },
 	)
 	return request, nil
 }

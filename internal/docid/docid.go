@@ -4,9 +4,11 @@ package docid
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math/big"
 	"slices"
 	"strconv"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -16,9 +18,8 @@ import (
 )
 
 // errNoID does not quote the text, which may be personal.
-var errNoID = errors.New(
-	`want the _id as Extended JSON, such as 42, '"ada"' or '{"$oid": "…"}', or an ObjectId's 24 digits`,
-)
+var errNoID = errors.New(`want an _id in Extended JSON, such as 42, '"ada"' or '{"$uuid": "…"}', ` +
+	`or an ObjectId's 24 digits`)
 
 // Parse reads an _id as a person gives it.
 func Parse(text string) (bsoncore.Value, error) {
@@ -29,23 +30,61 @@ func Parse(text string) (bsoncore.Value, error) {
 		return bsoncore.Value{}, errNoID
 	}
 	id := idInJSON([]byte(`{"_id":` + text + `}`))
-	if id.Type == 0 || id.Type == bsoncore.TypeArray {
+	document, _ := id.DocumentOK()
+	first, err := document.IndexErr(0)
+	if isQuery := err == nil && strings.HasPrefix(first.Key(), "$"); isQuery || id.Type == 0 ||
+		id.Type == bsoncore.TypeArray {
 		return bsoncore.Value{}, errNoID
 	}
 	return id, nil
 }
 
+// ParseList reads a text with one id on each line, or one event as tail prints it.
+func ParseList(text string) (ids []bsoncore.Value, err error) {
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		if line = strings.TrimSpace(line); line == "" {
+			continue
+		}
+		var event struct {
+			Key json.RawMessage `json:"documentKey"`
+		}
+		id, err := Parse(line)
+		if json.Unmarshal([]byte(line), &event) == nil && idInJSON(event.Key).Type != 0 {
+			id, err = idInJSON(event.Key), nil
+		}
+		if err != nil {
+			return nil, fmt.Errorf("line %d: %w", number, err)
+		}
+		ids = append(ids, id)
+	}
+	return ids, nil
+}
+
+// Distinct leaves out the ids that equal an earlier one.
+func Distinct(ids []bsoncore.Value) []bsoncore.Value {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(ids, func(id bsoncore.Value) bool {
+		repeated := seen[canonical(id)]
+		seen[canonical(id)] = true
+		return repeated
+	})
+}
+
 // idInJSON returns the _id of a document or a key, or zero.
 func idInJSON(text []byte) bsoncore.Value {
-	var only struct {
-		ID json.RawMessage `json:"_id"`
-	}
+	var fields map[string]json.RawMessage // a struct would take _ID for _id too
 	var parsed bson.Raw
-	if json.Unmarshal(text, &only) != nil || only.ID == nil ||
-		bson.UnmarshalExtJSON(slices.Concat([]byte(`{"_id":`), only.ID, []byte(`}`)), false, &parsed) != nil {
+	if json.Unmarshal(text, &fields) != nil || fields["_id"] == nil ||
+		bson.UnmarshalExtJSON(slices.Concat([]byte(`{"_id":`), fields["_id"], []byte(`}`)), false, &parsed) != nil {
 		return bsoncore.Value{}
 	}
 	return bsoncore.Document(parsed).Lookup("_id")
+}
+
+func textOf(text string) bsoncore.Value {
+	return bsoncore.Value{Type: bsoncore.TypeString, Data: bsoncore.AppendString(nil, text)}
 }
 
 func keyOf(id bsoncore.Value) bsoncore.Document {
@@ -58,21 +97,69 @@ func asPlain(id bsoncore.Value) bsoncore.Value {
 	return idInJSON(text)
 }
 
-// equal compares as MongoDB does without a collation: numbers by their values, whatever their types.
-func equal(a, b bsoncore.Value) bool {
-	if x, y := numberOf(a), numberOf(b); x != nil && y != nil {
-		return x.Cmp(y) == 0
+// Twin returns another _id that looks the same with values = "plain", and whether there is one.
+func Twin(id bsoncore.Value) (bsoncore.Value, bool) {
+	twin := asPlain(id)
+	if text, isText := id.StringValueOK(); isText {
+		if twin, _ = Parse(text); twin.Type != bsoncore.TypeObjectID {
+			twin = idInJSON(fmt.Appendf(nil, `{"_id":{"$uuid":%q}}`, text))
+		}
 	}
-	if a.Type != b.Type || a.Type != bsoncore.TypeEmbeddedDocument && a.Type != bsoncore.TypeArray {
-		return a.Type != 0 && a.Equal(b)
-	}
-	fields := func(v bsoncore.Value) []bsoncore.Element {
-		return slices.Collect(rawbson.Elements(rawbson.Fields(v.Data)))
-	}
-	return slices.EqualFunc(fields(a), fields(b), func(x, y bsoncore.Element) bool {
-		return x.Key() == y.Key() && equal(x.Value(), y.Value())
-	})
+	return twin, twin.Type != 0 && !equal(id, twin)
 }
+
+// variants returns an id with each type that its whole numbers could have, up to a bound. JSON does not show those, and
+// the hash of a document depends on them.
+func variants(id bsoncore.Value) []bsoncore.Value {
+	const most = 243
+	if n := numberOf(id); n != nil && n.IsInt() && n.Num().IsInt64() {
+		whole := n.Num().Int64()
+		all := []bsoncore.Value{
+			id,
+			{Type: bsoncore.TypeInt32, Data: bsoncore.AppendInt32(nil, int32(whole))},
+			{Type: bsoncore.TypeInt64, Data: bsoncore.AppendInt64(nil, whole)},
+			{Type: bsoncore.TypeDouble, Data: bsoncore.AppendDouble(nil, float64(whole))},
+		}
+		return append(
+			all[:1],
+			slices.DeleteFunc(all[1:], func(v bsoncore.Value) bool { return v.Type == id.Type || !equal(v, id) })...)
+	}
+	if id.Type != bsoncore.TypeEmbeddedDocument {
+		return []bsoncore.Value{id}
+	}
+	starts := [][]byte{nil}
+	for field := range rawbson.Elements(rawbson.Fields(id.Data)) {
+		var longer [][]byte
+		for _, value := range variants(field.Value()) {
+			for _, start := range starts {
+				longer = append(longer, bsoncore.AppendValueElement(slices.Clip(start), field.Key(), value))
+			}
+		}
+		starts = longer[:min(len(longer), most)]
+	}
+	var all []bsoncore.Value
+	for _, fields := range starts {
+		all = append(all, bsoncore.Value{Type: id.Type, Data: bsoncore.BuildDocument(nil, fields)})
+	}
+	return all
+}
+
+// canonical is the same for ids that MongoDB holds equal without a collation: numbers count by their values.
+func canonical(id bsoncore.Value) string {
+	if number := numberOf(id); number != nil {
+		return "#" + number.RatString()
+	}
+	if id.Type != bsoncore.TypeEmbeddedDocument && id.Type != bsoncore.TypeArray {
+		return string(rune(id.Type)) + string(id.Data)
+	}
+	text := []byte{byte(id.Type)}
+	for field := range rawbson.Elements(rawbson.Fields(id.Data)) {
+		text = fmt.Appendf(text, "%q%q", field.Key(), canonical(field.Value()))
+	}
+	return string(text)
+}
+
+func equal(a, b bsoncore.Value) bool { return canonical(a) == canonical(b) }
 
 // numberOf returns nil for anything but a finite number.
 func numberOf(v bsoncore.Value) *big.Rat {

@@ -2,13 +2,16 @@ package docid
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/hex"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/internal/event"
+	"tailrace/internal/extjson"
 	"tailrace/internal/message"
 	"tailrace/internal/rawbson"
 	"tailrace/internal/route"
@@ -32,112 +35,164 @@ const (
 
 // Matcher judges the messages of one sink. It belongs to one goroutine.
 type Matcher struct {
-	ID   bsoncore.Value
+	IDs  []bsoncore.Value
 	Keys seal.Keyring
 	// View is nil if the rules are not known here.
 	View   *rules.View
 	Routes route.Settings
 	Forms  encode.Forms
+	// HasTwin says that a document exists whose _id is the Twin of one of these, so that plain values prove nothing.
+	HasTwin bool
 
 	collections map[event.Namespace]*collection
+	// otherTypes has the types of the ids that were not among them.
+	otherTypes []string
 }
 
-// collection is how the document can look in one collection's messages.
+// collection is how the documents can look in one collection's messages.
 type collection struct {
-	// ids has the _id as it is and under each key, as an older message may be from before a rule, or a new key.
-	ids, plainIDs   []bsoncore.Value
+	// ids has each _id as it is and under each key, as an older message may be from before a rule, or a new key. It and
+	// plainIDs are canonical.
+	ids, plainIDs   map[string]bool
 	mayHaveWholeKey bool
-	// keyTemplate is nil for the usual keys.
-	keyTemplate *route.Route
+	// keys has those that the template gives, if that is made from the _id and from no other field. Each of its keys
+	// starts with keyStart, and ends with keyEnd.
+	keys             map[string]bool
+	keyStart, keyEnd string
 }
 
 func (x *Matcher) collectionOf(ns event.Namespace) *collection {
-	const maxCached = 10_000
+	const maxCached = 1000
 	if c := x.collections[ns]; c != nil {
 		return c
 	}
 	if x.collections == nil || len(x.collections) >= maxCached {
 		x.collections = map[event.Namespace]*collection{}
 	}
-	c := &collection{
-		ids:             []bsoncore.Value{x.ID},
-		mayHaveWholeKey: x.View == nil || x.View.For(ns).Key == rules.WholeKey,
-	}
-	for _, ring := range x.Keys.Each() {
-		hash := hex.EncodeToString(seal.Digest(nil, ring.NewMAC(), x.ID))
-		c.ids = append(c.ids, bsoncore.Value{Type: bsoncore.TypeString, Data: bsoncore.AppendString(nil, hash)})
-		if x.View == nil {
-			continue
-		}
-		// A rule can also hash a part of it.
-		if fields, err := redact.NewChain(x.View, ns, ring).Event(keyField(x.ID)); err == nil {
-			_, key, _ := rawbson.Cut(fields, "documentKey")
-			c.ids = append(c.ids, rawbson.At(key, "_id"))
+	var forms []bsoncore.Value
+	for _, given := range x.IDs {
+		for _, id := range variants(given) {
+			forms = append(forms, id)
+			for _, ring := range x.Keys.Each() {
+				forms = append(forms, x.hashed(ns, id, ring)...)
+			}
 		}
 	}
-	for _, id := range c.ids {
-		c.plainIDs = append(c.plainIDs, asPlain(id))
+	c := &collection{ids: map[string]bool{}, plainIDs: map[string]bool{}}
+	c.mayHaveWholeKey = x.View == nil || x.View.For(ns).Key == rules.WholeKey
+	for _, id := range forms {
+		c.ids[canonical(id)] = true
+		c.plainIDs[canonical(asPlain(id))] = true
 	}
-	if templates := x.Routes.For(rules.Collection{Namespace: ns}); templates.HasKey() {
-		c.keyTemplate = templates
+	if template := x.Routes.Key.For(ns); template.Has(wire.ID) && !template.Has(wire.Doc) {
+		c.addKeys(x.Routes.For(rules.Collection{Namespace: ns}), forms)
 	}
 	x.collections[ns] = c
 	return c
+}
+
+func (c *collection) addKeys(templates *route.Route, ids []bsoncore.Value) {
+	keyOf := func(id bsoncore.Value) string {
+		values := templates.Read(&event.Change{Op: event.Insert, Fields: keyField(id)}).After
+		return string(templates.AppendKey(nil, event.Insert, values))
+	}
+	c.keys = map[string]bool{}
+	for _, id := range ids {
+		c.keys[keyOf(id)] = true
+		c.keys[wire.HeaderValue(keyOf(id))] = true
+	}
+	const standIn = "\x00"
+	around := strings.Split(keyOf(textOf(standIn)), standIn)
+	c.keyStart, c.keyEnd = around[0], around[len(around)-1]
+}
+
+// hashed returns an id hashed as a whole, and as today's rules leave it, which may hash only a part.
+func (x *Matcher) hashed(ns event.Namespace, id bsoncore.Value, ring seal.Keyring) []bsoncore.Value {
+	hash := hex.EncodeToString(seal.Digest(nil, ring.NewMAC(), id))
+	forms := []bsoncore.Value{textOf(hash)}
+	if !x.HashesID(ns) {
+		return forms
+	}
+	fields, _ := redact.NewChain(x.View, ns, ring).Event(keyField(id)) // such an id cannot have been published
+	_, key, _ := rawbson.Cut(fields, "documentKey")
+	return append(forms, rawbson.At(key, "_id"))
+}
+
+// HashesID reports whether a rule is known to reach a collection's _id, or into it.
+func (x *Matcher) HashesID(ns event.Namespace) bool {
+	if x.View == nil {
+		return false
+	}
+	hashing := rules.NewRedaction(nil, nil, x.View.For(ns).Redaction.Paths(rules.Hash), nil, false)
+	id := hashing.Start().Step([]byte(rules.IDPath))
+	hasParts := func(id bsoncore.Value) bool { return id.Type == bsoncore.TypeEmbeddedDocument }
+	return id.Action == rules.Hash || !id.Settled() && slices.ContainsFunc(x.IDs, hasParts)
 }
 
 func keyField(id bsoncore.Value) []byte {
 	return bsoncore.AppendDocumentElement(nil, "documentKey", keyOf(id))
 }
 
-func judge(id bsoncore.Value, among []bsoncore.Value) Verdict {
+func (x *Matcher) judge(id bsoncore.Value, among map[string]bool) Verdict {
 	switch {
 	case id.Type == 0:
 		return Unknown
-	case slices.ContainsFunc(among, func(ours bsoncore.Value) bool { return equal(id, ours) }):
+	case among[canonical(id)]:
 		return Match
+	}
+	if name := id.Type.String(); !slices.Contains(x.otherTypes, name) {
+		x.otherTypes = append(x.otherTypes, name)
 	}
 	return Other
 }
 
-// HasKey reports whether a documentKey in Extended JSON is the document's.
+// OtherTypes returns the types that the other documents' ids have had, as a hint for whoever has given the wrong one.
+func (x *Matcher) OtherTypes() []string { return x.otherTypes }
+
+// HasKey reports whether a documentKey in Extended JSON is one of the documents'.
 func (x *Matcher) HasKey(ns event.Namespace, key string) bool {
-	return judge(idInJSON([]byte(key)), x.collectionOf(ns).ids) == Match
+	return x.judge(idInJSON([]byte(key)), x.collectionOf(ns).ids) == Match
 }
 
-// Judge looks first at the body, and then at the key.
+// Judge goes by what is most exact: a key of the usual form, then the body, and last a key from a template. It does not
+// rely on today's settings for the first two, as a message can be older than those.
 func (x *Matcher) Judge(m message.Message) Verdict {
 	if m.Op.WholeCollection() || m.Op.OfTransaction() {
 		return Other
 	}
 	c := x.collectionOf(m.Namespace)
-	if verdict := x.judgeBody(m, c); verdict != Unknown {
-		return verdict
-	}
-	if c.keyTemplate != nil {
-		return x.judgeTemplateKey(m, c)
-	}
 	key := wire.ReadKey(m.Format, m.Key, c.mayHaveWholeKey)
-	if key == nil {
+	if key == nil && m.Format == "" {
 		key = wire.ReadKey(wire.Debezium, m.Key, c.mayHaveWholeKey) // an earlier release did not name the format
 	}
-	return judge(key.Lookup("_id"), c.ids)
+	if key != nil {
+		return x.judge(key.Lookup("_id"), c.ids)
+	}
+	id, isPlain := x.idInBody(m)
+	if !isPlain && id.Type != 0 {
+		return x.judge(id, c.ids)
+	}
+	if verdict := x.judge(id, c.plainIDs); verdict == Other || verdict == Match && !x.HasTwin {
+		return verdict
+	}
+	return judgeTemplateKey(m, c)
 }
 
-func (x *Matcher) judgeBody(m message.Message, c *collection) Verdict {
-	switch {
-	case len(m.Body) == 0 || m.Format == wire.Debezium:
-		return Unknown
-	case m.ContentType == wire.ContentBSON && m.Format != wire.Document:
-		return judge(bsoncore.Document(m.Body).Lookup("documentKey", "_id"), c.ids)
+// idInBody returns zero if the body has none. isPlain says that it does not show the id's type.
+func (x *Matcher) idInBody(m message.Message) (id bsoncore.Value, isPlain bool) {
+	switch form := x.Forms.For(m.Namespace); {
+	case len(m.Body) == 0, m.Format == wire.Document && form.Body != "":
+		return id, false
 	case m.Format == wire.Document:
-		if c.keyTemplate == nil || x.Forms.For(m.Namespace).Body != "" {
-			return Unknown // the usual key is exact, and a body that is one field has no _id of the document's
-		}
-		return judge(idInJSON(m.Body), slices.Concat(c.ids, c.plainIDs))
+		return idInJSON(m.Body), form.Mode() == extjson.Plain
+	case m.Format == wire.Debezium:
+		return idInEnvelope(m.Body), false
+	case m.ContentType == wire.ContentBSON:
+		return bsoncore.Document(m.Body).Lookup("documentKey", "_id"), false
 	}
 	change, err := m.Decode()
 	if err != nil {
-		return Unknown
+		return id, false
 	}
 	var event struct {
 		ClusterTime json.RawMessage   `json:"clusterTime"`
@@ -145,28 +200,30 @@ func (x *Matcher) judgeBody(m message.Message, c *collection) Verdict {
 	}
 	_ = json.Unmarshal(change.JSON, &event) // the event as a whole has parsed
 	if exact := bsoncore.Document(event.Exact["_id"]); exact.Validate() == nil {
-		return judge(exact.Lookup("_id"), c.ids)
+		return exact.Lookup("_id"), false
 	}
-	if isPlain := !bytes.Contains(event.ClusterTime, []byte("$timestamp")); isPlain {
-		if m.Key != nil && c.keyTemplate == nil {
-			return Unknown // plain values do not tell an ObjectId from a string, and the key does
-		}
-		return judge(idInJSON(change.Key), c.plainIDs)
-	}
-	return judge(idInJSON(change.Key), c.ids)
+	return idInJSON(change.Key), !bytes.Contains(event.ClusterTime, []byte("$timestamp"))
 }
 
-// judgeTemplateKey can tell only if the key is made from the _id, and from no other field.
-func (x *Matcher) judgeTemplateKey(m message.Message, c *collection) Verdict {
-	if template := x.Routes.Key.For(m.Namespace); !template.Has(wire.ID) || template.Has(wire.Doc) {
-		return Unknown
+// idInEnvelope reads the documents that Debezium's envelope has as text.
+func idInEnvelope(body []byte) bsoncore.Value {
+	var envelope struct {
+		Before, After string
+		Payload       json.RawMessage
 	}
-	for _, id := range c.ids {
-		reading := c.keyTemplate.Read(&event.Change{Op: event.Insert, Fields: keyField(id)})
-		key := string(c.keyTemplate.AppendKey(nil, m.Op, reading.After))
-		if string(m.Key) == key || string(m.Key) == wire.HeaderValue(key) {
-			return Match
-		}
+	if json.Unmarshal(body, &envelope) == nil && envelope.Payload != nil {
+		return idInEnvelope(envelope.Payload)
 	}
-	return Other
+	return idInJSON([]byte(cmp.Or(envelope.After, envelope.Before)))
+}
+
+func judgeTemplateKey(m message.Message, c *collection) Verdict {
+	key := string(m.Key)
+	switch {
+	case c.keys[key]:
+		return Match
+	case c.keys != nil && key != "" && strings.HasPrefix(key, c.keyStart) && strings.HasSuffix(key, c.keyEnd):
+		return Other
+	}
+	return Unknown // it does not have the id, or is from an earlier template
 }

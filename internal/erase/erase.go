@@ -1,4 +1,4 @@
-// Package erase removes one document's messages from a pipeline's brokers, as far as those allow. It works beside any
+// Package erase removes documents' messages from a pipeline's brokers, as far as those allow. It works beside any
 // running instance, and first finds all that it will remove, so that a person can be asked.
 package erase
 
@@ -8,17 +8,18 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"tailrace/checkpoint"
 	"tailrace/internal/docid"
 	"tailrace/internal/event"
-	"tailrace/internal/message"
 	"tailrace/internal/ops"
+	"tailrace/internal/rules"
 	"tailrace/internal/seal"
-	"tailrace/internal/wire"
 )
 
 // Broker is where one sink publishes.
@@ -37,84 +38,15 @@ type Sink struct {
 	Matcher *docid.Matcher
 }
 
-// Request is the erasure of one document.
+// Request is the erasure of some documents of one collection.
 type Request struct {
 	Namespace event.Namespace
-	ID        bsoncore.Value
+	IDs       []bsoncore.Value
 	Keys      seal.Keyring
 	Sinks     []Sink
 	Client    ops.Client
 	// Revokes says that the collection's changes revoke realtime's tokens.
 	Revokes bool
-}
-
-// Search is the work on one sink.
-type Search struct {
-	sink      Sink
-	namespace event.Namespace
-	client    ops.Client
-	report    *Report
-	// large says, for each large body that a stub of the collection names, whether it is the document's.
-	large map[string]bool
-	// unknown counts what does not say which document it is about, and otherKeys has the keys that are not configured.
-	unknown   int
-	otherKeys []string
-}
-
-// matches reports whether a message is the document's.
-func (s *Search) matches(m message.Message) bool {
-	// A header cannot spell every name.
-	if m.Namespace != s.namespace && m.Namespace.String() != wire.NamespaceHeader(s.namespace) {
-		return false
-	}
-	m.Namespace = s.namespace
-	verdict := s.sink.Matcher.Judge(m)
-	if verdict == docid.Unknown {
-		s.unknown++
-	}
-	if m.HashKey != "" && !s.sink.Matcher.Keys.Has(m.HashKey) && !slices.Contains(s.otherKeys, m.HashKey) {
-		s.otherKeys = append(s.otherKeys, m.HashKey)
-	}
-	if name := m.LargeName(); name != "" {
-		s.large[name] = verdict == docid.Match
-	}
-	return verdict == docid.Match
-}
-
-// matchesLarge reports whether a large body is the document's. One can outlive its stub, so it may have to be read.
-func (s *Search) matchesLarge(name string, read func() ([]byte, error)) (bool, error) {
-	if isOurs, hasStub := s.large[name]; hasStub {
-		return isOurs, nil
-	}
-	body, err := read()
-	if err != nil {
-		return false, err
-	}
-	m, readable := message.OfLargeBody(body)
-	if !readable && s.sink.Matcher.Forms.For(s.namespace).Format.IsForeign() {
-		s.unknown++
-	}
-	return readable && s.matches(m), nil
-}
-
-func (s *Search) add(f Finding) {
-	if f.Count > 0 {
-		f.Sink = s.sink.Name
-		s.report.Findings = append(s.report.Findings, f)
-	}
-}
-
-// awaitCheckpoint returns once the record has passed a sequence of the sink. Until then a restart needs that message to
-// find its place, and without it would publish it, and others, again.
-func (s *Search) awaitCheckpoint(ctx context.Context, sequence uint64) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	passed, err := s.client.AwaitSequence(ctx, s.sink.Name, sequence)
-	if err == nil && !passed {
-		err = errors.New("the checkpoint has not passed the document's last message; " +
-			"let tailrace run publish to this sink for a moment, and erase again")
-	}
-	return err
 }
 
 // Plan is what a request has found.
@@ -127,8 +59,17 @@ type Plan struct {
 // Plan searches every sink.
 func (r Request) Plan(ctx context.Context) (*Plan, error) {
 	p := &Plan{Request: r, Report: Report{Namespace: r.Namespace.String(), Findings: []Finding{}, Warnings: []string{}}}
+	record, name := r.Client.Checkpoint.Record(), r.Namespace.String()
+	if !rules.PatternOf(name).Literal() && !record.Published.Has(name) {
+		return nil, ops.Mistakef("%q: want one collection, such as shop.users", name)
+	}
+	hasTwin, hasMessages := r.hasTwin(ctx), false
 	for _, sink := range r.Sinks {
-		s := &Search{sink: sink, namespace: r.Namespace, client: r.Client, report: &p.Report, large: map[string]bool{}}
+		sink.Matcher.HasTwin = hasTwin
+		s := &Search{
+			sink: sink, namespace: r.Namespace, client: r.Client, report: &p.Report,
+			ourLarge: map[string]bool{}, othersLarge: map[string]bool{}, hashKeys: map[string]bool{},
+		}
 		removal, err := sink.Broker.Find(ctx, s)
 		if err := errors.Join(err, ctx.Err()); err != nil {
 			return nil, fmt.Errorf(
@@ -138,36 +79,67 @@ func (r Request) Plan(ctx context.Context) (*Plan, error) {
 			)
 		}
 		p.removals = append(p.removals, removal)
-		if s.unknown > 0 {
-			p.Report.Incomplete = true
-			p.Report.warn(
-				"On %s, %d messages do not say which document they are about. They stay.",
-				sink.Name,
-				s.unknown,
-			)
-		}
-		for _, key := range s.otherKeys {
-			p.Report.warn("On %s, some hashes are from the key %s. If _id is hashed there, "+
-				"add that key to redaction.previous_keys, or give the hash as --id.", sink.Name, key)
-		}
+		s.warnOfDoubts()
+		hasMessages = hasMessages || len(s.hashKeys) > 0
+	}
+	if !hasMessages && !record.Watched.Has(r.Namespace) {
+		return nil, ops.Mistakef("%s is not watched, and no sink has a message of it; the pipeline watches %s",
+			name, strings.Join(record.Watched.Include, ", "))
+	}
+	if len(p.Report.Findings) == 0 {
+		p.warnOfType(hasMessages)
+	}
+	if r.Client.Rules.For(r.Namespace).Key == rules.WholeKey {
+		p.Report.warn("This erases every document with that _id, whatever its shard key.")
 	}
 	p.warnOfReturn(ctx)
 	return p, nil
 }
 
+// hasTwin takes a MongoDB that does not answer for a no. warnOfReturn reports that.
+func (r Request) hasTwin(ctx context.Context) bool {
+	var twins []bsoncore.Value
+	for _, id := range r.IDs {
+		if twin, exists := docid.Twin(id); exists {
+			twins = append(twins, twin)
+		}
+	}
+	count, _ := r.Client.CountDocuments(ctx, r.Namespace, twins)
+	return count > 0
+}
+
+// warnOfType gives a hint when nothing is found, as 42 and "42" are two documents.
+func (p *Plan) warnOfType(hasMessages bool) {
+	var types []string
+	for _, s := range p.Sinks {
+		if !s.Matcher.HashesID(p.Namespace) {
+			types = append(types, s.Matcher.OtherTypes()...)
+		}
+	}
+	given := p.IDs[0].Type.String()
+	if !hasMessages {
+		p.Report.warn("No sink has any message of %s. Check its spelling.", p.Namespace)
+	} else if len(types) > 0 && !slices.Contains(types, given) {
+		p.Report.warn("The id is of the type %s, and those in the messages of the type %s.",
+			given, strings.Join(slices.Compact(slices.Sorted(slices.Values(types))), " or "))
+	}
+}
+
 // warnOfReturn says how the document, or what its changes have ended, could come back.
 func (p *Plan) warnOfReturn(ctx context.Context) {
-	switch exists, err := p.Client.HasDocument(ctx, p.Namespace, p.ID); {
+	switch count, err := p.Client.CountDocuments(ctx, p.Namespace, p.IDs); {
 	case err != nil:
 		p.Report.warn("MongoDB does not say whether it still has the document: %v", err)
-	case exists:
-		p.Report.warn(
-			"MongoDB still has the document. " +
-				"Its next change or snapshot publishes it again, and tables lack it until then.",
-		)
+	case count > 0:
+		p.Report.warn("MongoDB still has %d of the %d documents. "+
+			"The next change or snapshot publishes one again, and tables lack it until then.", count, len(p.IDs))
 	}
+	views := p.Client.Checkpoint.Record().Views
 	for _, status := range p.Client.Status(ctx).Sinks {
 		isSearched := slices.ContainsFunc(p.Sinks, func(s Sink) bool { return s.Name == status.Name })
+		if !views[status.Name].Touches(rules.PatternOf(p.Namespace.String())) {
+			continue
+		}
 		if !isSearched {
 			p.Report.warn("The sink %s is not searched.", status.Name)
 		} else if status.State != ops.SinkPublishing || status.LagSeconds > 1 {
@@ -177,7 +149,9 @@ func (p *Plan) warnOfReturn(ctx context.Context) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Client.Checkpoint.Record().AbsentSinks)) {
-		p.Report.warn("The sink %s is no longer configured, and is not searched.", name)
+		if views[name].Touches(rules.PatternOf(p.Namespace.String())) {
+			p.Report.warn("The sink %s is no longer configured, and is not searched.", name)
+		}
 	}
 	if p.Revokes {
 		p.Report.warn("This collection revokes realtime's tokens. Once realtime restarts, " +
@@ -212,9 +186,9 @@ func (p *Plan) Run(ctx context.Context) error {
 // auditDetail names the document by its hash, which whoever has the key can compute. Without a key it cannot be named
 // at all, as any digest of a short id gives the id away.
 func (p *Plan) auditDetail() string {
-	document := "a document"
-	if mac := p.Keys.NewMAC(); mac != nil {
-		document = fmt.Sprintf("the document whose _id has the hash %.8x…", seal.Digest(nil, mac, p.ID))
+	document := english.Plural(len(p.IDs), "document", "")
+	if mac := p.Keys.NewMAC(); mac != nil && len(p.IDs) == 1 {
+		document = fmt.Sprintf("the document whose _id has the hash %.8x…", seal.Digest(nil, mac, p.IDs[0]))
 	}
 	found := 0
 	for _, f := range p.Report.Findings {

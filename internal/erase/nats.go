@@ -69,6 +69,9 @@ func (f *natsFindings) findMessages(ctx context.Context, conn *natsconn.Conn) er
 	ns := f.search.namespace
 	names := slices.Compact([]string{ns.String(), wire.NamespaceHeader(ns)})
 	all := read.Options{Filter: message.Filter{Namespaces: rules.PatternsOf(names)}, FromStart: true, Tombstones: true}
+	if !f.search.bodiesNameTheirDocument() {
+		all.Filter.Namespaces = nil // another collection's stub may name the same large body
+	}
 	err = f.Read(ctx, all, func(m message.Message) error {
 		if f.search.matches(m) {
 			f.messages = append(f.messages, m.Sequence)
@@ -175,9 +178,11 @@ func (f *natsFindings) findIn(ctx context.Context, conn *natsconn.Conn, bucket s
 			return body.Bytes(), err
 		})
 		if errors.Is(err, natsconn.ErrDamaged) {
-			f.search.unknown++
+			f.search.unreadable++
 		} else if err != nil {
 			return err
+		} else if isOurs && f.search.othersLarge[object.Name] {
+			f.search.add(Finding{Where: "the bucket " + bucket, What: LargeBodies, Count: 1, Remains: "for another document, which has the same content"})
 		} else if isOurs {
 			f.objects = append(f.objects, object)
 		}
@@ -205,38 +210,12 @@ func (f *natsFindings) removeMessages(ctx context.Context, conn *natsconn.Conn) 
 	if natsconn.StreamIdentity(stream.CachedInfo()) != f.identity {
 		return fmt.Errorf("the stream %s was replaced meanwhile; erase again", f.Stream)
 	}
-	if err := f.noteErasedStart(ctx, conn, stream); err != nil {
-		return conn.Explain("note in the stream "+f.Stream+" that its first messages are erased", err)
+	if !f.Table { // whose readers expect messages to go
+		if _, err := conn.JS.UpdateStream(ctx, natsconn.WithErased(stream.CachedInfo(), f.messages)); err != nil {
+			return conn.Explain("note in the stream "+f.Stream+" which messages are erased", err)
+		}
 	}
 	return conn.Explain("remove a message of the stream "+f.Stream, wipe(ctx, stream, f.messages...))
-}
-
-// noteErasedStart keeps readers from taking the stream's new beginning for a loss.
-func (f *natsFindings) noteErasedStart(ctx context.Context, conn *natsconn.Conn, stream jetstream.Stream) error {
-	info := stream.CachedInfo()
-	isErased := func(sequence uint64) bool {
-		_, found := slices.BinarySearch(f.messages, sequence)
-		return found
-	}
-	if f.Table || !isErased(info.State.FirstSeq) {
-		return nil
-	}
-	// The next message that stays may lie beyond those of an earlier erasure.
-	stays := info.State.FirstSeq
-	for isErased(stays) {
-		next, err := stream.GetMsg(ctx, stays+1, jetstream.WithGetMsgSubject(">"))
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			stays = info.State.LastSeq + 1
-			break
-		}
-		if err != nil {
-			return err
-		}
-		stays = next.Sequence
-	}
-	natsconn.NoteErasedStart(&info.Config, natsconn.FirstSequence(info), stays-1)
-	_, err := conn.JS.UpdateStream(ctx, info.Config)
-	return err
 }
 
 // wipe passes over the messages that are gone already.

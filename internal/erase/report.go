@@ -73,8 +73,7 @@ func (r Report) Text() string {
 		lines = append(lines, line)
 	}
 	if len(lines) == 0 {
-		lines = append(lines, "No sink has a message of that document of "+r.Namespace+
-			`. The type of --id matters: 42 and '"42"' are two documents.`)
+		lines = append(lines, "No sink has such a message.")
 	}
 	for _, warning := range r.Warnings {
 		lines = append(lines, "warning: "+warning)

@@ -68,6 +68,8 @@ func (s SinkStatus) attention(leaderIsHeard bool) string {
 		return "has stopped at a change that it cannot take"
 	case s.Stopped:
 		return "has a fault that needs a person"
+	case s.State == SinkFailing && !leaderIsHeard:
+		return "was failing when the leader last reported"
 	case s.State == SinkFailing:
 		return "is failing, and is being tried again"
 	case leaderIsHeard && s.LagSeconds >= time.Minute.Seconds():

@@ -4,6 +4,7 @@ package ops
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -73,12 +74,19 @@ func (c Client) AwaitSequence(ctx context.Context, sink string, sequence uint64)
 	return passed, err
 }
 
-// HasDocument reports whether a collection has one with an _id.
-func (c Client) HasDocument(ctx context.Context, ns event.Namespace, id bsoncore.Value) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, countTimeout)
-	defer cancel()
-	count, err := c.source().Documents.Count(ctx, ns, checkpoint.FilterOf([]bsoncore.Value{id}))
-	return count > 0, err
+// CountDocuments returns how many of a collection's documents have one of some ids.
+func (c Client) CountDocuments(ctx context.Context, ns event.Namespace, ids []bsoncore.Value) (total int64, err error) {
+	const idsAtOnce = 1000
+	for some := range slices.Chunk(ids, idsAtOnce) {
+		counting, cancel := context.WithTimeout(ctx, countTimeout)
+		count, err := c.source().Documents.Count(counting, ns, checkpoint.FilterOf(some))
+		cancel()
+		if err != nil {
+			return 0, err
+		}
+		total += count
+	}
+	return total, nil
 }
 
 const (

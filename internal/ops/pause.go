@@ -19,6 +19,8 @@ const pauseWait = 15 * time.Second
 type PauseReport struct {
 	// Paused has the sinks that are to get nothing.
 	Paused []string `json:"paused"`
+	// Resumed has those whose pause this request has ended.
+	Resumed []string `json:"resumed"`
 	// InEffect is false if a leader has not carried the request out yet.
 	InEffect bool `json:"inEffect"`
 	// TimeLeftSeconds is the least of the paused sinks', or nil if MongoDB does not say.
@@ -35,43 +37,60 @@ func (r PauseReport) Text() string {
 		}
 		text = fmt.Sprintf("Paused: %s. %s; a longer pause leaves a gap.\n", strings.Join(r.Paused, ", "), left)
 	}
+	if len(r.Resumed) > 0 {
+		text = "Resumed: " + strings.Join(r.Resumed, ", ") + ".\n" + strings.Replace(text, "Paused", "Still paused", 1)
+	}
 	if !r.InEffect {
 		text += "The request is stored, but the leader has not carried it out yet. tailrace status shows when it has.\n"
 	}
 	return text
 }
 
-// Pause stops publishing to a sink, or with "" to all. The leader first publishes what it has already read.
-func (c Client) Pause(ctx context.Context, sink string) (PauseReport, error) {
-	return c.changePauses(ctx, "pause", sink, func(r *checkpoint.Record) bool { return r.Pause(sink, c.By) })
+// Pause stops publishing to some sinks, or with none to all. The leader first publishes what it has already read.
+func (c Client) Pause(ctx context.Context, sinks []string) (PauseReport, error) {
+	return c.changePauses(
+		ctx,
+		"pause",
+		sinks,
+		func(r *checkpoint.Record, sink string) bool { return r.Pause(sink, c.By) },
+	)
 }
 
-// Resume ends a sink's pause, or with "" every pause.
-func (c Client) Resume(ctx context.Context, sink string) (PauseReport, error) {
-	return c.changePauses(ctx, "resume", sink, func(r *checkpoint.Record) bool { return r.Resume(sink) })
+// Resume ends the pauses of some sinks, or with none every pause.
+func (c Client) Resume(ctx context.Context, sinks []string) (PauseReport, error) {
+	return c.changePauses(ctx, "resume", sinks, (*checkpoint.Record).Resume)
 }
 
 // changePauses succeeds also if change reports that there was nothing to do, so that a script can be run again.
 func (c Client) changePauses(
-	ctx context.Context, action, sink string, change func(*checkpoint.Record) bool,
+	ctx context.Context, action string, sinks []string, change func(r *checkpoint.Record, sink string) bool,
 ) (PauseReport, error) {
+	report := PauseReport{Paused: []string{}}
 	err := c.Checkpoint.Update(ctx, func(r *checkpoint.Record) error {
-		if known := r.KnownSinks(); sink != "" && !slices.Contains(known, sink) {
-			return Mistakef(
-				"the pipeline has no sink %q; it has %s",
-				sink,
-				cmp.Or(strings.Join(known, ", "), "none yet"),
-			)
+		known := r.KnownSinks()
+		before := slices.DeleteFunc(slices.Clone(known), func(sink string) bool { return r.PauseOf(sink) == nil })
+		changed := len(sinks) == 0 && change(r, "")
+		for _, sink := range sinks {
+			if !slices.Contains(known, sink) {
+				return Mistakef(
+					"the pipeline has no sink %q; it has %s",
+					sink,
+					cmp.Or(strings.Join(known, ", "), "none yet"),
+				)
+			}
+			changed = change(r, sink) || changed
 		}
-		if change(r) {
-			r.AddAuditEntry(c.By, action, cmp.Or(sink, "all sinks"))
+		if changed {
+			r.AddAuditEntry(c.By, action, cmp.Or(strings.Join(sinks, ", "), "all sinks"))
 		}
+		report.Resumed = append(
+			[]string{},
+			slices.DeleteFunc(before, func(sink string) bool { return r.PauseOf(sink) != nil })...)
 		return nil
 	})
 	if err != nil {
-		return PauseReport{}, err
+		return report, err
 	}
-	report := PauseReport{Paused: []string{}}
 	if report.InEffect, err = c.awaitPauses(ctx); err != nil {
 		return report, err
 	}

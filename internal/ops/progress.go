@@ -36,7 +36,7 @@ const lineInterval = 2 * time.Second
 func (p *Progress) show(r SnapshotReport) {
 	switch r.State {
 	case checkpoint.Queued:
-		p.write("waiting for the leader")
+		p.write("waiting for the leader to begin, which on a quiet server can take 20 seconds")
 	case checkpoint.Running:
 		p.observe(r.Progress)
 		p.write(r.Collection + " " + r.Fraction() + p.forecast(r.Total))

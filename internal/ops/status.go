@@ -294,6 +294,7 @@ func (c Client) Status(ctx context.Context) Status {
 	if c.Mongo != nil {
 		cluster, _ = c.source().Oplog.Measure(ctx) // the oplog is then shown as unknown
 	}
+	_ = c.Load(ctx) // the record has aged meanwhile; if it cannot be read again, the status shows its age
 	record := c.Checkpoint.Record()
 	return NewStatus(Observation{Record: record, RecordAge: time.Since(record.Activity.At), Cluster: cluster})
 }

@@ -39,7 +39,9 @@ type Finder struct {
 
 // field is what has been seen at one path.
 type field struct {
+	// byName is what its name suggests, and namedAt the start of the path that does.
 	byName  Kind
+	namedAt string
 	isFound bool
 	// texts counts its strings, and alike those of each kind.
 	texts int
@@ -117,12 +119,13 @@ func (f *Finder) visitValue(v bsoncore.Value, path string) {
 		if len(f.fields) >= maxFields {
 			return
 		}
-		seen = &field{byName: kindByName(f.collection, path)}
+		seen = f.newField(path)
 		f.fields[path] = seen
 	}
 	// A date says when something happened to an email or a password. Only a birth date is sensitive itself.
 	if seen.byName != "" && (v.Type != bsoncore.TypeDateTime || seen.byName == Personal) {
-		f.report(path, seen.byName)
+		f.report(seen.namedAt, seen.byName)
+		seen.isFound = true
 	}
 	text, isText := v.StringValueOK()
 	if !isText || seen.isFound {
@@ -130,7 +133,7 @@ func (f *Finder) visitValue(v bsoncore.Value, path string) {
 	}
 	seen.texts++
 	kind := kindByValue(text)
-	if kind == "" || kind == IP && strings.Contains(strings.ToLower(path), "version") {
+	if kind == "" || kind == IP && isVersion.MatchString(path) {
 		return
 	}
 	if seen.alike == nil {
@@ -141,25 +144,43 @@ func (f *Finder) visitValue(v bsoncore.Value, path string) {
 	f.judge(path, kind, enough)
 }
 
-// judge reports a field for the look of its values. A name or a card number can be chance, so those must come a number
-// of times, and be a fair part of the field's strings.
+// newField looks for the shortest start of a path that looks sensitive. What lies below that is not named, as it may be
+// the keys of a map, such as one of tokens.
+func (f *Finder) newField(path string) *field {
+	names := strings.Split(path, ".")
+	for i := range names {
+		start := strings.Join(names[:i+1], ".")
+		if kind := kindByName(f.collection, start); kind != "" {
+			return &field{byName: kind, namedAt: start}
+		}
+	}
+	return &field{}
+}
+
+// judge reports a field for the look of its values. A name, an address or a card number can be chance, so those must
+// come a number of times, and be a fair part of the field's strings.
 func (f *Finder) judge(path string, kind Kind, least int) {
 	seen := f.fields[path]
-	mayBeChance := kind == Name || kind == Card
+	mayBeChance := kind == Name || kind == Card || kind == Address
 	if !mayBeChance || seen.alike[kind] >= least && 4*seen.alike[kind] >= seen.texts {
 		f.report(path, kind)
 	}
 }
 
 func (f *Finder) report(path string, kind Kind) {
+	if f.fields[path] == nil {
+		f.fields[path] = &field{}
+	}
 	if seen := f.fields[path]; !seen.isFound {
 		seen.isFound = true
 		f.found = append(f.found, Finding{Path: path, Kind: kind})
 	}
 }
 
+var isVersion = regexp.MustCompile(`(?i)version|firmware|build|release`)
+
 // isData matches a key that is more likely a value than a field's name, as in a map by user.
-var isData = regexp.MustCompile(`\d{4}|^[\da-f-]{16,}$|^.{41,}$`)
+var isData = regexp.MustCompile(`\d{4}|^[\da-f-]{16,}$|^.{41,}$|(\d\D+){2}\d`)
 
 // pathOf adds a key, which may have dots, to a path. It leaves array positions out, and has * for data, which must not
 // reach the log.

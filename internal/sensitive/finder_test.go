@@ -14,14 +14,15 @@ import (
 
 func TestKindsByName(t *testing.T) {
 	for want, paths := range map[Kind][]string{
-		Secret:   {"passwordHash", "cardPin", "api_key", "auth.tokens"},
+		Secret:   {"passwordHash", "headers.cookie", "cardPin", "api_key", "auth.tokens"},
 		Email:    {"email_address", "contact.eMail"},
 		Phone:    {"phoneNumber", "tel", "contact.mobile", "mobile_no"},
 		IP:       {"ip", "lastLoginIP", "ipAddress", "headers.x-forwarded-for"},
-		Address:  {"shippingAddress.city", "street", "zip", "postalCode"},
+		Address:  {"shipAddress", "shippingAddress.city", "street", "zip", "postalCode"},
 		Name:     {"firstName", "last_name", "surname", "customer.name", "cardHolderName", "customer.name.first"},
 		Personal: {"dateOfBirth", "ssn"},
-		"":       {"name", "shipping", "items.name", "fileName", "hotel", "tip", "zipper", "description", "mobileApp"},
+		"": {"name", "shipping", "items.name", "fileName", "hotel", "tip", "zipper", "description", "mobileApp",
+			"tokenType", "promptTokens", "addressType", "birthstone"},
 	} {
 		for _, path := range paths {
 			if got := kindByName("orders", path); got != want {
@@ -46,11 +47,13 @@ func TestKindsByValue(t *testing.T) {
 			"221B Baker Street, London", "742 Evergreen Terrace", "12 Main St", "Hauptstraße 5, Berlin",
 			"10 rue de Rivoli", "Calle Mayor 7",
 		},
-		Name: {"Ada Lovelace", "José García", "John F. Kennedy", "Jan van der Berg"},
-		Card: {"4111 1111 1111 1111", "378282246310005"},
+		Name:   {"Ada Lovelace", "José García", "John F. Kennedy", "Jan van der Berg"},
+		Card:   {"4111 1111 1111 1111", "378282246310005", "DE89 3704 0044 0532 0130 00"},
+		Secret: {"Bearer abcdefgh", "postgres://bob:hunter2@db/x"},
 		"": {
 			"2026-01-31", "2026-01-31T09:00:00Z", "1234567890", "4111111111111112", "1.2.3", "Blue Kettle",
-			"New York", "+12.50", "https://ada@example.com/", "lodash@4.17.21", "3 way switch", "12:30:45",
+			"New York", "+12.50", "https://ada@example.com/", "lodash@4.17.21", "3 way switch", "12:30:45", "logo@2x.png", "127.0.0.1", "Face::Add",
+
 			"550e8400-e29b-41d4-a716-446655440000",
 		},
 	} {
@@ -86,15 +89,20 @@ func TestAFinderReportsEachUncoveredFieldOnceAndNoData(t *testing.T) {
 		Redaction: rules.NewRedaction(nil, []rules.Path{"hidden"}, nil, nil, false),
 		Reviewed:  []rules.Path{"**.supportEmail"},
 	}
-	got := findingsIn(t, entry,
+	got := findingsIn(
+		t,
+		entry,
 		`{"hidden": {"ssn": 1}, "shop": {"supportEmail": "x"}, "emailVerifiedAt": {"$date": "2026-01-31T09:00:00Z"},
 		  "hasPhone": true, "version": "1.2.3.4", "visits": [{"from": "192.0.2.1"}],
 		  "by": "Ada Lovelace", "item": "Mark Two"}`,
 		`{"visits.3.from": "192.0.2.2", "visits.4.zip": 1, "item": "Kettle", "seen": {"ada@example.com": {"tel": 1}}}`,
-		`{"item": "Mug"}`, `{"item": "Tray"}`, `{"item": "Teapot"}`)
+		`{"item": "Mug", "apiKeys": {"one": 1, "two": 2}}`,
+		`{"item": "Tray", "from": {"Zq8xTbW3mKpLr7Vd": "192.0.2.1"}}`,
+		`{"item": "Teapot"}`,
+	)
 	want := []string{
 		"visits.from: an IP address", "visits.zip: a postal address", "seen.*.*.tel: a phone number",
-		"by: a person's name",
+		"apiKeys: a secret", "from.*: an IP address", "by: a person's name",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

@@ -36,21 +36,29 @@ var byName = []struct {
 	kind    Kind
 	pattern *regexp.Regexp
 }{
-	{Secret, regexp.MustCompile(`passw|passphrase|secret|credential|(api|private|access).?key|` +
-		word(`tokens?|pwd|cvv|cvc|pin|otp|salt|jwt`))},
+	{Secret, regexp.MustCompile(`passw|passphrase|secret|credential|(api|private|access).?key|session.?(id|key)|` +
+		word(`tokens?|pwd|cvv|cvc|pin|otp|salt|jwt|authorization|cookies?`))},
 	{Email, regexp.MustCompile(`e.?mail`)},
 	{Phone, regexp.MustCompile(`phone|(mobile|cell).?(number|no$)|` + word(`tel|fax|msisdn`) + `|(^|\.)mobile$`)},
-	{IP, regexp.MustCompile(`ip.?addr|remote.?addr|forwarded.?for|` + word(`ips?|ipv[46]`))},
+	{IP, regexp.MustCompile(`remote.?addr|forwarded.?for|` + word(`ips?|ipv[46]|ipaddr(ess)?|xff`))},
 	{Card, regexp.MustCompile(`credit.?card|cards?.?(number|num)|(account|routing).?number|` + word(`iban`))},
-	{Personal, regexp.MustCompile(`passport|birth|salary|social.?security|(tax|national).?id|licen[cs]e.?number|` +
-		word(`ssn|dob`))},
+	{
+		Personal,
+		regexp.MustCompile(
+			`passport|birth([^s]|$)|salary|social.?security|(tax|national).?id|licen[cs]e.?number|drivers?.?licen|` +
+				word(`ssn|dob`),
+		),
+	},
 	{Address, regexp.MustCompile(`street|post(al)?.?code|zip.?code|house.?number|` + word(`address(es)?|addr|zip`))},
 	{Name, regexp.MustCompile(`(first|last|middle|given|family|full|maiden|legal|real|sur|fore).?names?($|[^a-z])|` +
 		people + `[._](display.?)?name($|\.)`)},
 }
 
 var (
-	wordBreak     = regexp.MustCompile(`([a-z])([A-Z])`)
+	wordBreak = regexp.MustCompile(`([a-z])([A-Z])`)
+	// describesOne matches a field that says something about a sensitive one, or counts a language model's tokens.
+	describesOne = regexp.MustCompile(`_(type|template|policy|count|rating|format|status|version)$|` +
+		`(max|prompt|completion|input|output|total)_tokens$|page_token$|secret_name$`)
 	endsInAPerson = regexp.MustCompile(`(^|[^a-z])` + people + `$`)
 )
 
@@ -61,7 +69,9 @@ func snakeCase(text string) string {
 // kindByName judges a path by its words, so that it finds the "pin" in "cardPin" and not that in "shipping". A plain
 // "name" counts only in a collection of people.
 func kindByName(collection, path string) Kind {
-	path = snakeCase(path)
+	if path = snakeCase(path); describesOne.MatchString(path) {
+		return ""
+	}
 	if endsInAPerson.MatchString(snakeCase(collection)) {
 		path = "person." + path
 	}

@@ -11,8 +11,14 @@ var byValue = []struct {
 	kind    Kind
 	pattern *regexp.Regexp
 }{
-	{Email, regexp.MustCompile(`^[^@\s/:]+@[\pL\d.-]+\.\pL{2,}$`)},
-	{Secret, regexp.MustCompile(`^eyJ[\w-]+\.[\w-]+\.[\w-]*$`)},
+	{Email, regexp.MustCompile(`(^|<)[^@\s/:]+@\pL[\pL\d.-]*\.\pL{2,}>?$`)},
+	{
+		Secret,
+		regexp.MustCompile(
+			`^(eyJ[\w-]+\.[\w-]+\.[\w-]*|Bearer \S{8,}|[sr]k_live_\w+|[\w+]+://[^\s/:@]+:[^\s/@]+@\S+)$`,
+		),
+	},
+	{Card, regexp.MustCompile(`^[A-Z]{2}\d\d ?[A-Z\d]{4}( ?\d{4}){2,6} ?\d{0,3}$`)},
 	{Personal, regexp.MustCompile(`^\d{3}-\d{2}-\d{4}$`)},
 	// With a country code, as in North America, or with a trunk zero and spaces. Bare digits could be anything.
 	{Phone, regexp.MustCompile(`^(\+[1-9]([ ().-]{0,2}\d){7,14}|(\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}|` +
@@ -21,7 +27,7 @@ var byValue = []struct {
 		`(street|st|avenue|ave|road|rd|lane|ln|drive|dr|boulevard|blvd|way|court|ct|place|square|parkway|terrace)` +
 		`\.?(,|$| (apt|suite|[nsew]{1,2})\b)|` +
 		`(\S+ )?\S*(straße|strasse|str\.|weg|gasse|platz|allee|straat|laan|gatan|vej) \d+|` +
-		`\d+,? (rue|avenue|boulevard|chemin) \pL|(calle|avenida|rua|via|piazza) (\pL+,? ){1,4}\d+)`)},
+		`p\.? ?o\.? box \d|\d+,? (rue|avenue|boulevard|chemin) \pL|(calle|avenida|rua|via|piazza) (\pL+,? ){1,4}\d+)`)},
 }
 
 var fullName = regexp.MustCompile(
@@ -71,10 +77,13 @@ func kindByValue(text string) Kind {
 	return ""
 }
 
+// isIP leaves out the addresses that point to no one.
 func isIP(text string) bool {
-	_, errAlone := netip.ParseAddr(text)
-	_, errWithPort := netip.ParseAddrPort(text)
-	return errAlone == nil || errWithPort == nil
+	address, _ := netip.ParseAddr(text)
+	if withPort, err := netip.ParseAddrPort(text); err == nil {
+		address = withPort.Addr()
+	}
+	return address.IsGlobalUnicast() && strings.ContainsAny(text, "0123456789")
 }
 
 var cardDigits = regexp.MustCompile(`^(3[47]\d\d[ -]?\d{6}[ -]?\d{5}|[456]\d{3}([ -]?\d{4}){3})$`)

@@ -2,10 +2,12 @@ package tail
 
 import (
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"tailrace/internal/docid"
+	"tailrace/internal/event"
 	"tailrace/internal/message"
 )
 
@@ -15,6 +17,9 @@ type Selection struct {
 	// Since is compared with the time of the change.
 	Since time.Time
 	Log   *slog.Logger
+
+	// found has the collections in which the document has had a message.
+	found []event.Namespace
 
 	warnOfUnknown, warnOfKey sync.Once
 }
@@ -36,7 +41,14 @@ func (s *Selection) Has(m message.Message) bool {
 	if s.Document == nil {
 		return true
 	}
+	wasFound := slices.Contains(s.found, m.Namespace)
+	if m.Op == event.Drop || m.Op == event.Rename {
+		return wasFound // that is how its story ends
+	}
 	verdict := s.Document.Judge(m)
+	if verdict == docid.Match && !wasFound {
+		s.found = append(s.found, m.Namespace)
+	}
 	if verdict == docid.Unknown {
 		s.warnOfUnknown.Do(
 			func() { s.Log.Warn("some messages do not say which document they are about, and are left out") },

@@ -51,7 +51,12 @@ func (r *rig) compareReplicas(ctx context.Context) error {
 	servers.Close()
 	if err == nil && testenv.HasJava() {
 		var brokers *testenv.KafkaCluster
-		if brokers, err = testenv.StartKafkaCluster(ctx, filepath.Join(r.dir, "kafka-cluster"), testenv.KafkaOptions{Tuned: true}); err == nil {
+		brokers, err = testenv.StartKafkaCluster(
+			ctx,
+			filepath.Join(r.dir, "kafka-cluster"),
+			testenv.KafkaOptions{Tuned: true},
+		)
+		if err == nil {
 			err = compare(kafkaPair("Kafka, three brokers", brokers.Members[0]))
 			brokers.Close()
 		}

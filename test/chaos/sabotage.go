@@ -123,6 +123,6 @@ func (r *rig) harmKafka(ctx context.Context) error {
 		return err
 	}
 	defer client.Close()
-	return client.ProduceSync(ctx, inserts[0], inserts[2], byOp["snapshot"][0], &kgo.Record{Topic: topic, Value: stranger}).
-		FirstErr()
+	unknown := &kgo.Record{Topic: topic, Value: stranger}
+	return client.ProduceSync(ctx, inserts[0], inserts[2], byOp["snapshot"][0], unknown).FirstErr()
 }

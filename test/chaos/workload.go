@@ -179,7 +179,8 @@ func (w *writer) join(ctx context.Context) (events int64) {
 
 // offer takes some offers into the where or out of it, and changes the other database.
 func (w *writer) offer(ctx context.Context) (events int64) {
-	for _, collection := range []*mongo.Collection{w.db.Collection("offers"), w.db.Client().Database("audit").Collection("log")} {
+	log := w.db.Client().Database("audit").Collection("log")
+	for _, collection := range []*mongo.Collection{w.db.Collection("offers"), log} {
 		var models []mongo.WriteModel
 		for range 5 {
 			id := bson.M{"_id": w.random.IntN(fewDocuments)}

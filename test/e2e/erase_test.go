@@ -62,7 +62,7 @@ func TestEraseLeavesNothingOfADocumentInNATS(t *testing.T) {
 	w.keys["redaction.key"] = first
 	w.file = `collection = [{name = "DB.orders"}, {name = "DB.others"}]`
 	hashed := w.sinkOnNATS("hashed", "format = 'bson'\n[[sink.hashed.collection]]\nname = 'DB.orders'\nhash = ['_id']")
-	table := w.sinkOnNATS("table", "retain = 'latest'\nvalues = 'plain'")
+	table := w.sinkOnNATS("table", "retain = 'latest'")
 	r := w.receiver(func(call, http.Header) int { return http.StatusInternalServerError })
 	w.addTrigger("failing", r.url, "on = ['insert']\nattempts = 1")
 	running := w.start()
@@ -147,7 +147,7 @@ func TestEraseRepeatsNothingAndOpensNoGap(t *testing.T) {
 		}
 		return nil
 	})
-	if strings.Contains(running.Log(), "WARN") || len(w.published()) != 30 {
+	if strings.Contains(running.Log(), "may repeat") || len(w.record().Gaps) > 0 || len(w.published()) != 30 {
 		t.Fatalf("the stream has %d messages", len(w.published()))
 	}
 
@@ -179,7 +179,7 @@ func TestEraseWaitsForTheCheckpoint(t *testing.T) {
 		t.Fatal("the message is gone before the checkpoint has passed it")
 	}
 	w.start()
-	erasing.exits(0, "removed", "MongoDB still has the document")
+	erasing.exits(0, "removed", "MongoDB still has 1 of")
 	w.put("orders", bson.M{"_id": 2})
 	w.wantExactly(w.oracle()[1:])
 }
@@ -243,6 +243,71 @@ func TestEraseSaysWhenMessagesDoNotNameTheirDocument(t *testing.T) {
 	w.awaitCheckpoint()
 	w.spawn(w.command("erase", w.ns("orders"), "--id", "1", "--yes")).exits(1, "On by_field, 2 messages do not say")
 	byID.want(func(m message) string { return string(m.body) }, "b")
+}
+
+func TestEraseKeepsALargeBodyThatAnotherDocumentShares(t *testing.T) {
+	w := newWorld(t)
+	w.keys["sink.nats.format"] = "document"
+	w.keys["sink.nats.on_too_large"] = "reference"
+	w.start()
+	for _, collection := range []string{"users", "archive"} {
+		w.put(collection, bson.D{{Key: "_id", Value: 1}, {Key: "text", Value: megabytes(2, "a")}})
+	}
+	w.awaitCheckpoint()
+	testenv.Contains(
+		t,
+		w.wantErased("users", "1", "nats messages 1 0", "nats large bodies 1 0").Text(),
+		"for another document",
+	)
+	if kept := w.output("tail", "--no-follow"); len(kept) < 2<<20 {
+		t.Errorf("the other document is %s", kept)
+	}
+}
+
+func TestEraseFailsWhereIDsAreHashedUnderAKeyThatIsGone(t *testing.T) {
+	w := newWorld(t)
+	w.file = `collection = [{name = "DB.users", hash = ["_id"]}]`
+	w.keys["redaction.key"] = strings.Repeat("1", 32)
+	running := w.start()
+	w.put("users", bson.M{"_id": 1})
+	w.awaitCheckpoint()
+	running.stop()
+	w.keys["redaction.key"], w.keys["redaction.previous_keys"] = redacttest.Key, w.keys["redaction.key"]
+	w.start()
+	delete(w.keys, "redaction.previous_keys")
+	w.spawn(w.command("erase", w.ns("users"), "--id", "1", "--yes")).exits(1, "hashed under the key", "previous_keys")
+}
+
+func TestTheRunbookForASecretRemovesItFromEverySink(t *testing.T) {
+	w := newWorld(t)
+	w.watch("users")
+	other := w.sinkOnNATS("other", "format = 'debezium'")
+	running, reload := w.serveReloadable("run")
+	for _, id := range []any{int64(1234567890123456789), "ada", bson.NewObjectID()} {
+		w.put("users", bson.M{"_id": id, "password": secret})
+	}
+	w.put("users", bson.M{"_id": 7})
+	w.awaitCheckpoint()
+	w.spawn(w.command("erase", w.ns("user"), "--id", "7", "--yes")).exits(2, "is not watched")
+	testenv.Contains(t, w.output("erase", w.ns("users"), "--id", "true", "--yes"), "The id is of the type boolean")
+
+	w.output("pause")
+	reload(strings.Replace(w.file, "\n[sink", "drop = ['password']\n[sink", 1), "applied")
+	var leaked strings.Builder
+	for line := range strings.Lines(w.output("tail", w.ns("users"), "--no-follow")) {
+		if strings.Contains(line, `"password":`) {
+			leaked.WriteString(line)
+		}
+	}
+	w.output("erase", w.ns("users"), "--ids", w.write("leaked.jsonl", leaked.String()), "--yes")
+	w.output("resume")
+	w.output("snapshot", w.ns("users"))
+	other.want(byOp, "insert", "snapshot_begin", "snapshot", "snapshot", "snapshot", "snapshot", "snapshot_end")
+	running.stop()
+	w.nats.Stop()
+	if files := w.filesWith(secret); files != nil {
+		t.Errorf("it is still in %q", files)
+	}
 }
 
 func TestTailShowsOneDocumentOrFromATime(t *testing.T) {

@@ -31,7 +31,7 @@ func TestAPauseByCommandOutlastsARestart(t *testing.T) {
 				t.Errorf("%d messages were published during the pause", now-published)
 			}
 			testenv.Contains(t, w.output("status"), "was paused by", "left in the oplog, paused since")
-			testenv.Contains(t, w.output("resume"), "No sink is paused")
+			testenv.Contains(t, w.output("resume"), "Resumed: ", "No sink is paused")
 			w.wantAllAsPromised()
 			testenv.Contains(t, w.output("gaps", "--all"), "pause all sinks", "resume all sinks")
 		})

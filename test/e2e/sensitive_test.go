@@ -21,8 +21,9 @@ func TestCheckStrictFailsUntilEachSensitiveFieldHasARuleOrIsReviewed(t *testing.
 	w.spawn(w.command("check", "--sample", "1", "--strict")).
 		exits(1, "--strict allows no warning", "a person's name", "an IP address", "a postal address", "a phone number")
 	w.file = `collection = [{name = "DB.orders", drop = ["by", "from"], mask = ["call"], reviewed = ["to"]}]`
-	w.spawn(w.command("check", "--sample", "1", "--strict", "--ignore", "one member")).exits(1, "has one replica")
-	w.output("check", "--sample", "1", "--strict", "--ignore", "one member", "--ignore", "one replica")
+	check := []string{"check", "--sample", "1", "--strict", "--ignore", "one member", "--ignore", "the oplog holds"}
+	w.spawn(w.command(check...)).exits(1, "has one replica")
+	w.output(append(check, "--ignore", "one replica")...)
 }
 
 func TestANewSensitiveFieldIsReportedOnceWithoutItsValue(t *testing.T) {

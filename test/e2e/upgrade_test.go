@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	"tailrace/checkpoint"
 	"tailrace/internal/config"
 	"tailrace/internal/trigger"
+	"tailrace/internal/wire"
 	"tailrace/pipeline/redact/redacttest"
 	"tailrace/test/testenv"
 )
@@ -234,6 +236,66 @@ func TestAReleaseRefusesANewerCheckpointAndLeavesIt(t *testing.T) {
 		w.as(release, func() { w.launch().exits(1, "a newer Tailrace wrote the checkpoint", "format 3") })
 		if stored() != before {
 			t.Error("the release has changed the checkpoint")
+		}
+	})
+}
+
+// The release's triggers on Kafka did not read the pipeline's own topic.
+func TestAnUpgradedTriggerTakesNoExpiredRecordOfThePipelinesOwnTopicForAGap(t *testing.T) {
+	eachRelease(t, func(t *testing.T, release testenv.Release) {
+		w := kafkaWorld(t)
+		r := w.receiver(nil)
+		w.addTrigger("old", r.url, "")
+		w.as(release, func() {
+			w.start().stop()
+			w.output("reset", "--to", "now", "--yes") // no collection exists, so the gap goes there
+			running := w.start()
+			w.awaitSequence(1)
+			w.startTriggers().stop()
+			running.stop()
+		})
+		ends, err := w.kafka.Admin.ListEndOffsets(t.Context(), wire.Meta(w.db.Name(), w.db.Name()))
+		w.must(err)
+		_, err = w.kafka.Admin.DeleteRecords(t.Context(), ends.Offsets())
+		w.must(err)
+		w.start()
+		w.startTriggers()
+		w.put("orders", bson.M{"_id": 1})
+		r.want("old", "insert 1")
+		if gaps := w.awaitTrigger("old", func(trigger.Status) bool { return true }).Gaps; len(gaps) > 0 {
+			t.Errorf("got %+v", gaps)
+		}
+	})
+}
+
+// The manual's way back: the earlier release cannot read the checkpoint, and finds its place in the broker.
+func TestRollbackWithoutTheCheckpoint(t *testing.T) {
+	testenv.NeedsExactlyOnce(t)
+	eachRelease(t, func(t *testing.T, release testenv.Release) {
+		t.Parallel()
+		for broker, create := range map[string]func(*testing.T) *world{"NATS": newWorld, "Kafka": kafkaWorld} {
+			t.Run(broker, func(t *testing.T) {
+				w := create(t)
+				w.useStore(config.StoreFile)
+				w.keys["redaction.key"] = redacttest.Key
+				running := w.start()
+				stop := w.mixedWrites()
+				w.awaitSequence(100)
+				running.stop()
+				w.as(release, func() {
+					w.launch().exits(1, "a newer Tailrace wrote the checkpoint")
+					w.must(os.Remove(w.keys["checkpoint.path"]))
+					running = w.start()
+					w.awaitSequence(w.sequence() + 100)
+					running.stop()
+				})
+				w.start() // and forwards again
+				stop()
+				w.wantAllAsPromised()
+				if gaps := w.record().Gaps; len(gaps) > 0 {
+					t.Errorf("got %+v", gaps)
+				}
+			})
 		}
 	})
 }

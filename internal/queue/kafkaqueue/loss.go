@@ -103,6 +103,10 @@ func (g *group) fitted(id kafkaread.Partition, log logBounds) (_ progress, gaps 
 	}
 	fitted := p.progress
 	fitted.pending = slices.Clone(p.pending)
+	// A trigger of an earlier release did not read the pipeline's own topic, and has missed nothing that has left it.
+	if id.Topic == g.kafka.OwnTopic() && g.subscription.Service == nil && !g.kafka.HasMarkersApart() && p.next <= 0 {
+		fitted.next = log.start
+	}
 	gaps = fitted.fit(id, log)
 	return fitted, gaps, true
 }

@@ -80,13 +80,14 @@ func (k Kafka) Subscription(filter message.Filter) (wanted, unwanted string) {
 	return k.expressionFor(filter), own
 }
 
-func (k Kafka) hasMarkersApart() bool {
+// HasMarkersApart reports whether some collection's drops and markers go to the pipeline's own topic.
+func (k Kafka) HasMarkersApart() bool {
 	return k.MarkersApart || k.Topics.Any(wire.Template.VariesByMessage)
 }
 
 func (k Kafka) needsOwnTopic(filter message.Filter) bool {
 	wantsMarkers := len(filter.Ops) == 0 || slices.ContainsFunc(filter.Ops, event.Op.WholeCollection)
-	return filter.UnnamedGaps || k.hasMarkersApart() && wantsMarkers
+	return filter.UnnamedGaps || k.HasMarkersApart() && wantsMarkers
 }
 
 // Retention is that of a collection's topics.
