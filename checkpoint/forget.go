@@ -10,8 +10,8 @@ import (
 	"tailrace/internal/rules"
 )
 
-// ForgetDocument takes a document's key out of the gaps, the skipped changes, the errors and the audit entries of its collection.
-// isItsKey is given documentKeys in JSON.
+// ForgetDocument takes a document's key out of the gaps, the skipped changes, the errors and the audit entries of
+// its collection. isItsKey is given documentKeys in JSON.
 func (r *Record) ForgetDocument(ns event.Namespace, isItsKey func(key string) bool) {
 	for i := range r.Gaps {
 		gap := &r.Gaps[i]

@@ -32,20 +32,34 @@ func TestWhomAMessageIsAbout(t *testing.T) {
 		hasTwin       bool
 		want          Verdict
 	}{
-		"a number of another type":       {id: "7.0", body: typed(`{"$numberLong":"7"}`), want: Match},
-		"its digits as a string":         {id: "7", body: typed(`"7"`), want: Other},
-		"an ObjectId's digits as text":   {id: oid, body: typed(`"` + oid + `"`), want: Other},
-		"plain values":                   {id: oid, body: plain, want: Match},
-		"plain values and a twin":        {id: oid, body: plain, hasTwin: true, want: Unknown},
-		"plain values and a twin's key":  {id: oid, body: plain, key: `{"_id":"` + oid + `"}`, want: Other},
-		"a hash with a long in it":       {id: `{"tenant":"a","n":7}`, body: typed(`"` + hash + `"`), want: Match},
-		"a field _Id":                    {id: "2", format: wire.Document, key: "x", body: `{"_id":1,"_Id":2}`, want: Other},
-		"a twin's document":              {id: oid, format: wire.Document, key: "x", body: `{"_id":"` + oid + `"}`, want: Other},
-		"a key from before a template":   {id: "1", format: wire.Debezium, key: `{"id":"1"}`, template: "order-{id}", want: Match},
-		"an envelope under another key":  {id: "1", format: wire.Debezium, key: "x", body: `{"after":"{\"_id\": 1}"}`, want: Match},
-		"a template's key":               {id: "1", format: wire.Document, key: "order-1", template: "order-{id}", want: Match},
-		"another's key of that template": {id: "1", format: wire.Document, key: "order-12", template: "order-{id}", want: Other},
-		"an earlier template's key":      {id: "1", format: wire.Document, key: "o/1", template: "order-{id}", want: Unknown},
+		"a number of another type":      {id: "7.0", body: typed(`{"$numberLong":"7"}`), want: Match},
+		"its digits as a string":        {id: "7", body: typed(`"7"`), want: Other},
+		"an ObjectId's digits as text":  {id: oid, body: typed(`"` + oid + `"`), want: Other},
+		"plain values":                  {id: oid, body: plain, want: Match},
+		"plain values and a twin":       {id: oid, body: plain, hasTwin: true, want: Unknown},
+		"plain values and a twin's key": {id: oid, body: plain, key: `{"_id":"` + oid + `"}`, want: Other},
+		"a hash with a long in it":      {id: `{"tenant":"a","n":7}`, body: typed(`"` + hash + `"`), want: Match},
+		"a field _Id": {
+			id: "2", format: wire.Document, key: "x", body: `{"_id":1,"_Id":2}`, want: Other,
+		},
+		"a twin's document": {
+			id: oid, format: wire.Document, key: "x", body: `{"_id":"` + oid + `"}`, want: Other,
+		},
+		"a key from before a template": {
+			id: "1", format: wire.Debezium, key: `{"id":"1"}`, template: "order-{id}", want: Match,
+		},
+		"an envelope under another key": {
+			id: "1", format: wire.Debezium, key: "x", body: `{"after":"{\"_id\": 1}"}`, want: Match,
+		},
+		"a template's key": {
+			id: "1", format: wire.Document, key: "order-1", template: "order-{id}", want: Match,
+		},
+		"another's key of that template": {
+			id: "1", format: wire.Document, key: "order-12", template: "order-{id}", want: Other,
+		},
+		"an earlier template's key": {
+			id: "1", format: wire.Document, key: "o/1", template: "order-{id}", want: Unknown,
+		},
 	} {
 		id, err := Parse(c.id)
 		testenv.Must(t, err)
@@ -60,7 +74,8 @@ func TestWhomAMessageIsAbout(t *testing.T) {
 
 func TestTwins(t *testing.T) {
 	const oid, uuid = "65b9f0c2a1d4e5f60718293a", `"550e8400-e29b-41d4-a716-446655440000"`
-	for text, want := range map[string]bool{oid: true, `"` + oid + `"`: true, uuid: true, `"ada"`: false, `"7"`: false, "7": false} {
+	hasTwin := map[string]bool{oid: true, `"` + oid + `"`: true, uuid: true, `"ada"`: false, `"7"`: false, "7": false}
+	for text, want := range hasTwin {
 		id, err := Parse(text)
 		testenv.Must(t, err)
 		if twin, has := Twin(id); has != want || has && twin.Type == id.Type {

@@ -97,7 +97,7 @@ func (f *natsFindings) warnOfSlowConsumers(ctx context.Context, conn *natsconn.C
 	}
 	consumers := stream.ListConsumers(ctx)
 	for c := range consumers.Info() {
-		filters := append(c.Config.FilterSubjects, c.Config.FilterSubject)
+		filters := append([]string{c.Config.FilterSubject}, c.Config.FilterSubjects...)
 		selectsIt := !natsread.HasFilter(c.Config) || natsconn.AnyCovers(filters, f.lastSubject)
 		isBehind := c.AckFloor.Stream < slices.Max(f.messages) && (c.NumPending > 0 || c.NumAckPending > 0)
 		if c.Config.Durable != "" && selectsIt && isBehind {
@@ -177,13 +177,15 @@ func (f *natsFindings) findIn(ctx context.Context, conn *natsconn.Conn, bucket s
 			err := conn.ReadObject(ctx, object, &body)
 			return body.Bytes(), err
 		})
-		if errors.Is(err, natsconn.ErrDamaged) {
+		switch {
+		case errors.Is(err, natsconn.ErrDamaged):
 			f.search.unreadable++
-		} else if err != nil {
+		case err != nil:
 			return err
-		} else if isOurs && f.search.othersLarge[object.Name] {
-			f.search.add(Finding{Where: "the bucket " + bucket, What: LargeBodies, Count: 1, Remains: "for another document, which has the same content"})
-		} else if isOurs {
+		case isOurs && f.search.othersLarge[object.Name]:
+			const why = "for another document, which has the same content"
+			f.search.add(Finding{Where: "the bucket " + bucket, What: LargeBodies, Count: 1, Remains: why})
+		case isOurs:
 			f.objects = append(f.objects, object)
 		}
 	}

@@ -14,10 +14,10 @@ func (s Status) attention(streaming bool) []string {
 	reasons := []string{}
 	add := func(format string, args ...any) { reasons = append(reasons, fmt.Sprintf(format, args...)) }
 	isHeard := false
-	switch {
-	case s.State == stateStopped:
+	switch s.State {
+	case stateStopped:
 		add("No instance leads, so nothing is published.")
-	case s.State == stateUnknown:
+	case stateUnknown:
 		add("The leader has not written the checkpoint when it should have. If it is dead, a standby takes over.")
 	default:
 		isHeard = true

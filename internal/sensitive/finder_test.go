@@ -52,9 +52,8 @@ func TestKindsByValue(t *testing.T) {
 		Secret: {"Bearer abcdefgh", "postgres://bob:hunter2@db/x"},
 		"": {
 			"2026-01-31", "2026-01-31T09:00:00Z", "1234567890", "4111111111111112", "1.2.3", "Blue Kettle",
-			"New York", "+12.50", "https://ada@example.com/", "lodash@4.17.21", "3 way switch", "12:30:45", "logo@2x.png", "127.0.0.1", "Face::Add",
-
-			"550e8400-e29b-41d4-a716-446655440000",
+			"New York", "+12.50", "https://ada@example.com/", "lodash@4.17.21", "3 way switch", "12:30:45",
+			"logo@2x.png", "127.0.0.1", "Face::Add", "550e8400-e29b-41d4-a716-446655440000",
 		},
 	} {
 		for _, value := range values {

@@ -13,10 +13,10 @@ func (w *world) pause(sink string) {
 	time.Sleep(3 * time.Second)
 }
 
-func (w *world) wantState(ready bool, state string) {
+func (w *world) wantReadyIn(state string) {
 	w.Helper()
 	isReady, got := w.leader().pipeline.Ready()
-	if stored := w.record().Activity.State; isReady != ready || got != state || stored != state {
+	if stored := w.record().Activity.State; !isReady || got != state || stored != state {
 		w.Fatalf("the state is %q, stored as %q, and ready is %t", got, stored, isReady)
 	}
 }
@@ -25,12 +25,12 @@ func TestAPauseOutlastsARestartAndHoldsASinkThatIsAdded(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.startAndSettle()
 		w.pause("")
-		w.wantState(true, "paused")
+		w.wantReadyIn("paused")
 		w.fill(orders, 2)
 		w.whileDown(func() {})
 		w.addSink()
 		time.Sleep(5 * time.Minute)
-		w.wantState(true, "paused")
+		w.wantReadyIn("paused")
 		w.wantOps()
 		if len(w.brokers["sink2"].Messages()) > 0 || w.leader().pipeline.Activity().Lag < 4*time.Minute {
 			w.Errorf("the leader reports %+v", w.leader().pipeline.Activity())
@@ -54,7 +54,7 @@ func TestOneSinkIsPausedWhileAnotherGoesOn(t *testing.T) {
 			pauseSink1(w)
 			w.fill(orders, 1)
 			time.Sleep(10 * time.Second)
-			w.wantState(true, "streaming; paused: sink1")
+			w.wantReadyIn("streaming; paused: sink1")
 			w.wantOps()
 			if len(w.brokers["sink2"].Messages()) != 1 {
 				w.Errorf("%s: the other sink has not had the change", name)
@@ -73,7 +73,7 @@ func TestAPauseEndsTheAlarmOfABrokerThatIsDown(t *testing.T) {
 		time.Sleep(time.Minute)
 		w.pause("sink1")
 		time.Sleep(10 * time.Second)
-		w.wantState(true, "paused")
+		w.wantReadyIn("paused")
 		if w.record().Activity.Faults["sink1"].Lasts {
 			w.Error("the sink still counts as failing")
 		}

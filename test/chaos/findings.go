@@ -45,7 +45,7 @@ func (f findings) noticed(validator string) bool {
 	about := func(where string) bool {
 		return slices.ContainsFunc(f[validator], func(text string) bool { return strings.HasPrefix(text, where+" ") })
 	}
-	if validator == leaked && !(about("routed") && about("the topic "+abortedTopic)) {
+	if validator == leaked && (!about("routed") || !about("the topic "+abortedTopic)) {
 		return false
 	}
 	return about("nats") && about("kafka")
