@@ -61,12 +61,8 @@ func tailCommand() *cobra.Command {
 	flags.StringSliceVar(&f.ops, "op", nil, "show only these `OPERATIONS`: "+strings.Join(opNames(), ", "))
 	flags.BoolVar(&f.fromStart, "from-start", false, "begin with the oldest message, not with the next new one")
 	flags.BoolVar(&f.noFollow, "no-follow", false, "exit at the end of what is there; implies --from-start")
-	flags.StringArrayVar(
-		&f.ids,
-		idFlag,
-		nil,
-		"show only the document with this _id, in Extended `JSON`; implies --from-start",
-	)
+	flags.StringArrayVar(&f.ids, idFlag, nil,
+		"show only the document with this _id, in Extended `JSON`; implies --from-start")
 	flags.StringVar(&f.since, "since", "", "begin with the changes from this `TIME` on: RFC 3339, or an age such as 1h")
 	flags.UintVarP(&f.limit, "limit", "n", 0, "exit after `N` messages")
 	flags.BoolVar(&f.json, jsonFlag, false, "write JSON Lines on a terminal too")

@@ -183,8 +183,7 @@ func pausing(act func(ops.Client, context.Context, []string) (ops.PauseReport, e
 		}
 		if r.URL.RawQuery != "" || !slices.Contains([]string{"", "{}"}, strings.TrimSpace(string(body))) {
 			return ops.Mistakef(
-				"this route takes no query or body; for one sink, use /sinks/NAME/pause or /sinks/NAME/resume",
-			)
+				"this route takes no query or body; for one sink, use /sinks/NAME/pause or /sinks/NAME/resume")
 		}
 		var sinks []string
 		if sink := r.PathValue("sink"); sink != "" {

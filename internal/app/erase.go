@@ -45,9 +45,7 @@ func NewErasure(cfg *config.Config, namespace string, ids []bsoncore.Value, sink
 		}
 		request.Sinks = append(request.Sinks, sink)
 	}
-	request.Revokes = slices.ContainsFunc(
-		cfg.Realtime.Revoke,
-		func(r config.Revoke) bool { return r.Collection == rules.PatternOf(namespace) },
-	)
+	isItsCollection := func(r config.Revoke) bool { return r.Collection == rules.PatternOf(namespace) }
+	request.Revokes = slices.ContainsFunc(cfg.Realtime.Revoke, isItsCollection)
 	return request, nil
 }

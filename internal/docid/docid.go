@@ -120,9 +120,8 @@ func variants(id bsoncore.Value) []bsoncore.Value {
 			{Type: bsoncore.TypeInt64, Data: bsoncore.AppendInt64(nil, whole)},
 			{Type: bsoncore.TypeDouble, Data: bsoncore.AppendDouble(nil, float64(whole))},
 		}
-		return append(
-			all[:1],
-			slices.DeleteFunc(all[1:], func(v bsoncore.Value) bool { return v.Type == id.Type || !equal(v, id) })...)
+		isNoVariant := func(v bsoncore.Value) bool { return v.Type == id.Type || !equal(v, id) }
+		return append(all[:1], slices.DeleteFunc(all[1:], isNoVariant)...)
 	}
 	if id.Type != bsoncore.TypeEmbeddedDocument {
 		return []bsoncore.Value{id}

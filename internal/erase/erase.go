@@ -73,10 +73,7 @@ func (r Request) Plan(ctx context.Context) (*Plan, error) {
 		removal, err := sink.Broker.Find(ctx, s)
 		if err := errors.Join(err, ctx.Err()); err != nil {
 			return nil, fmt.Errorf(
-				"nothing was erased, as the sink %s cannot be searched (--sink names the others): %w",
-				sink.Name,
-				err,
-			)
+				"nothing was erased, as the sink %s cannot be searched (--sink names the others): %w", sink.Name, err)
 		}
 		p.removals = append(p.removals, removal)
 		s.warnOfDoubts()

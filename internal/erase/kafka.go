@@ -116,23 +116,17 @@ func (k Kafka) search(ctx context.Context, client *kafkaconn.Conn, s *Search, t 
 	}
 	for partition, end := range ends {
 		body := &largeBody{search: s, topic: t, digest: sha256.New()}
-		err := k.Cluster.Scan(
-			ctx,
-			t.name,
-			partition,
-			max(starts[partition], t.readTo[partition]),
-			end,
-			func(record *kgo.Record) error {
-				switch {
-				case record.Attrs.IsControl():
-				case t.what == LargeBodies:
-					body.add(record)
-				default:
-					t.take(s, record)
-				}
-				return nil
-			},
-		)
+		from := max(starts[partition], t.readTo[partition])
+		err := k.Cluster.Scan(ctx, t.name, partition, from, end, func(record *kgo.Record) error {
+			switch {
+			case record.Attrs.IsControl():
+			case t.what == LargeBodies:
+				body.add(record)
+			default:
+				t.take(s, record)
+			}
+			return nil
+		})
 		if err != nil {
 			return err
 		}

@@ -77,11 +77,8 @@ func (s *Search) warnOfDoubts() {
 		s.report.warn("On %s, %d messages do not say which document they are about. They stay.", name, s.unknown)
 	}
 	if s.unreadable > 0 {
-		s.report.warn(
-			"On %s, %d large bodies have no stub here, and do not say whose they are. They stay.",
-			name,
-			s.unreadable,
-		)
+		s.report.warn("On %s, %d large bodies have no stub here, and do not say whose they are. They stay.", name,
+			s.unreadable)
 	}
 	if !matcher.HashesID(s.namespace) {
 		return

@@ -38,11 +38,8 @@ func (s Status) attention(streaming bool) []string {
 		add("%d gaps are open, so consumers lack changes.", len(s.Gaps))
 	}
 	for _, stale := range s.StaleHashes {
-		add(
-			"redaction.key has changed, so the consumers of %s hold old hashes. To bring them in step: %s",
-			stale.Sink,
-			stale.Command,
-		)
+		add("redaction.key has changed, so the consumers of %s hold old hashes. To bring them in step: %s", stale.Sink,
+			stale.Command)
 		add("If those consumers need no copy: tailrace snapshot --cancel %s", stale.ID)
 	}
 	if s.Stalled != "" {
@@ -50,10 +47,7 @@ func (s Status) attention(streaming bool) []string {
 	}
 	for _, job := range s.Snapshots {
 		if job.State == checkpoint.Failed {
-			add(
-				"The snapshot %s has failed. Ask for it again, or dismiss it: tailrace snapshot --cancel %[1]s",
-				job.ID,
-			)
+			add("The snapshot %s has failed. Ask for it again, or dismiss it: tailrace snapshot --cancel %[1]s", job.ID)
 		}
 	}
 	return slices.Compact(reasons)

@@ -48,12 +48,8 @@ func (r PauseReport) Text() string {
 
 // Pause stops publishing to some sinks, or with none to all. The leader first publishes what it has already read.
 func (c Client) Pause(ctx context.Context, sinks []string) (PauseReport, error) {
-	return c.changePauses(
-		ctx,
-		"pause",
-		sinks,
-		func(r *checkpoint.Record, sink string) bool { return r.Pause(sink, c.By) },
-	)
+	pause := func(r *checkpoint.Record, sink string) bool { return r.Pause(sink, c.By) }
+	return c.changePauses(ctx, "pause", sinks, pause)
 }
 
 // Resume ends the pauses of some sinks, or with none every pause.
@@ -72,20 +68,16 @@ func (c Client) changePauses(
 		changed := len(sinks) == 0 && change(r, "")
 		for _, sink := range sinks {
 			if !slices.Contains(known, sink) {
-				return Mistakef(
-					"the pipeline has no sink %q; it has %s",
-					sink,
-					cmp.Or(strings.Join(known, ", "), "none yet"),
-				)
+				return Mistakef("the pipeline has no sink %q; it has %s", sink,
+					cmp.Or(strings.Join(known, ", "), "none yet"))
 			}
 			changed = change(r, sink) || changed
 		}
 		if changed {
 			r.AddAuditEntry(c.By, action, cmp.Or(strings.Join(sinks, ", "), "all sinks"))
 		}
-		report.Resumed = append(
-			[]string{},
-			slices.DeleteFunc(before, func(sink string) bool { return r.PauseOf(sink) != nil })...)
+		staysPaused := func(sink string) bool { return r.PauseOf(sink) != nil }
+		report.Resumed = append([]string{}, slices.DeleteFunc(before, staysPaused)...)
 		return nil
 	})
 	if err != nil {

@@ -78,9 +78,7 @@ func (r SnapshotReport) Text() string {
 	switch r.State {
 	case checkpoint.Queued:
 		return fmt.Sprintf(
-			"The snapshot %s is queued, and begins when a leader gets to it and its sinks are not paused.\n",
-			r.ID,
-		)
+			"The snapshot %s is queued, and begins when a leader gets to it and its sinks are not paused.\n", r.ID)
 	case checkpoint.Running:
 		return fmt.Sprintf("The snapshot %s goes on whenever an instance leads. "+
 			"To end it: tailrace snapshot --cancel %[1]s\n", r.ID)

@@ -74,12 +74,8 @@ func (s Status) Text() string {
 		row("snapshot", "%s %s: %s %s %s", job.ID, job.State, collections, job.Fraction(), job.Error)
 	}
 	if fields := s.SensitiveFields; fields.Count > 0 {
-		row(
-			"sensitive",
-			"fields that look so and are published: %d; %s",
-			fields.Count,
-			strings.Join(fields.First, "; "),
-		)
+		row("sensitive", "fields that look so and are published: %d; %s", fields.Count,
+			strings.Join(fields.First, "; "))
 	}
 	for _, gap := range s.Gaps {
 		row("gap", "%s %s; repair: %s", gap.ID, gap.Reason, gap.Repair)

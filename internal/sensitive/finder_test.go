@@ -88,17 +88,13 @@ func TestAFinderReportsEachUncoveredFieldOnceAndNoData(t *testing.T) {
 		Redaction: rules.NewRedaction(nil, []rules.Path{"hidden"}, nil, nil, false),
 		Reviewed:  []rules.Path{"**.supportEmail"},
 	}
-	got := findingsIn(
-		t,
-		entry,
+	got := findingsIn(t, entry,
 		`{"hidden": {"ssn": 1}, "shop": {"supportEmail": "x"}, "emailVerifiedAt": {"$date": "2026-01-31T09:00:00Z"},
-		  "hasPhone": true, "version": "1.2.3.4", "visits": [{"from": "192.0.2.1"}],
-		  "by": "Ada Lovelace", "item": "Mark Two"}`,
+		"hasPhone": true, "version": "1.2.3.4", "visits": [{"from": "192.0.2.1"}],
+		"by": "Ada Lovelace", "item": "Mark Two"}`,
 		`{"visits.3.from": "192.0.2.2", "visits.4.zip": 1, "item": "Kettle", "seen": {"ada@example.com": {"tel": 1}}}`,
 		`{"item": "Mug", "apiKeys": {"one": 1, "two": 2}}`,
-		`{"item": "Tray", "from": {"Zq8xTbW3mKpLr7Vd": "192.0.2.1"}}`,
-		`{"item": "Teapot"}`,
-	)
+		`{"item": "Tray", "from": {"Zq8xTbW3mKpLr7Vd": "192.0.2.1"}}`, `{"item": "Teapot"}`)
 	want := []string{
 		"visits.from: an IP address", "visits.zip: a postal address", "seen.*.*.tel: a phone number",
 		"apiKeys: a secret", "from.*: an IP address", "by: a person's name",

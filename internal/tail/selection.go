@@ -50,9 +50,9 @@ func (s *Selection) Has(m message.Message) bool {
 		s.found = append(s.found, m.Namespace)
 	}
 	if verdict == docid.Unknown {
-		s.warnOfUnknown.Do(
-			func() { s.Log.Warn("some messages do not say which document they are about, and are left out") },
-		)
+		s.warnOfUnknown.Do(func() {
+			s.Log.Warn("some messages do not say which document they are about, and are left out")
+		})
 	}
 	if verdict == docid.Other && m.HashKey != "" && !s.Document.Keys.Has(m.HashKey) {
 		s.warnOfKey.Do(func() {

@@ -51,11 +51,8 @@ func (r *rig) compareReplicas(ctx context.Context) error {
 	servers.Close()
 	if err == nil && testenv.HasJava() {
 		var brokers *testenv.KafkaCluster
-		brokers, err = testenv.StartKafkaCluster(
-			ctx,
-			filepath.Join(r.dir, "kafka-cluster"),
-			testenv.KafkaOptions{Tuned: true},
-		)
+		brokers, err = testenv.StartKafkaCluster(ctx, filepath.Join(r.dir, "kafka-cluster"),
+			testenv.KafkaOptions{Tuned: true})
 		if err == nil {
 			err = compare(kafkaPair("Kafka, three brokers", brokers.Members[0]))
 			brokers.Close()

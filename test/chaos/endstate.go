@@ -57,10 +57,9 @@ func copyOf(sequence []change) versions {
 			begun[c.collection] = c.snapshot
 		case "snapshot_end":
 			if !c.partial && begun[c.collection] == c.snapshot {
-				maps.DeleteFunc(
-					held,
-					func(d document, _ int64) bool { return d.collection == c.collection && !seen[c.collection][d] },
-				)
+				maps.DeleteFunc(held, func(d document, _ int64) bool {
+					return d.collection == c.collection && !seen[c.collection][d]
+				})
 			}
 			delete(begun, c.collection)
 		case "delete", "leave":

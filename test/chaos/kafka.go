@@ -136,11 +136,8 @@ func (r *rig) electAmongTheLiving(ctx context.Context, broker *testenv.Kafka, id
 		if isDue {
 			electing, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()
-			_, _ = broker.Admin.ElectLeaders(
-				electing,
-				kadm.ElectLiveReplica,
-				partitions,
-			) // the next look shows the result
+			// The next look shows the result.
+			_, _ = broker.Admin.ElectLeaders(electing, kadm.ElectLiveReplica, partitions)
 		}
 		return !isDue
 	})

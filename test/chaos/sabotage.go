@@ -115,10 +115,8 @@ func (r *rig) harmKafka(ctx context.Context) error {
 	if _, err := r.kafka.Members[0].Admin.DeleteRecords(ctx, upToThird); err != nil {
 		return err
 	}
-	client, err := kgo.NewClient(
-		kgo.SeedBrokers(r.kafka.Members[0].Address),
-		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-	)
+	client, err := kgo.NewClient(kgo.SeedBrokers(r.kafka.Members[0].Address),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	if err != nil {
 		return err
 	}

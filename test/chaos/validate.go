@@ -95,10 +95,7 @@ func (r *rig) searchTheRest(ctx context.Context, found findings) error {
 		searchForCanary(found, "a log", []byte(p.Log()))
 		joins += strings.Count(p.Log(), "a cursor that has read ahead takes over")
 	}
-	log.Printf(
-		"Kafka has %d aborted records. A cursor that had read ahead took over %d times.",
-		written-committed,
-		joins,
-	)
+	log.Printf("Kafka has %d aborted records. A cursor that had read ahead took over %d times.", written-committed,
+		joins)
 	return errors.Join(errKafka, err)
 }

@@ -97,19 +97,15 @@ func gapsOf(found findings, s sink, sequences [][]change) (gaps []change) {
 func (e expectation) checkNothingLost(found findings, s sink, seen map[change]int, gaps []change) {
 	var owedFrom uint64
 	if s.startsLate && len(seen) > 0 {
-		owedFrom = slices.MinFunc(
-			slices.Collect(maps.Keys(seen)),
-			func(a, b change) int { return cmp.Compare(a.time, b.time) },
-		).time + 1
+		byTime := func(a, b change) int { return cmp.Compare(a.time, b.time) }
+		owedFrom = slices.MinFunc(slices.Collect(maps.Keys(seen)), byTime).time + 1
 	}
 	for c, places := range e {
 		if !s.gets(c.collection) || !isSteady(c.collection) || c.time < owedFrom || seen[c] >= len(places) {
 			continue
 		}
-		isAnnounced := slices.ContainsFunc(
-			gaps,
-			func(g change) bool { return g.collection == c.collection && g.gap.has(c.time) },
-		)
+		covers := func(g change) bool { return g.collection == c.collection && g.gap.has(c.time) }
+		isAnnounced := slices.ContainsFunc(gaps, covers)
 		// A gap can be much wider than the loss, and must not hide another.
 		hasCause := s.comesAndGoes || slices.ContainsFunc(s.unclean, func(p period) bool { return p.has(c.time) })
 		if !isAnnounced || !hasCause {

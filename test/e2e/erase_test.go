@@ -188,10 +188,8 @@ func TestEraseOnKafkaWritesTombstonesAndSaysWhatRemains(t *testing.T) {
 	w := kafkaWorld(t)
 	delete(w.keys, "sink.kafka.topic")
 	w.watch("orders")
-	table := w.sinkOnKafka(
-		"table",
-		"retain = 'latest'\nformat = 'debezium'\non_too_large = 'reference'\npartitions = 3",
-	)
+	table := w.sinkOnKafka("table",
+		"retain = 'latest'\nformat = 'debezium'\non_too_large = 'reference'\npartitions = 3")
 	r := w.receiver(func(call, http.Header) int { return http.StatusInternalServerError })
 	w.addTrigger("failing", r.url, "on = ['insert']\nattempts = 1")
 	running := w.start()
@@ -254,11 +252,8 @@ func TestEraseKeepsALargeBodyThatAnotherDocumentShares(t *testing.T) {
 		w.put(collection, bson.D{{Key: "_id", Value: 1}, {Key: "text", Value: megabytes(2, "a")}})
 	}
 	w.awaitCheckpoint()
-	testenv.Contains(
-		t,
-		w.wantErased("users", "1", "nats messages 1 0", "nats large bodies 1 0").Text(),
-		"for another document",
-	)
+	testenv.Contains(t, w.wantErased("users", "1", "nats messages 1 0", "nats large bodies 1 0").Text(),
+		"for another document")
 	if kept := w.output("tail", "--no-follow"); len(kept) < 2<<20 {
 		t.Errorf("the other document is %s", kept)
 	}

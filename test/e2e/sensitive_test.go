@@ -12,10 +12,8 @@ import (
 func TestCheckStrictFailsUntilEachSensitiveFieldHasARuleOrIsReviewed(t *testing.T) {
 	w := newWorld(t)
 	w.file = `collection = [{name = "DB.orders"}]`
-	w.put(
-		"orders",
-		w.parse(`{'_id': 1, 'by': 'Ada Lovelace', 'from': '192.0.2.1', 'to': '12 Main St', 'call': '+14155550123'}`),
-	)
+	w.put("orders",
+		w.parse(`{'_id': 1, 'by': 'Ada Lovelace', 'from': '192.0.2.1', 'to': '12 Main St', 'call': '+14155550123'}`))
 	w.output("provision", "--yes")
 	w.output("check", "--sample", "1")
 	w.spawn(w.command("check", "--sample", "1", "--strict")).
