@@ -191,7 +191,7 @@ func (a *topicAdmin) compare(
 
 // uncommitted returns the partitions that have kept their last recorded records, but lost the marker that committed
 // them, so that readers of committed records never get them. A marker follows its commit's reply, so this holds only
-// once the writer is fenced.
+// once the writer is fenced. A producer can write its own marker again, but not that of one with another id.
 func (a *topicAdmin) uncommitted(ctx context.Context, c *census, recorded map[partitionID]partitionEnd) []partitionID {
 	var unmarked []partitionID
 	for p, before := range recorded {

@@ -156,18 +156,21 @@ func (s *Sink) Open(ctx context.Context, stamp sink.Stamper) (sink.Writer, sink.
 	if err := s.Validate(ctx); err != nil {
 		return nil, sink.Tail{}, err
 	}
+	marked := map[marking]bool{}
 	for {
 		w, err := s.dialWriter(ctx, stamp)
 		if err != nil {
 			return nil, sink.Tail{}, err
 		}
+		w.marked = marked
 		tail, err := w.open(ctx, s.existing)
 		if err == nil {
 			s.held.Store(new(w.ledger.collections(func(tenancy) bool { return true })))
 			return w, tail, nil
 		}
 		w.Close()
-		if !errors.Is(err, errShortTransactions) || !s.pace.transactionRefused() {
+		beginsAgain := errors.Is(err, errMarked) || errors.Is(err, errShortTransactions) && s.pace.transactionRefused()
+		if !beginsAgain {
 			return nil, sink.Tail{}, err
 		}
 	}

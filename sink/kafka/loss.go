@@ -39,7 +39,7 @@ func (w *writer) auditLedger(ctx context.Context, transactional bool) error {
 	}
 	losses := w.topics.compare(ctx, now, w.ledger.ends.values)
 	if transactional {
-		for _, p := range w.topics.uncommitted(ctx, now, w.ledger.ends.values) {
+		for _, p := range append(w.sweptAway(ctx, now), w.topics.uncommitted(ctx, now, w.ledger.ends.values)...) {
 			if _, found := losses[p]; !found {
 				losses[p] = cutBack
 			}

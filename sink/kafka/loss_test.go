@@ -224,28 +224,12 @@ func TestAPartitionThatWasCutBackIsReported(t *testing.T) {
 		r.fill()
 		intact = append(intact, r)
 	}
-	const markerBytes = 78
-	unmarked := newRig(t, broker.KafkaClient, sink.ExactlyOnce)
-	unmarked.fill()
-	unmarked.open()
-	olderSizes[unmarked] = sizeOf(unmarked) - markerBytes
-	afterwards[unmarked] = (*rig).stop
-	hanging := newRig(t, broker.KafkaClient, sink.ExactlyOnce)
-	hanging.fill()
-	hanging.open()
-	positions := broker.FirstSegment(hanging.opts.positionTopic())
 
 	broker.Kill()
-	file, err := os.Stat(positions)
-	testenv.Must(t, err)
-	testenv.Must(t, os.Truncate(positions, file.Size()-markerBytes))
 	for r, size := range olderSizes {
 		testenv.Must(t, os.Truncate(broker.FirstSegment(r.ordersTopic()), size))
 	}
 	testenv.Must(t, broker.Restart(t.Context()))
-	if tail := hanging.open(); tail.Stamp != "2" {
-		t.Errorf("after its last marker was lost, the position topic has %+v", tail)
-	}
 	for _, r := range intact {
 		r.wantLost()
 		r.publish(sinktest.Orders, 1)

@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -31,8 +30,11 @@ func (w *writer) open(ctx context.Context, existing []event.Namespace) (tail sin
 	if err := w.startProducer(ctx); err != nil {
 		return tail, err
 	}
-	if err := w.abortHanging(ctx); err != nil {
-		return tail, w.client.Explain("end an open transaction in the topic "+w.positions.name, err)
+	transactional := w.opts.Delivery == sink.ExactlyOnce
+	if transactional {
+		if err := w.endHangingPosition(ctx); err != nil {
+			return tail, w.client.Explain("end an open transaction in the topic "+w.positions.name, err)
+		}
 	}
 	log, err := w.readAsOnlyWriter(ctx)
 	if err == nil {
@@ -44,6 +46,12 @@ func (w *writer) open(ctx context.Context, existing []event.Namespace) (tail sin
 	tail = log.tail
 	w.sequence = log.committedEnd
 
+	// A stamp without a ledger does not say which records it vouches for.
+	if transactional && (w.ledger.from != noLedger || tail.Stamp == "") {
+		if err := w.endHangingMessages(ctx); err != nil {
+			return tail, w.client.Explain("end an open transaction", err)
+		}
+	}
 	adopts := w.ledger.from == noLedger || tail.Sequence == 0
 	if adopts {
 		filled, err := w.adopt(ctx, existing)
@@ -90,32 +98,6 @@ func (w *writer) startProducer(ctx context.Context) error {
 		}
 	}
 	return w.client.Explain("start a producer", err)
-}
-
-// abortHanging ends a transaction that fencing has left open in the position topic. That is one whose marker the broker
-// has lost: its coordinator takes it for complete, and no reader of committed records would ever get past it. The
-// marker of this producer's next transaction there ends it too. Nothing shows whether the lost one was a commit, so
-// this is an abort, which at worst has a batch published again.
-func (w *writer) abortHanging(ctx context.Context) error {
-	if w.opts.Delivery != sink.ExactlyOnce {
-		return nil
-	}
-	p := partitionID{topic: w.positions.name}
-	high, stable := newCensus(), newCensus()
-	w.topics.listEnds(ctx, high, []partitionID{p}, highWatermark)
-	w.topics.listEnds(ctx, stable, []partitionID{p}, lastStable)
-	if err := cmp.Or(high.unanswered, stable.unanswered); err != nil || stable.ends[p].Offset >= high.ends[p].Offset {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, kafkaconn.Timeout)
-	defer cancel()
-	if err := w.client.BeginTransaction(); err != nil {
-		return err
-	}
-	if _, err := w.send(ctx, []kgo.Record{{Topic: p.topic, Key: []byte(closingKey), Value: []byte{}}}); err != nil {
-		return err
-	}
-	return w.client.EndTransaction(ctx, kgo.TryAbort)
 }
 
 // readAsOnlyWriter reads the position topic's end. If the last writer had another transactional id, our own has not

@@ -79,19 +79,25 @@ type positionLog struct {
 	writer     string
 }
 
-// readPositionLog looks at ever more of the position topic's end, until it finds a committed stamp.
-//
-// It reads up to the high watermark. The last stable offset, at which a reader of committed records would usually stop,
-// can still lie before the newest commit. Resuming from the stamp before that one would repeat a transaction.
+// readPositionLog reads up to the high watermark. The last stable offset, at which a reader of committed records would
+// usually stop, can still lie before the newest commit. Resuming from the stamp before that one would repeat a
+// transaction.
 func (w *writer) readPositionLog(ctx context.Context) (positionLog, error) {
-	log := positionLog{tail: sink.Tail{Identity: w.positions.id}, ledgerFrom: noLedger}
-	starts, errStart := w.client.StartOffsets(ctx, w.positions.name)
-	ends, errEnd := w.client.EndOffsets(ctx, w.positions.name)
-	if err := cmp.Or(errStart, errEnd); err != nil {
+	ends, err := w.client.EndOffsets(ctx, w.positions.name)
+	if err != nil {
+		return positionLog{}, err
+	}
+	return w.readPositionLogUpTo(ctx, ends[0])
+}
+
+// readPositionLogUpTo looks ever further back from an offset, until it finds a committed stamp.
+func (w *writer) readPositionLogUpTo(ctx context.Context, end int64) (positionLog, error) {
+	log := positionLog{tail: sink.Tail{Identity: w.positions.id}, ledgerFrom: noLedger, end: end}
+	starts, err := w.client.StartOffsets(ctx, w.positions.name)
+	if err != nil {
 		return log, err
 	}
 	log.start = starts[0]
-	log.end = ends[0]
 	from := log.end
 	for reach := int64(64); from > log.start; reach *= 16 {
 		from = max(log.start, log.end-reach)

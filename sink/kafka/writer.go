@@ -37,6 +37,8 @@ type writer struct {
 	positions topic
 	sequence  int64
 	ledger    *ledger
+	// marked has the steps that this call of Open has taken against hanging transactions.
+	marked map[marking]bool
 	// lossesReported says that Open has reported losses, which the next batch clears.
 	lossesReported bool
 	warnedOfSpread bool

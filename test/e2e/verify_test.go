@@ -120,7 +120,8 @@ func TestARepairOnKafkaDeletesUnderTheSameKey(t *testing.T) {
 	if got := w.verify(0, "--repair"); got.Extra != 1 {
 		t.Errorf("got %+v", got)
 	}
-	records := w.awaitRecords(4)
+	// The pipeline's own topic sorts first, and has the gap of the collections that have no name.
+	records := w.awaitRecords(5)[1:]
 	for _, r := range []*kgo.Record{records[2], records[3]} {
 		if string(r.Key) != string(inserted.Key) || (r.Value == nil) != (r == records[3]) {
 			t.Errorf("got %s %s", r.Key, r.Value)

@@ -34,11 +34,25 @@ func Committed(more ...kgo.Opt) []kgo.Opt {
 func (o Options) Scan(
 	ctx context.Context, topic string, partition int32, from, end int64, visit func(*kgo.Record) error,
 ) error {
+	return o.scan(ctx, topic, partition, from, end, kgo.ReadCommitted(), visit)
+}
+
+// ScanUncommitted is Scan with the records of open and aborted transactions.
+func (o Options) ScanUncommitted(
+	ctx context.Context, topic string, partition int32, from, end int64, visit func(*kgo.Record) error,
+) error {
+	return o.scan(ctx, topic, partition, from, end, kgo.ReadUncommitted(), visit)
+}
+
+func (o Options) scan(
+	ctx context.Context, topic string, partition int32, from, end int64, isolation kgo.IsolationLevel,
+	visit func(*kgo.Record) error,
+) error {
 	if from >= end {
 		return nil
 	}
 	start := map[string]map[int32]kgo.Offset{topic: {partition: kgo.NewOffset().At(from)}}
-	client, err := Dial(ctx, o, Committed(kgo.ConsumePartitions(start))...)
+	client, err := Dial(ctx, o, append(Committed(kgo.ConsumePartitions(start)), kgo.FetchIsolationLevel(isolation))...)
 	if err != nil {
 		return err
 	}
