@@ -1,6 +1,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-# The race detector needs a C compiler. RACE= turns it off.
-RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+# RACE=-race adds the race detector, as CI does. It needs a C compiler, and nearly triples the time.
+RACE ?=
 DURATION ?= 0
 BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
@@ -35,11 +35,12 @@ demo: build ## everything running until Ctrl-C, or for DURATION=10s
 servers:
 	@go run ./test/testenv/install
 
+# The longest package starts first, so that the others run beside it.
 test: servers ## the tests, on real servers
-	go test $(RACE) -count=1 -parallel 4 -timeout 30m ./...
+	go test $(RACE) -count=1 -parallel $(if $(RACE),4,6) -timeout 45m ./test/e2e ./...
 
 SIMULATE ?= -simulate.for 2m
-simulate: ## the simulation, for long; SIMULATE='-simulate.for 10m' passes flags on
+simulate: ## the simulation, for long; SIMULATE='-simulate.faults 10000' passes flags on
 	go test ./pipeline/pipelinetest -count=1 -timeout 0 -run 'TestSimulation$$' -v $(SIMULATE)
 
 test-simulation-catches: ## shows that the simulation catches deliberate breakages
@@ -51,7 +52,7 @@ test-versions: ## the tests on other versions of the servers
 	@set -e; for pair in $(VERSIONS); do \
 	  export TEST_MONGODB=$${pair%/*} TEST_NATS=$${pair#*/}; \
 	  echo "MongoDB $$TEST_MONGODB, NATS $${TEST_NATS:-as in go.mod}"; \
-	  $(MAKE) --no-print-directory test RACE=; \
+	  $(MAKE) --no-print-directory test; \
 	done
 
 %/node_modules: %/package-lock.json

@@ -1,6 +1,8 @@
 package pipelinetest_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -155,5 +157,90 @@ func TestTheProcessExitsOnlyWhenNoSinkCanGoOn(t *testing.T) {
 		}
 		w.brokers["sink1"].Refuse(time.Hour)
 		w.wantExit(p, "refuses the user")
+	})
+}
+
+func TestAnOutageThatOutlastsTheBufferAndTheOplog(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.withSinks(2)
+		w.config.entries["shop.orders"] = entry{snapshot: true}
+		w.fill(orders, 10)
+		w.startAndSettle()
+
+		w.brokers["sink2"].Outage(time.Hour)
+		w.longestDelay(30 * time.Second)
+		w.write(pipelinetest.Write{Op: event.Delete, Namespace: orders, ID: 2})
+		w.wantOnlyDown("sink2")
+		time.Sleep(time.Minute)
+		oldest := w.mongo.Tick()
+		time.Sleep(time.Minute)
+		w.model.allow(checkpoint.HistoryLost)
+		w.mongo.RollOplog(oldest)
+		w.settle() // which compares each sink's copy with MongoDB, and waits for all to share one cursor
+
+		const firstCopy = "snapshot_begin:initial snapshot snapshot_end"
+		w.wantStory("sink1", firstCopy+" replace delete")
+		w.wantStory("sink2", firstCopy+" gap:history_lost snapshot_begin:history_lost snapshot snapshot_end")
+		record := w.record()
+		if gaps := record.Gaps; len(gaps) != 1 || gaps[0].Reason != checkpoint.HistoryLost ||
+			gaps[0].Sinks.Only() != "sink2" || !slices.Equal(gaps[0].Namespaces, []string{"shop.orders"}) ||
+			len(record.OpenGaps()) > 0 {
+			w.Errorf("the gaps are %+v", gaps)
+		}
+	})
+}
+
+// wantOnlyDown wants the pipeline to be ready, to name one sink as not working, and to show its lag.
+func (w *world) wantOnlyDown(name string) {
+	w.Helper()
+	ready, state := w.leader().pipeline.Ready()
+	lag := w.leader().pipeline.Activity().Sinks[name].Lag
+	if !ready || state != "streaming; not working: "+name || lag < time.Second {
+		w.Fatalf("ready is %t, the lag %s, and the state %q", ready, lag, state)
+	}
+}
+
+// wantStory compares a sink's operations, of which each run of the same counts once.
+func (w *world) wantStory(sink, want string) {
+	w.Helper()
+	var story []string
+	for _, m := range w.model.read(w.brokers[sink]) {
+		word := string(m.Op)
+		if m.Op == event.Gap || m.Op == event.SnapshotBegin {
+			word += ":" + string(m.Reason)
+		}
+		story = append(story, word)
+	}
+	if got := strings.Join(slices.Compact(story), " "); got != want {
+		w.Errorf("%s has %s, want %s", sink, got, want)
+	}
+}
+
+func TestASinkThatWasDownAtStartCatchesUpThroughKills(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.withSinks(3)
+		late := w.brokers["sink2"]
+		late.Outage(time.Hour)
+		w.start()
+		time.Sleep(time.Second)
+		w.longestDelay(time.Minute)
+		w.wantOnlyDown("sink2")
+		backlog := len(w.brokers["sink1"].Messages())
+
+		late.Outage(0)
+		for _, published := range []int{1, backlog * 2 / 5, backlog * 4 / 5} {
+			for len(late.Messages()) < published {
+				time.Sleep(time.Millisecond)
+			}
+			if len(late.Messages()) >= backlog {
+				w.Fatal("the sink has caught up before the kill")
+			}
+			w.whileDown(w.writeSome)
+		}
+		w.settle() // which checks that each sink has each change once, and waits for all to share one cursor
+		w.wantReadyIn("streaming")
+		if got, want := len(w.model.read(late)), len(w.model.read(w.brokers["sink1"])); got != want {
+			w.Errorf("the late sink has %d messages, and the first %d", got, want)
+		}
 	})
 }

@@ -14,9 +14,10 @@ import (
 )
 
 var (
-	onlySeed   = flag.Uint64("simulate.seed", 0, "run only this seed, and print all that happens")
-	runFor     = flag.Duration("simulate.for", 0, "run new seeds for this long, in place of the fixed ones")
-	fixedSeeds = flag.Uint64("simulate.seeds", 100, "the number of fixed seeds")
+	onlySeed    = flag.Uint64("simulate.seed", 0, "run only this seed, and print all that happens")
+	runFor      = flag.Duration("simulate.for", 0, "run new seeds for this long, in place of the fixed ones")
+	leastFaults = flag.Int("simulate.faults", 0, "run new seeds for this many faults, in place of the fixed ones")
+	fixedSeeds  = flag.Uint64("simulate.seeds", 100, "the number of fixed seeds")
 )
 
 const stepsPerSeed = 40
@@ -27,7 +28,7 @@ func TestSimulation(t *testing.T) {
 	seed, last := uint64(1), *fixedSeeds
 	if *onlySeed != 0 {
 		seed, last = *onlySeed, *onlySeed
-	} else if *runFor != 0 {
+	} else if *runFor != 0 || *leastFaults != 0 {
 		seed, last = uint64(rand.Uint32()), 0
 	}
 	first := seed
@@ -36,13 +37,14 @@ func TestSimulation(t *testing.T) {
 			t.Logf("to replay: go test ./pipeline/pipelinetest -run 'TestSimulation$' -simulate.seed %d", seed)
 		}
 	})
-	for started := time.Now(); seed <= last || time.Since(started) < *runFor; seed++ {
-		simulate(t, seed, randomRun)
+	faults := 0
+	for started := time.Now(); seed <= last || time.Since(started) < *runFor || faults < *leastFaults; seed++ {
+		simulate(t, seed, func(w *world) { faults += randomRun(w) })
 		if t.Failed() {
 			return
 		}
 	}
-	t.Logf("the seeds %d to %d passed", first, seed-1)
+	t.Logf("the seeds %d to %d passed, with %d faults", first, seed-1, faults)
 }
 
 // simulate runs a script on a clock that moves only when every goroutine waits. The seed decides the script, each
@@ -59,7 +61,8 @@ func simulate(t *testing.T, seed uint64, script func(*world)) {
 	})
 }
 
-func randomRun(w *world) {
+// randomRun returns how many of its steps were faults.
+func randomRun(w *world) (faults int) {
 	w.randomSetUp()
 	w.start()
 	w.settle()
@@ -70,7 +73,11 @@ func randomRun(w *world) {
 		w.note(fmt.Sprintf("step %d: %s", i+1, step.name))
 		step.do(w)
 		w.wait()
+		if step.isFault() {
+			faults++
+		}
 	}
 	w.settle()
 	w.repairGaps()
+	return faults
 }

@@ -25,7 +25,9 @@ type step struct {
 	do     func(*world)
 }
 
-var steps = []step{
+var steps = slices.Concat(writeSteps, faultSteps, operatorSteps)
+
+var writeSteps = []step{
 	{"writes", 24, (*world).writeSome},
 	{"a transaction", 6, (*world).writeTransaction},
 	{"large documents", 3, (*world).writeLarge},
@@ -35,7 +37,9 @@ var steps = []step{
 	{"a collection moves to another shard", 2, (*world).movePrimary},
 	{"a drop", 1, (*world).drop},
 	{"a rename", 2, (*world).rename},
+}
 
+var faultSteps = []step{
 	{"a kill", 3, func(w *world) { w.leader().kill() }},
 	{"a restart", 2, (*world).restart},
 	{"a standby comes or goes", 2, (*world).toggleStandby},
@@ -51,7 +55,9 @@ var steps = []step{
 	{"the oplog rolls during a stop", 1, (*world).rollOplogWhileDown},
 	{"MongoDB is restored", 1, (*world).restoreMongo},
 	{"the checkpoint is restored or removed", 1, (*world).restoreCheckpoint},
+}
 
+var operatorSteps = []step{
 	{"a reload", 2, (*world).changeRate},
 	{"a collection is added or removed", 4, (*world).toggleCollection},
 	{"a where changes", 2, (*world).toggleWhere},
@@ -67,6 +73,10 @@ var steps = []step{
 	{"a reset to now", 1, (*world).skipToNow},
 
 	{"calm", 4, (*world).settle},
+}
+
+func (s step) isFault() bool {
+	return slices.ContainsFunc(faultSteps, func(fault step) bool { return fault.name == s.name })
 }
 
 func pickStep(random *rand.Rand) step {

@@ -19,9 +19,9 @@ import (
 // has written the markers skips the partitions that have no leader at that moment, as if they were deleted.
 //
 // The producer's next marker in such a partition ends the old transaction too, whichever way that had ended. A batch
-// could so be aborted in the position topic and committed in the others, and be published twice; or the other way round,
-// and be lost. So before it writes anything, Open gives each of these partitions the right marker. The position topic
-// comes first, and its ledger then decides for the others.
+// could so be aborted in the position topic and committed in the others, and be published twice; or the other way
+// round, and be lost. So before it writes anything, Open gives each of these partitions the right marker. The position
+// topic comes first, and its ledger then decides for the others.
 
 // errMarked says that markers were written. That has used up the producer's epoch, so Open must begin again.
 var errMarked = errors.New("a hanging transaction was ended")
@@ -121,8 +121,8 @@ func (w *writer) endsWrittenBetween(ctx context.Context, from, end int64) (batch
 	return batch, err
 }
 
-// showsCommit reports whether a record is a producer's, and was committed. That takes the right to read the topic, which
-// publishing does not need.
+// showsCommit reports whether a record is a producer's, and was committed. That takes the right to read the topic,
+// which publishing does not need.
 func (w *writer) showsCommit(ctx context.Context, p partitionID, offset, producer int64) (shows bool) {
 	err := w.opts.Cluster.Scan(ctx, p.topic, p.number, max(offset, 0), offset+1, func(record *kgo.Record) error {
 		shows = record.Offset == offset && record.ProducerID == producer && !record.Attrs.IsControl()
@@ -136,7 +136,8 @@ func (w *writer) showsCommit(ctx context.Context, p partitionID, offset, produce
 }
 
 // endHangingMessages ends the transactions that fencing has left open in the other topics. One that begins before the
-// ledger's end of its partition was committed, and any other was not. A partition that was cut back is left to the audit.
+// ledger's end of its partition was committed, and any other was not. A partition that was cut back is left to the
+// audit.
 func (w *writer) endHangingMessages(ctx context.Context) error {
 	names := slices.Concat(w.ledger.topics(), w.names.topics(), []string{w.opts.metaTopic(), w.opts.largeTopic()})
 	now, err := w.topics.takeCensus(ctx, slices.Compact(slices.Sorted(slices.Values(names))))

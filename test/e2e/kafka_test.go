@@ -63,9 +63,12 @@ func TestKafkaIsKilledUnderLoad(t *testing.T) {
 	if record := w.record(); record.Sinks["kafka"].Position.Time > killed {
 		t.Errorf("its position is past Kafka's death: %+v", record)
 	}
+	running.awaitMetric(`tailrace_sink_lag_seconds{sink="kafka"}`, 1)
 	w.must(w.kafka.Restart(t.Context()))
 	all := w.oracle()
 	w.wantInBoth(all, all)
+	running.awaitState(true, "streaming")
+	running.awaitCursors(1)
 }
 
 func TestASinkIsAddedLeftOutAndPutBack(t *testing.T) {

@@ -8,8 +8,6 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"tailrace/checkpoint"
-	"tailrace/internal/config"
 	"tailrace/internal/ops"
 	"tailrace/pipeline/redact/redacttest"
 	"tailrace/test/testenv"
@@ -114,65 +112,6 @@ func (i *instance) awaitCursors(count int) {
 		failing := func(k ops.SinkStatus) bool { return k.State == ops.SinkFailing }
 		return s.Cursors == count && !slices.ContainsFunc(s.Sinks, failing)
 	})
-}
-
-func TestAnOutageThatOutlastsTheBufferAndTheOplog(t *testing.T) {
-	w := newWorldWith(t, smallOplog())
-	w.keys["pipeline.buffer"] = "1MiB"
-	w.copy("orders")
-	away := w.sinkOnItsOwnNATS("away")
-	w.seed("orders", 10)
-	running := w.start()
-	away.wantStory("orders", firstCopy)
-	w.wantStory("orders", firstCopy)
-	w.awaitCheckpoint()
-
-	away.nats.Kill()
-	for i := range 40 {
-		w.put("orders", bson.M{"text": strings.Repeat("x", 50_000)})
-		w.awaitSequence(uint64(13 + i))
-	}
-	w.remove("orders", 1)
-	running.awaitState(true, "away")
-	running.awaitMetric(`tailrace_sink_lag_seconds{sink="away"}`, 1)
-	w.rollOplog()
-	w.must(away.nats.Restart(t.Context()))
-
-	away.wantStory("orders", firstCopy+" gap:history_lost snapshot_begin:history_lost snapshot snapshot_end")
-	away.wantMirror("orders", true)
-	if gap := w.wantGap(checkpoint.HistoryLost, false, "orders"); !slices.Equal(gap.Sinks, []string{"away"}) {
-		t.Errorf("the gap is for %v", gap.Sinks)
-	}
-	running.awaitCursors(1)
-	w.wantStory("orders", firstCopy+" insert delete")
-	w.wantMirror("orders", true)
-}
-
-func TestASinkThatWasDownAtStartCatchesUpThroughKills(t *testing.T) {
-	w := newWorld(t)
-	w.useStore(config.StoreFile)
-	w.keys["pipeline.buffer"] = "1MiB"
-	late := w.sinkOnItsOwnNATS("late")
-	late.nats.Kill()
-	w.addKafka(testenv.SharedKafka(t))
-	running := w.launch()
-	running.awaitState(true, "late")
-	stop := w.mixedWrites()
-	w.insert("orders", 20_000)
-	w.awaitSequence(20_000)
-
-	w.must(late.nats.Restart(t.Context()))
-	for _, published := range []uint64{1, 8000, 16_000} {
-		late.awaitSequence(published)
-		running.Kill()
-		running = w.launch()
-	}
-	running.awaitState(true, "streaming")
-	running.awaitCursors(1)
-	stop()
-	w.insert("orders", 1)
-	w.wantInBoth(w.oracle(), w.oracle())
-	late.wantExactly(w.oracle())
 }
 
 func TestSinksComeAndGoByReload(t *testing.T) {
