@@ -19,7 +19,7 @@ func healthCommand() *cobra.Command {
 	var live, asJSON bool
 	cmd := &cobra.Command{
 		Use:   "health",
-		Short: "Exit 0 if the running instance is streaming or a healthy standby",
+		Short: "Exit 0 if the running instance is streaming, paused, or a healthy standby",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			path := admin.ReadyPath

@@ -14,7 +14,7 @@ func runCommand() *cobra.Command {
 		Long: "Publish MongoDB's changes until stopped.\n\n" +
 			"The first SIGINT or SIGTERM drains and stores the checkpoint. " +
 			"A second one exits at once, and loses nothing either.\n" +
-			"SIGHUP reloads the collections, their rules and the log level.",
+			"SIGHUP reloads the collections, their rules, the sinks and the log level.",
 		Example: "  tailrace run --embedded --mongo-uri mongodb://localhost:27017 --watch shop.orders\n" +
 			"  tailrace run --config tailrace.toml",
 		Args: cobra.NoArgs,

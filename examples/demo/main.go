@@ -72,8 +72,8 @@ func (d demo) show(ctx context.Context, duration time.Duration) error {
 		return context.Cause(ctx)
 	}
 
-	log.Printf("\nMongoDB is at %s and NATS at nats://%s.\nThe shop is open. Ctrl-C closes it and cleans up.\n\n",
-		mongo.URI, nats)
+	log.Printf("\nMongoDB is at %s and NATS at nats://%s.\nThe shop is open. Ctrl-C closes it and cleans up.\n"+
+		"No rule hides its customers' made-up details, so Tailrace will warn of those fields.\n\n", mongo.URI, nats)
 	tail, err := d.tailrace("tail", "--from-start", "--nats-url", nats)
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -102,8 +103,13 @@ func (b *binder) failFile(path string, err error) {
 		line, column := syntax.Position()
 		path = fmt.Sprintf("%s, line %d, column %d", path, line, column)
 	}
-	b.fail(path, "not valid TOML: %s", strings.TrimPrefix(err.Error(), "toml: "))
+	cause := strings.TrimPrefix(err.Error(), "toml: ")
+	cause = firstByte.ReplaceAllString(cause, "outside ASCII, such as a curly quote or a non-breaking space")
+	b.fail(path, "not valid TOML: %s", cause)
 }
+
+// firstByte is how the parser names a character of several bytes: by the first, as if that were one by itself.
+var firstByte = regexp.MustCompile(`U\+00[C-F][0-9A-F] '.'`)
 
 func (b *binder) loadVariables(k *koanf.Koanf, environ []string) error {
 	keys := slices.DeleteFunc(keysOf(b.schema, ""), inTableList)

@@ -164,6 +164,7 @@ listen = ""
 
 func TestMistakesOfShape(t *testing.T) {
 	for text, want := range map[string]string{
+		"name = “shop”\n":             "FILE, line 1, column 8: not valid TOML: unexpected character outside ASCII",
 		"name = \n":                   "FILE, line 1, column 8: not valid TOML",
 		"source = 5":                  "source: want a table, written [source], not a number",
 		"[collection]\nname = 'a.b'":  "collection: want tables, each written [[collection]]",

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -39,27 +40,43 @@ func Parse(text string) (bsoncore.Value, error) {
 	return id, nil
 }
 
-// ParseList reads a text with one id on each line, or one event as tail prints it.
+// ParseList reads a text in which each line is an id, a document, or an event as tail prints it.
 func ParseList(text string) (ids []bsoncore.Value, err error) {
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
-		if line = strings.TrimSpace(line); line == "" {
+		line = strings.TrimSpace(line)
+		if line == "" {
 			continue
 		}
-		var event struct {
-			Key json.RawMessage `json:"documentKey"`
-		}
-		id, err := Parse(line)
-		if json.Unmarshal([]byte(line), &event) == nil && idInJSON(event.Key).Type != 0 {
-			id, err = idInJSON(event.Key), nil
-		}
+		id, err := parseLine(line)
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)
 		}
 		ids = append(ids, id)
 	}
 	return ids, nil
+}
+
+func parseLine(line string) (bsoncore.Value, error) {
+	if !utf8.ValidString(line) {
+		return bsoncore.Value{}, errors.New("it is not UTF-8; save the file in that encoding")
+	}
+	var event struct {
+		Key json.RawMessage `json:"documentKey"`
+	}
+	_ = json.Unmarshal([]byte(line), &event) // the line need not be an event
+	for _, document := range [][]byte{event.Key, []byte(line)} {
+		if id := idInJSON(document); id.Type != 0 {
+			return id, nil
+		}
+	}
+	id, err := Parse(line)
+	if err != nil {
+		return id, errors.New(`want one _id on each line, such as 42, "ada" with its quotes, or an ObjectId's ` +
+			`24 digits; or else a document, or an event as tail prints it`)
+	}
+	return id, nil
 }
 
 // Distinct leaves out the ids that equal an earlier one.

@@ -47,17 +47,24 @@ type Matcher struct {
 	collections map[event.Namespace]*collection
 	// otherTypes has the types of the ids that were not among them.
 	otherTypes []string
+	// found has the indexes of the IDs that a message has been about.
+	found map[int]bool
 }
+
+// forms has, for each way in which an id can look, the indexes of the IDs that can look so.
+type forms map[string][]int
+
+func (f forms) add(form string, index int) { f[form] = append(f[form], index) }
 
 // collection is how the documents can look in one collection's messages.
 type collection struct {
 	// ids has each _id as it is and under each key, as an older message may be from before a rule, or a new key. It and
 	// plainIDs are canonical.
-	ids, plainIDs   map[string]bool
+	ids, plainIDs   forms
 	mayHaveWholeKey bool
 	// keys has those that the template gives, if that is made from the _id and from no other field. Each of its keys
 	// starts with keyStart, and ends with keyEnd.
-	keys             map[string]bool
+	keys             forms
 	keyStart, keyEnd string
 }
 
@@ -69,37 +76,40 @@ func (x *Matcher) collectionOf(ns event.Namespace) *collection {
 	if x.collections == nil || len(x.collections) >= maxCached {
 		x.collections = map[event.Namespace]*collection{}
 	}
-	var forms []bsoncore.Value
-	for _, given := range x.IDs {
+	c := &collection{ids: forms{}, plainIDs: forms{}, keys: forms{}}
+	c.mayHaveWholeKey = x.View == nil || x.View.For(ns).Key == rules.WholeKey
+	var templates *route.Route
+	if template := x.Routes.Key.For(ns); template.Has(wire.ID) && !template.Has(wire.Doc) {
+		templates = x.Routes.For(rules.Collection{Namespace: ns})
+	}
+	for index, given := range x.IDs {
+		var ids []bsoncore.Value
 		for _, id := range variants(given) {
-			forms = append(forms, id)
+			ids = append(ids, id)
 			for _, ring := range x.Keys.Each() {
-				forms = append(forms, x.hashed(ns, id, ring)...)
+				ids = append(ids, x.hashed(ns, id, ring)...)
 			}
 		}
-	}
-	c := &collection{ids: map[string]bool{}, plainIDs: map[string]bool{}}
-	c.mayHaveWholeKey = x.View == nil || x.View.For(ns).Key == rules.WholeKey
-	for _, id := range forms {
-		c.ids[canonical(id)] = true
-		c.plainIDs[canonical(asPlain(id))] = true
-	}
-	if template := x.Routes.Key.For(ns); template.Has(wire.ID) && !template.Has(wire.Doc) {
-		c.addKeys(x.Routes.For(rules.Collection{Namespace: ns}), forms)
+		for _, id := range ids {
+			c.ids.add(canonical(id), index)
+			c.plainIDs.add(canonical(asPlain(id)), index)
+		}
+		if templates != nil {
+			c.addKeys(templates, ids, index)
+		}
 	}
 	x.collections[ns] = c
 	return c
 }
 
-func (c *collection) addKeys(templates *route.Route, ids []bsoncore.Value) {
+func (c *collection) addKeys(templates *route.Route, ids []bsoncore.Value, index int) {
 	keyOf := func(id bsoncore.Value) string {
 		values := templates.Read(&event.Change{Op: event.Insert, Fields: keyField(id)}).After
 		return string(templates.AppendKey(nil, event.Insert, values))
 	}
-	c.keys = map[string]bool{}
 	for _, id := range ids {
-		c.keys[keyOf(id)] = true
-		c.keys[wire.HeaderValue(keyOf(id))] = true
+		c.keys.add(keyOf(id), index)
+		c.keys.add(wire.HeaderValue(keyOf(id)), index)
 	}
 	const standIn = "\x00"
 	around := strings.Split(keyOf(textOf(standIn)), standIn)
@@ -109,13 +119,13 @@ func (c *collection) addKeys(templates *route.Route, ids []bsoncore.Value) {
 // hashed returns an id hashed as a whole, and as today's rules leave it, which may hash only a part.
 func (x *Matcher) hashed(ns event.Namespace, id bsoncore.Value, ring seal.Keyring) []bsoncore.Value {
 	hash := hex.EncodeToString(seal.Digest(nil, ring.NewMAC(), id))
-	forms := []bsoncore.Value{textOf(hash)}
+	hashes := []bsoncore.Value{textOf(hash)}
 	if !x.HashesID(ns) {
-		return forms
+		return hashes
 	}
 	fields, _ := redact.NewChain(x.View, ns, ring).Event(keyField(id)) // such an id cannot have been published
 	_, key, _ := rawbson.Cut(fields, "documentKey")
-	return append(forms, rawbson.At(key, "_id"))
+	return append(hashes, rawbson.At(key, "_id"))
 }
 
 // HashesID reports whether a rule is known to reach a collection's _id, or into it.
@@ -133,11 +143,11 @@ func keyField(id bsoncore.Value) []byte {
 	return bsoncore.AppendDocumentElement(nil, "documentKey", keyOf(id))
 }
 
-func (x *Matcher) judge(id bsoncore.Value, among map[string]bool) Verdict {
+func (x *Matcher) judge(id bsoncore.Value, among forms) Verdict {
 	switch {
 	case id.Type == 0:
 		return Unknown
-	case among[canonical(id)]:
+	case x.finds(among, canonical(id)):
 		return Match
 	}
 	if name := id.Type.String(); !slices.Contains(x.otherTypes, name) {
@@ -145,6 +155,20 @@ func (x *Matcher) judge(id bsoncore.Value, among map[string]bool) Verdict {
 	}
 	return Other
 }
+
+// finds reports whether a form is one of the IDs', and notes whose.
+func (x *Matcher) finds(among forms, form string) bool {
+	if x.found == nil {
+		x.found = map[int]bool{}
+	}
+	for _, index := range among[form] {
+		x.found[index] = true
+	}
+	return len(among[form]) > 0
+}
+
+// HasFound reports whether a message has been about one of the IDs.
+func (x *Matcher) HasFound(index int) bool { return x.found[index] }
 
 // OtherTypes returns the types that the other documents' ids have had, as a hint for whoever has given the wrong one.
 func (x *Matcher) OtherTypes() []string { return x.otherTypes }
@@ -175,7 +199,7 @@ func (x *Matcher) Judge(m message.Message) Verdict {
 	if verdict := x.judge(id, c.plainIDs); verdict == Other || verdict == Match && !x.HasTwin {
 		return verdict
 	}
-	return judgeTemplateKey(m, c)
+	return x.judgeTemplateKey(m, c)
 }
 
 // idInBody returns zero if the body has none. isPlain says that it does not show the id's type.
@@ -217,12 +241,12 @@ func idInEnvelope(body []byte) bsoncore.Value {
 	return idInJSON([]byte(cmp.Or(envelope.After, envelope.Before)))
 }
 
-func judgeTemplateKey(m message.Message, c *collection) Verdict {
+func (x *Matcher) judgeTemplateKey(m message.Message, c *collection) Verdict {
 	key := string(m.Key)
 	switch {
-	case c.keys[key]:
+	case x.finds(c.keys, key):
 		return Match
-	case c.keys != nil && key != "" && strings.HasPrefix(key, c.keyStart) && strings.HasSuffix(key, c.keyEnd):
+	case len(c.keys) > 0 && key != "" && strings.HasPrefix(key, c.keyStart) && strings.HasSuffix(key, c.keyEnd):
 		return Other
 	}
 	return Unknown // it does not have the id, or is from an earlier template

@@ -89,6 +89,13 @@ func TestAListHasIDsOrEvents(t *testing.T) {
 	if err != nil || len(ids) != 2 || ids[0].Int64() != 1234567890123456789 || ids[1].StringValue() != "ada" {
 		t.Errorf("got %v, %v", ids, err)
 	}
+	ids, err = ParseList(`{"_id":42,"name":"Ada"}` + "\n" + `{"region":"eu","n":1}`)
+	if err != nil || len(ids) != 2 || ids[0].Int32() != 42 || ids[1].Document().Lookup("n").Int32() != 1 {
+		t.Errorf("got %v, %v", ids, err)
+	}
+	if _, err := ParseList("\"zo\xeb\""); err == nil || !strings.Contains(err.Error(), "line 1: it is not UTF-8") {
+		t.Errorf("in Windows-1252, got %v", err)
+	}
 	for _, bad := range []string{"1\nada", "1\n[1]", "1\n" + `{"$in": [7, 8]}`} {
 		if _, err := ParseList(bad); err == nil || !strings.HasPrefix(err.Error(), "line 2: want") {
 			t.Errorf("%q: got %v", bad, err)

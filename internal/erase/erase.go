@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
@@ -83,8 +84,10 @@ func (r Request) Plan(ctx context.Context) (*Plan, error) {
 		return nil, ops.Mistakef("%s is not watched, and no sink has a message of it; the pipeline watches %s",
 			name, strings.Join(record.Watched.Include, ", "))
 	}
-	if len(p.Report.Findings) == 0 {
-		p.warnOfType(hasMessages)
+	if hasMessages {
+		p.warnOfUnmatched()
+	} else if len(p.Report.Findings) == 0 {
+		p.Report.warn("No sink has any message of %s. Check its spelling.", p.Namespace)
 	}
 	if r.Client.Rules.For(r.Namespace).Key == rules.WholeKey {
 		p.Report.warn("This erases every document with that _id, whatever its shard key.")
@@ -105,20 +108,40 @@ func (r Request) hasTwin(ctx context.Context) bool {
 	return count > 0
 }
 
-// warnOfType gives a hint when nothing is found, as 42 and "42" are two documents.
-func (p *Plan) warnOfType(hasMessages bool) {
+// warnOfUnmatched names the ids that no message is about by their places, as they may be personal.
+func (p *Plan) warnOfUnmatched() {
+	const mostNamed = 10
+	var unmatched []bsoncore.Value
+	var places []string
+	for index, id := range p.IDs {
+		if !slices.ContainsFunc(p.Sinks, func(s Sink) bool { return s.Matcher.HasFound(index) }) {
+			unmatched = append(unmatched, id)
+			places = append(places, humanize.Ordinal(index+1))
+		}
+	}
+	if len(places) > mostNamed {
+		places = append(places[:mostNamed], "more")
+	}
+	if len(unmatched) > 0 && len(p.IDs) > 1 {
+		p.Report.warn("No message is about %d of the %d ids: the %s, not counting repeats.",
+			len(unmatched), len(p.IDs), english.WordSeries(places, "and"))
+	}
+	p.warnOfType(unmatched)
+}
+
+// warnOfType gives a hint for the ids that no message is about, as 42 and "42" are two documents.
+func (p *Plan) warnOfType(unmatched []bsoncore.Value) {
 	var types []string
 	for _, s := range p.Sinks {
 		if !s.Matcher.HashesID(p.Namespace) {
 			types = append(types, s.Matcher.OtherTypes()...)
 		}
 	}
-	given := p.IDs[0].Type.String()
-	if !hasMessages {
-		p.Report.warn("No sink has any message of %s. Check its spelling.", p.Namespace)
-	} else if len(types) > 0 && !slices.Contains(types, given) {
-		p.Report.warn("The id is of the type %s, and those in the messages of the type %s.",
-			given, strings.Join(slices.Compact(slices.Sorted(slices.Values(types))), " or "))
+	isOdd := func(id bsoncore.Value) bool { return !slices.Contains(types, id.Type.String()) }
+	odd := slices.IndexFunc(unmatched, isOdd)
+	if len(types) > 0 && odd >= 0 {
+		p.Report.warn("An id that is not found is of the type %s, and those in the messages of the type %s.",
+			unmatched[odd].Type, strings.Join(slices.Compact(slices.Sorted(slices.Values(types))), " or "))
 	}
 }
 

@@ -31,11 +31,11 @@ type PauseReport struct {
 func (r PauseReport) Text() string {
 	text := "No sink is paused.\n"
 	if len(r.Paused) > 0 {
-		left := "MongoDB does not say how long its oplog will last"
+		left := "A pause that outlasts the oplog leaves a gap. The time left is " + unknownOplog
 		if r.TimeLeftSeconds != nil {
-			left = "The oplog will last for about " + durationText(*r.TimeLeftSeconds)
+			left = "The oplog will last for about " + durationText(*r.TimeLeftSeconds) + "; a longer pause leaves a gap"
 		}
-		text = fmt.Sprintf("Paused: %s. %s; a longer pause leaves a gap.\n", strings.Join(r.Paused, ", "), left)
+		text = fmt.Sprintf("Paused: %s. %s.\n", strings.Join(r.Paused, ", "), left)
 	}
 	if len(r.Resumed) > 0 {
 		text = "Resumed: " + strings.Join(r.Resumed, ", ") + ".\n" + strings.Replace(text, "Paused", "Still paused", 1)

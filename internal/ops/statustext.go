@@ -101,9 +101,12 @@ func (s SinkStatus) paceText() string {
 	return text
 }
 
+const unknownOplog = "unknown; this command needs --mongo-uri or source.uri for that, with the role clusterMonitor, " +
+	"and mongos does not show it"
+
 func oplogText(oplog *Oplog) string {
 	if oplog == nil {
-		return "unknown; it needs source.uri with the role clusterMonitor, and mongos does not show it"
+		return unknownOplog
 	}
 	window := durationText(oplog.WindowSeconds)
 	if oplog.TimeLeftSeconds == 0 {

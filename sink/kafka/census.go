@@ -34,6 +34,19 @@ func (c *census) noAnswer(about string, err error) {
 	}
 }
 
+// incomplete returns the topics that have a partition without an end, with a cause for that.
+func (c *census) incomplete() map[string]error {
+	causes := map[string]error{}
+	for name, t := range c.topics {
+		for number := range int32(t.partitions) {
+			if _, listed := c.ends[partitionID{name, number}]; !listed {
+				causes[name] = c.unanswered
+			}
+		}
+	}
+	return causes
+}
+
 // takeCensus finds topics, and the ends of all their partitions.
 func (a *topicAdmin) takeCensus(ctx context.Context, names []string) (*census, error) {
 	c := newCensus()

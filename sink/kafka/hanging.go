@@ -6,12 +6,9 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"tailrace/internal/event"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
-	kafkaconn "tailrace/internal/conn/kafka"
 )
 
 // This file ends hanging transactions: those that their coordinator takes for complete, although some partitions lack
@@ -65,24 +62,29 @@ func (w *writer) endHangingPosition(ctx context.Context) error {
 	if now.unanswered != nil {
 		return now.unanswered
 	}
-	aborted := []partitionID{position}
-	for p, end := range written.ends {
-		if begins, isOpen := open[p]; isOpen && begins < end.Offset {
-			if begins >= written.before[p].Offset {
-				aborted = append(aborted, p)
-			}
-			continue
-		}
-		if now.ends[p].Offset > end.Offset && w.showsCommit(ctx, p, end.Offset-1, written.producer) {
-			return w.mark(ctx, markPosition, kgo.TryCommit, []partitionID{position})
+	outcomes, err := w.outcomes(ctx, now, written.ends)
+	if err != nil {
+		return err
+	}
+	if slices.Contains(slices.Collect(maps.Values(outcomes)), committed) {
+		return w.mark(ctx, markPosition, kgo.TryCommit, []partitionID{position})
+	}
+	toAbort := []partitionID{position}
+	for p := range written.ends {
+		if begins, isOpen := open[p]; isOpen && begins >= written.before[p].Offset {
+			toAbort = append(toAbort, p)
 		}
 	}
-	return w.mark(ctx, markPosition, kgo.TryAbort, aborted)
+	seenAborted := slices.Contains(slices.Collect(maps.Values(outcomes)), aborted)
+	if !seenAborted && len(toAbort)-1 < max(len(written.ends), 1) {
+		w.opts.Log.Warn("Kafka has lost the marker that ended a transaction, and no topic that can be read shows " +
+			"how it ended; one batch may repeat")
+	}
+	return w.mark(ctx, markPosition, kgo.TryAbort, toAbort)
 }
 
 // hangingBatch is what the position topic's part of a hanging transaction says of the rest.
 type hangingBatch struct {
-	producer int64
 	// ends has the partitions that it wrote to, and before the committed ledger's ends.
 	ends, before map[partitionID]partitionEnd
 }
@@ -110,101 +112,108 @@ func (w *writer) endsWrittenBetween(ctx context.Context, from, end int64) (batch
 		endsWithStamp = string(record.Key) == w.opts.Pipeline
 		if endsWithStamp {
 			stamps++
-			batch.producer = record.ProducerID
 		}
 		return stored.read(record)
 	})
 	if stamps == 1 && endsWithStamp {
 		batch.ends = stored.ends.values
-		maps.DeleteFunc(batch.ends, func(p partitionID, end partitionEnd) bool { return end == batch.before[p] })
+		maps.DeleteFunc(batch.ends, func(p partitionID, end partitionEnd) bool {
+			return end.Offset <= batch.before[p].Offset
+		})
 	}
 	return batch, err
 }
 
-// showsCommit reports whether a record is a producer's, and was committed. That takes the right to read the topic,
-// which publishing does not need.
-func (w *writer) showsCommit(ctx context.Context, p partitionID, offset, producer int64) (shows bool) {
-	err := w.opts.Cluster.Scan(ctx, p.topic, p.number, max(offset, 0), offset+1, func(record *kgo.Record) error {
-		shows = record.Offset == offset && record.ProducerID == producer && !record.Attrs.IsControl()
-		return nil
-	})
-	if err != nil {
-		w.opts.Log.Warn("Kafka has lost the end of a transaction, and a topic cannot be read to find it; "+
-			"one batch may repeat", "topic", p.topic, "cause", err)
-	}
-	return shows
-}
-
 // endHangingMessages ends the transactions that fencing has left open in the other topics. One that begins before the
 // ledger's end of its partition was committed, and any other was not. A partition that was cut back is left to the
-// audit.
-func (w *writer) endHangingMessages(ctx context.Context) error {
-	names := slices.Concat(w.ledger.topics(), w.names.topics(), []string{w.opts.metaTopic(), w.opts.largeTopic()})
+// audit. existing is the watched collections.
+func (w *writer) endHangingMessages(ctx context.Context, existing []event.Namespace) error {
+	names, err := w.possibleTopics(ctx, existing)
+	if err != nil {
+		return err
+	}
+	names = append(names, w.ledger.topics()...)
 	now, err := w.topics.takeCensus(ctx, slices.Compact(slices.Sorted(slices.Values(names))))
 	if err != nil {
 		return err
 	}
-	var committed, aborted []partitionID
+	var toCommit, toAbort []partitionID
+	// followed has the ends after which there are more records: another producer's, or of a later transaction.
+	followed := map[partitionID]partitionEnd{}
 	for p, begins := range w.topics.openTransactions(ctx, now) {
-		switch end := w.ledger.ends.values[p].Offset; {
-		case begins >= end:
-			aborted = append(aborted, p)
-		case now.ends[p].Offset == end:
-			committed = append(committed, p)
+		switch end := w.ledger.ends.values[p]; {
+		case begins >= end.Offset:
+			toAbort = append(toAbort, p)
+		case now.ends[p].Offset == end.Offset:
+			toCommit = append(toCommit, p)
+		default:
+			followed[p] = end
 		}
 	}
-	if len(committed) > 0 && !w.marked[markCommitted] {
-		return w.mark(ctx, markCommitted, kgo.TryCommit, committed)
+	outcomes, err := w.outcomes(ctx, now, followed)
+	if err != nil {
+		return err
 	}
-	if len(aborted) > 0 && !w.marked[markAborted] {
-		return w.mark(ctx, markAborted, kgo.TryAbort, aborted)
+	for p, how := range outcomes {
+		if how == unmarked {
+			toCommit = append(toCommit, p)
+		} else {
+			toAbort = append(toAbort, p) // and the audit reports any committed records that go with it
+		}
+	}
+	if len(toCommit) > 0 && !w.marked[markCommitted] {
+		return w.mark(ctx, markCommitted, kgo.TryCommit, toCommit)
+	}
+	if len(toAbort) > 0 && !w.marked[markAborted] {
+		return w.mark(ctx, markAborted, kgo.TryAbort, toAbort)
+	}
+	w.unexamined = now.incomplete()
+	return nil
+}
+
+// checkExamined keeps records from a topic that Open could not look at. Their marker could end a hanging transaction.
+func (w *writer) checkExamined(records []kgo.Record) error {
+	for i := range records {
+		if cause := w.unexamined[records[i].Topic]; cause != nil {
+			return w.client.Explain("look for open transactions in the topic "+records[i].Topic, cause)
+		}
 	}
 	return nil
 }
 
-// sweptAway returns the partitions whose last committed records lack their marker, and are followed by those of a
-// transaction that was aborted, which took both. Only a partition that has had a new leader can be one. It gives up
-// at a topic that it cannot read, as publishing does not need that right.
-func (w *writer) sweptAway(ctx context.Context, now *census) (lost []partitionID) {
-	for p, before := range w.ledger.ends.values {
-		end := now.ends[p]
-		if end.Offset <= before.Offset+1 || end.Epoch <= before.Epoch {
-			continue
-		}
-		unmarked, err := w.runsOn(ctx, p, before.Offset)
-		if err != nil {
-			w.opts.Log.Debug("cannot look for a lost marker", "topic", p.topic, "cause", err)
-			break
-		}
-		if unmarked {
-			lost = append(lost, p)
-		}
-	}
-	return lost
-}
-
-// runsOn reports whether the records before and at an offset are of one transactional producer.
-func (w *writer) runsOn(ctx context.Context, p partitionID, offset int64) (bool, error) {
-	starts, err := w.client.StartOffsets(ctx, p.topic)
-	if err != nil || starts[p.number] >= offset {
-		return false, err
-	}
-	var producers []int64
-	err = w.opts.Cluster.ScanUncommitted(ctx, p.topic, p.number, offset-1, offset+1, func(record *kgo.Record) error {
-		if record.Offset <= offset && record.Attrs.IsTransactional() && !record.Attrs.IsControl() {
-			producers = append(producers, record.ProducerID)
-		}
-		return nil
+// sweptAway returns the partitions whose last committed records lost their marker, and were then ended by the abort of
+// a later transaction. Only a partition that has had a new leader can be one, so the others are noted with that
+// leader's epoch, and not read again.
+func (w *writer) sweptAway(ctx context.Context, now *census, losses map[partitionID]loss) ([]partitionID, error) {
+	suspects := maps.Clone(w.ledger.ends.values)
+	maps.DeleteFunc(suspects, func(p partitionID, before partitionEnd) bool {
+		_, isLost := losses[p]
+		return isLost || now.ends[p].Offset <= before.Offset || now.ends[p].Epoch <= before.Epoch
 	})
-	return len(producers) == 2 && producers[0] == producers[1], err
+	outcomes, err := w.outcomes(ctx, now, suspects)
+	var swept []partitionID
+	for p, how := range outcomes {
+		if how == aborted {
+			swept = append(swept, p)
+		} else if how == committed && now.unanswered == nil {
+			end := suspects[p]
+			end.Epoch = now.ends[p].Epoch
+			w.ledger.ends.set(p, end)
+		}
+	}
+	return swept, err
 }
 
 // openTransactions returns the offset at which the oldest open transaction begins, for each partition of a census that
-// has one.
+// has one. A partition that does not answer leaves the census.
 func (a *topicAdmin) openTransactions(ctx context.Context, c *census) map[partitionID]int64 {
 	stable := newCensus()
 	a.listEnds(ctx, stable, slices.Collect(maps.Keys(c.ends)), lastStable)
 	c.unanswered = cmp.Or(c.unanswered, stable.unanswered)
+	maps.DeleteFunc(c.ends, func(p partitionID, _ partitionEnd) bool {
+		_, answered := stable.ends[p]
+		return !answered
+	})
 	open := map[partitionID]int64{}
 	for p, end := range stable.ends {
 		if end.Offset < c.ends[p].Offset {
@@ -212,54 +221,4 @@ func (a *topicAdmin) openTransactions(ctx context.Context, c *census) map[partit
 		}
 	}
 	return open
-}
-
-// mark runs a transaction without records over some partitions, which leaves only its markers. The client cannot do
-// that, so these are Kafka's own requests. It returns errMarked if it succeeds.
-func (w *writer) mark(ctx context.Context, step marking, how kgo.TransactionEndTry, partitions []partitionID) error {
-	ctx, cancel := context.WithTimeout(ctx, kafkaconn.Timeout)
-	defer cancel()
-	producer, epoch, err := w.client.ProducerID(ctx)
-	if err != nil {
-		return err
-	}
-	add := kmsg.NewPtrAddPartitionsToTxnRequest()
-	add.TransactionalID = w.opts.transactionalID()
-	add.ProducerID = producer
-	add.ProducerEpoch = epoch
-	byTopic := map[string][]int32{}
-	for _, p := range partitions {
-		byTopic[p.topic] = append(byTopic[p.topic], p.number)
-	}
-	for name, numbers := range byTopic {
-		add.Topics = append(add.Topics, kmsg.AddPartitionsToTxnRequestTopic{Topic: name, Partitions: numbers})
-	}
-	added, err := add.RequestWith(ctx, w.client)
-	if err != nil {
-		return err
-	}
-	for _, t := range added.Topics {
-		for _, p := range t.Partitions {
-			err = errors.Join(err, kerr.ErrorForCode(p.ErrorCode))
-		}
-	}
-	if err != nil {
-		return err
-	}
-
-	end := kmsg.NewPtrEndTxnRequest()
-	end.TransactionalID = add.TransactionalID
-	end.ProducerID = producer
-	end.ProducerEpoch = epoch
-	end.Commit = bool(how)
-	ended, err := end.RequestWith(ctx, w.client)
-	if err == nil {
-		err = kerr.ErrorForCode(ended.ErrorCode)
-	}
-	if err != nil {
-		return err
-	}
-	w.marked[step] = true
-	w.opts.Log.Debug("ended an open transaction", "committed", end.Commit, "partitions", len(partitions))
-	return errMarked
 }

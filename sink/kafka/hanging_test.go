@@ -2,12 +2,18 @@ package kafka
 
 import (
 	"errors"
+	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"tailrace/sink"
 	"tailrace/sink/sinktest"
@@ -59,9 +65,7 @@ func TestATransactionWhoseMarkersWereLostEndsAsItDid(t *testing.T) {
 		{name: "an abort, among the stamps", aborted: true, stamps: true, resumes: 2},
 		{name: "an abort, in both", aborted: true, orders: true, stamps: true, resumes: 2},
 	} {
-		r := newRig(t, broker.KafkaClient, sink.ExactlyOnce)
-		r.open()
-		r.publish(sinktest.Orders, 2)
+		r := startedRig(t, broker)
 		if c.aborted {
 			r.leaveOpen(3)
 		} else {
@@ -70,10 +74,9 @@ func TestATransactionWhoseMarkersWereLostEndsAsItDid(t *testing.T) {
 		r.open() // which waits for the markers
 		cases[r] = c
 	}
-	swept := newRig(t, broker.KafkaClient, sink.ExactlyOnce)
-	swept.open()
-	swept.publish(sinktest.Orders, 2)
-	swept.open()
+	// These three lose the marker of a commit among the orders, and their writers do not notice the restart.
+	sweptByRecords, sweptByMarker, shared := startedRig(t, broker), startedRig(t, broker), startedRig(t, broker)
+	expired := startedRig(t, broker)
 
 	broker.Kill()
 	cutMarker := func(topic string) {
@@ -90,7 +93,9 @@ func TestATransactionWhoseMarkersWereLostEndsAsItDid(t *testing.T) {
 			cutMarker(r.opts.positionTopic())
 		}
 	}
-	cutMarker(swept.ordersTopic())
+	for _, r := range []*rig{sweptByRecords, sweptByMarker, shared} {
+		cutMarker(r.ordersTopic())
+	}
 	testenv.Must(t, broker.Restart(t.Context()))
 
 	for r, c := range cases {
@@ -105,17 +110,77 @@ func TestATransactionWhoseMarkersWereLostEndsAsItDid(t *testing.T) {
 		r.wantOrders(c.name)
 	}
 
-	// A writer that has not noticed the restart goes on, and its abort takes the unmarked records too.
-	swept.leaveOpen(1)
-	swept.wantOrdersLost()
+	sweptByRecords.leaveOpen(1)
+	sweptByRecords.wantOrdersLost()
+
+	w, _ := sweptByMarker.writer.(*writer)
+	err := w.mark(t.Context(), markAborted, kgo.TryAbort, []partitionID{{topic: sweptByMarker.ordersTopic()}})
+	if !errors.Is(err, errMarked) {
+		t.Fatal(err)
+	}
+	sweptByMarker.wantOrdersLost()
+
+	shared.produce(&kgo.Record{Topic: shared.ordersTopic(), Value: []byte("3")})
+	shared.last = 3
+	shared.wantLost()
+	shared.wantOrders("before another producer's record")
+
+	var everything kadm.Offsets
+	everything.AddOffset(expired.ordersTopic(), 0, -1, -1)
+	removed, err := broker.Admin.DeleteRecords(t.Context(), everything)
+	testenv.Must(t, errors.Join(err, removed.Error()))
+	expired.wantLost()
+}
+
+// startedRig has published the orders 1 and 2, and Kafka has written their markers.
+func startedRig(t *testing.T, broker *testenv.Kafka) *rig {
+	t.Helper()
+	r := newRig(t, broker.KafkaClient, sink.ExactlyOnce)
+	r.open()
+	r.publish(sinktest.Orders, 2)
+	r.open()
+	return r
+}
+
+func TestATopicThatOpenCouldNotExamineGetsNoBatch(t *testing.T) {
+	t.Parallel()
+	cluster, client := startFake(t)
+	r := newRig(t, client, sink.ExactlyOnce)
+	r.fill()
+	listing := []kmsg.Key{kmsg.ListOffsets}
+	hold := cluster.Fault(kfake.Fault{Keys: listing, Topic: r.ordersTopic(), Err: kerr.UnknownServerError, Count: -1})
+	r.open()
+	hold.Remove()
+	r.publish(stock, 1)
+	testenv.Contains(t, fmt.Sprint(r.tryPublish(sinktest.Orders, 1)), "look for open transactions")
+	r.open()
+	r.publish(sinktest.Orders, 1)
+}
+
+func TestOutcomesPassOverWhatMayNotBeReadOrIsGone(t *testing.T) {
+	t.Parallel()
+	cluster, client := startFake(t)
+	r := newRig(t, client, sink.ExactlyOnce)
+	r.fill()
+	r.open()
+	w, _ := r.writer.(*writer)
+	now, err := w.topics.takeCensus(t.Context(), w.ledger.topics())
+	testenv.Must(t, err)
+	want := map[partitionID]outcome{{topic: r.opts.Prefix + ".shop.stock"}: committed}
+	for _, code := range []*kerr.Error{kerr.TopicAuthorizationFailed, kerr.OffsetOutOfRange} {
+		fetching := []kmsg.Key{kmsg.Fetch}
+		refusal := cluster.Fault(kfake.Fault{Keys: fetching, Topic: r.ordersTopic(), Err: code, Count: -1})
+		got, err := w.outcomes(t.Context(), now, w.ledger.ends.values)
+		refusal.Remove()
+		if err != nil || !maps.Equal(got, want) {
+			t.Errorf("with %s, got %v and %v", code.Message, got, err)
+		}
+	}
 }
 
 func TestAnotherProducersOpenTransactionIsLeftAlone(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, testenv.SharedKafka(t).KafkaClient, sink.ExactlyOnce)
-	r.open()
-	r.publish(sinktest.Orders, 2)
-	r.open()
+	r := startedRig(t, testenv.SharedKafka(t))
 	other, err := kgo.NewClient(kgo.SeedBrokers(r.cluster.Address), kgo.TransactionalID(r.opts.Prefix+"-other"))
 	testenv.Must(t, err)
 	defer other.Close()

@@ -39,7 +39,11 @@ func (w *writer) auditLedger(ctx context.Context, transactional bool) error {
 	}
 	losses := w.topics.compare(ctx, now, w.ledger.ends.values)
 	if transactional {
-		for _, p := range append(w.sweptAway(ctx, now), w.topics.uncommitted(ctx, now, w.ledger.ends.values)...) {
+		swept, err := w.sweptAway(ctx, now, losses)
+		if err != nil {
+			return err
+		}
+		for _, p := range append(swept, w.topics.uncommitted(ctx, now, w.ledger.ends.values)...) {
 			if _, found := losses[p]; !found {
 				losses[p] = cutBack
 			}
@@ -130,6 +134,16 @@ func (w *writer) adopt(ctx context.Context, existing []event.Namespace) (filled 
 		}
 	}
 	return filled, nil
+}
+
+// possibleTopics returns those that a batch could have written to, but the position topic. Some may not exist.
+func (w *writer) possibleTopics(ctx context.Context, existing []event.Namespace) ([]string, error) {
+	fromDocuments, err := w.topicsFromDocuments(ctx, existing)
+	own := []string{w.opts.metaTopic(), w.opts.largeTopic()}
+	if w.opts.Transactions != "" {
+		own = append(own, w.opts.Transactions)
+	}
+	return slices.Concat(w.names.topics(), fromDocuments, own), err
 }
 
 // topicsFromDocuments returns the cluster's topics that the documents of some collections could have named.

@@ -48,7 +48,7 @@ func (w *writer) open(ctx context.Context, existing []event.Namespace) (tail sin
 
 	// A stamp without a ledger does not say which records it vouches for.
 	if transactional && (w.ledger.from != noLedger || tail.Stamp == "") {
-		if err := w.endHangingMessages(ctx); err != nil {
+		if err := w.endHangingMessages(ctx, existing); err != nil {
 			return tail, w.client.Explain("end an open transaction", err)
 		}
 	}

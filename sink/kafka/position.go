@@ -26,6 +26,9 @@ const (
 	headerWriter = "Tailrace-Transactional-Id"
 )
 
+// fetchWait is short, as Open reads only what is already there.
+const fetchWait = 50 * time.Millisecond
+
 // positionSpec is the topic that holds the stamps. It has small segments if it may, because the one that is being
 // written is never compacted. Confluent Cloud allows none under 50 MiB, and MSK Serverless lets nobody choose.
 var positionSpec = topicSpec{own: true, TopicSpec: kafkaconn.TopicSpec{
@@ -174,7 +177,7 @@ func (w *writer) scanPositions(ctx context.Context, from, end int64, visit func(
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{w.positions.name: {0: kgo.NewOffset().At(from)}}),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.KeepControlRecords(), // they show how far reading has got through aborted records
-		kgo.FetchMaxWait(50*time.Millisecond),
+		kgo.FetchMaxWait(fetchWait),
 	)
 	if err != nil {
 		return err

@@ -39,6 +39,8 @@ type writer struct {
 	ledger    *ledger
 	// marked has the steps that this call of Open has taken against hanging transactions.
 	marked map[marking]bool
+	// unexamined has the topics in which Open could not look for them, and why.
+	unexamined map[string]error
 	// lossesReported says that Open has reported losses, which the next batch clears.
 	lossesReported bool
 	warnedOfSpread bool
@@ -158,6 +160,9 @@ func (w *writer) write(ctx context.Context, units []sink.Unit) error {
 
 // store sends records, enters them in the ledger, and says where they landed.
 func (w *writer) store(ctx context.Context, records []kgo.Record) (map[partitionID]span, error) {
+	if err := w.checkExamined(records); err != nil {
+		return nil, err
+	}
 	acked, err := w.send(ctx, records)
 	if err := cmp.Or(w.checkLanding(acked), err); err != nil {
 		return nil, err

@@ -284,7 +284,14 @@ func TestTheRunbookForASecretRemovesItFromEverySink(t *testing.T) {
 	w.put("users", bson.M{"_id": 7})
 	w.awaitCheckpoint()
 	w.spawn(w.command("erase", w.ns("user"), "--id", "7", "--yes")).exits(2, "is not watched")
-	testenv.Contains(t, w.output("erase", w.ns("users"), "--id", "true", "--yes"), "The id is of the type boolean")
+	testenv.Contains(t, w.output("erase", w.ns("users"), "--id", "true", "--yes"), "is of the type boolean")
+	w.put("users", bson.M{"_id": 8})
+	w.awaitCheckpoint()
+	w.remove("users", 8)
+	w.awaitCheckpoint()
+	exported := w.write("ids", `{"_id":8}`+"\n"+`"7"`+"\n9\n")
+	testenv.Contains(t, w.output("erase", w.ns("users"), "--ids", exported, "--yes"),
+		"messages: 2, removed", "2 of the 3 ids: the 2nd and 3rd")
 
 	w.output("pause")
 	reload(strings.Replace(w.file, "\n[sink", "drop = ['password']\n[sink", 1), "applied")
