@@ -159,8 +159,15 @@ func (c *consumer) checkWhole(end *message) {
 		c.fail(endsUpRight, "a whole copy ends that has not begun")
 	}
 	mongo := c.model.w.mongo
-	atBegin := mongo.DataAt(c.begin.time())[c.namespace]
-	// A marker can come before or after the changes of its own time.
+	// A marker can come before or after the changes of its own time. One that follows the beginning gives its document
+	// a message, unless it is skipped.
+	begins := c.begin.time()
+	if slices.ContainsFunc(c.messages[slices.Index(c.messages, c.begin):c.at], func(m *message) bool {
+		return m.Op == event.Gap && m.Reason == checkpoint.Skipped
+	}) {
+		begins--
+	}
+	atBegin := mongo.DataAt(begins)[c.namespace]
 	beforeEnd := mongo.DataAt(end.time() - 1)[c.namespace]
 	for _, d := range mongo.DataAt(end.time())[c.namespace].Documents {
 		unchanged := atBegin.Find(d.ID) == d && beforeEnd.Find(d.ID) == d
