@@ -134,11 +134,22 @@ func (r *rig) electAmongTheLiving(ctx context.Context, broker *testenv.Kafka, id
 	return awaitPartitions(ctx, broker, "led by it", func(p kadm.PartitionDetail) bool {
 		isDue := slices.Contains(chosen, p.Topic) && p.Leader != id
 		if isDue {
-			electing, cancel := context.WithTimeout(ctx, time.Second)
-			defer cancel()
-			// The next look shows the result.
-			_, _ = broker.Admin.ElectLeaders(electing, kadm.ElectLiveReplica, partitions)
+			askForElection(ctx, broker, partitions)
 		}
 		return !isDue
 	})
+}
+
+// askForElection has a client of its own, as an older one may take a stopped broker for the controller.
+func askForElection(ctx context.Context, broker *testenv.Kafka, partitions kadm.TopicsSet) {
+	client, err := testenv.NewKafkaClient(broker.Address)
+	if err == nil {
+		defer client.Admin.Close()
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		defer cancel()
+		_, err = client.Admin.ElectLeaders(ctx, kadm.ElectLiveReplica, partitions)
+	}
+	if err != nil {
+		log.Print("The election has not taken place: ", err)
+	}
 }
