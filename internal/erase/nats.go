@@ -127,6 +127,9 @@ func eachMessage(
 	visit func(jetstream.Stream, *jetstream.RawStreamMsg) error,
 ) error {
 	stream, err := conn.JS.Stream(ctx, name)
+	if err == nil {
+		natsconn.AskOnlyLeader(stream)
+	}
 	for next := uint64(1); err == nil; {
 		var stored *jetstream.RawStreamMsg
 		if stored, err = stream.GetMsg(ctx, next, jetstream.WithGetMsgSubject(subject)); err == nil {

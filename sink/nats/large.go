@@ -143,7 +143,7 @@ var errTooOld = errors.New("the stored copy is too old, or the clocks of this ho
 
 // verify reads the object back, and fails unless it is whole and recent enough to outlive a stub that is published now.
 func (b *openBucket) verify(ctx context.Context, large *sink.Object) error {
-	info, err := b.objects.GetInfo(ctx, large.Name)
+	info, err := b.stream.conn.FindObject(ctx, b.objects, b.name, large.Name)
 	if err != nil {
 		return err
 	}

@@ -101,6 +101,10 @@ func (n *Conn) StreamInfo(ctx context.Context, name string) (*jetstream.StreamIn
 	return stream.CachedInfo(), nil
 }
 
+// AskOnlyLeader keeps a handle's GetMsg from the replicas, of which one that is behind would deny a new message. It
+// holds until the handle's Info is next called.
+func AskOnlyLeader(stream jetstream.Stream) { stream.CachedInfo().Config.AllowDirect = false }
+
 // StreamIDKey is in the metadata of a stream that Tailrace created.
 const StreamIDKey = "tailrace.id"
 

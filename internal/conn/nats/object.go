@@ -3,12 +3,15 @@ package nats
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"io"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"tailrace/internal/retry"
 )
 
 // ErrDamaged says that an object lacks chunks, or does not have its digest.
@@ -16,6 +19,50 @@ var ErrDamaged = errors.New("the stored copy is not whole")
 
 // ObjectStream returns the name of the stream behind an object store.
 func ObjectStream(bucket string) string { return "OBJ_" + bucket }
+
+// FindObject returns an object's description, or jetstream.ErrObjectNotFound.
+//
+// Any replica may answer the client's own GetInfo, and one that is behind says that a new object does not exist. So
+// that answer counts only if the stream's leader agrees.
+func (n *Conn) FindObject(
+	ctx context.Context, store jetstream.ObjectStore, bucket, name string,
+) (*jetstream.ObjectInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, BehindAPull)
+	defer cancel()
+	subject := "$O." + bucket + ".M." + base64.URLEncoding.EncodeToString([]byte(name))
+	for {
+		object, err := store.GetInfo(ctx, name, jetstream.GetObjectInfoShowDeleted())
+		if err == nil && object.Deleted {
+			return nil, jetstream.ErrObjectNotFound
+		}
+		if !errors.Is(err, jetstream.ErrObjectNotFound) {
+			return object, err
+		}
+		_, stored, err := n.countOnLeader(ctx, bucket, subject)
+		if err != nil {
+			return nil, err
+		}
+		if stored == 0 {
+			return nil, jetstream.ErrObjectNotFound
+		}
+		if !retry.Sleep(ctx, 20*time.Millisecond) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// countOnLeader returns a bucket's stream, and how many messages its leader has on a subject.
+func (n *Conn) countOnLeader(ctx context.Context, bucket, subject string) (jetstream.Stream, uint64, error) {
+	stream, err := n.JS.Stream(ctx, ObjectStream(bucket))
+	if err != nil {
+		return nil, 0, err
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(subject))
+	if err != nil {
+		return nil, 0, err
+	}
+	return stream, info.State.Subjects[subject], nil
+}
 
 // ReadObject writes an object's body to w, and checks its digest.
 //
@@ -57,19 +104,15 @@ func (n *Conn) ReadObject(ctx context.Context, object *jetstream.ObjectInfo, w i
 func (n *Conn) chunksOf(ctx context.Context, object *jetstream.ObjectInfo) (jetstream.Consumer, error) {
 	ctx, cancel := context.WithTimeout(ctx, BehindAPull)
 	defer cancel()
-	stream, err := n.JS.Stream(ctx, ObjectStream(object.Bucket))
-	if err != nil {
-		return nil, err
-	}
 	subject := "$O." + object.Bucket + ".C." + object.NUID
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(subject))
+	stream, stored, err := n.countOnLeader(ctx, object.Bucket, subject)
 	if err != nil {
 		return nil, err
 	}
-	if info.State.Subjects[subject] != uint64(object.Chunks) {
+	if stored != uint64(object.Chunks) {
 		return nil, ErrDamaged
 	}
-	config := ShortLivedConsumer(info.Config)
+	config := ShortLivedConsumer(stream.CachedInfo().Config)
 	config.FilterSubject = subject
 	return stream.CreateConsumer(ctx, config)
 }

@@ -201,6 +201,7 @@ func (s *Stream) Get(ctx context.Context, sequence uint64) (message.Message, err
 	}
 	lookup, cancel := context.WithTimeout(ctx, natsconn.BehindAPull)
 	defer cancel()
+	natsconn.AskOnlyLeader(stream)
 	stored, err := stream.GetMsg(lookup, sequence)
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return message.Message{}, s.whyGone(ctx, sequence)
@@ -244,7 +245,7 @@ func (s *Stream) readLarge(ctx context.Context, ref wire.Ref) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	info, err := objects.GetInfo(lookup, ref.Name)
+	info, err := s.Conn.FindObject(lookup, objects, ref.Bucket, ref.Name)
 	if err != nil {
 		return nil, err
 	}
