@@ -39,17 +39,6 @@ func (w *world) sinkOnKafka(name, rest string) namedSink {
 	return s
 }
 
-// sinkOnItsOwnNATS adds one by variables, and returns a world that reads it.
-func (w *world) sinkOnItsOwnNATS(name string) *world {
-	other := *w
-	other.nats = testenv.NewNATS(w, testenv.NATSOptions{})
-	own := keys{"type": "nats", "url": other.nats.URL, "stream": stream, "delivery": deliveryOfNATS()}
-	for key, value := range own {
-		w.keys["sink."+name+"."+key] = value
-	}
-	return &other
-}
-
 func (s namedSink) prefix() string {
 	if s.kafka == nil {
 		return s.name
