@@ -46,14 +46,6 @@ func Later(p, q Position) Position {
 	return q
 }
 
-// Earlier returns whichever of p and q comes first.
-func Earlier(p, q Position) Position {
-	if p.Compare(q) <= 0 {
-		return p
-	}
-	return q
-}
-
 // Next returns the position of a message that is not from the oplog, and follows p.
 func (p Position) Next() Position {
 	p.Count++
