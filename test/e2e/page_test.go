@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"tailrace/internal/ops"
 	"tailrace/internal/retry"
@@ -33,8 +35,22 @@ func look(page testenv.Page, name string) {
 	}
 }
 
-// writeToMany inserts into each of some collections in turn, until the test ends.
+// writeToMany inserts into each of some collections, again and again until the test ends. Each round is a transaction,
+// so that all of them have the same rate however slow the machine is.
 func (w *world) writeToMany(collections int) {
+	w.Helper()
+	quick := w.mongo.Client.Database(w.db.Name(), options.Database().SetWriteConcern(writeconcern.W1()))
+	for i := range collections {
+		w.must(quick.CreateCollection(w.Context(), fmt.Sprint("tenant", i)))
+	}
+	round := func(ctx context.Context) (_ any, err error) {
+		for i := 0; i < collections && err == nil; i++ {
+			_, err = w.db.Collection(fmt.Sprint("tenant", i)).InsertOne(ctx, bson.M{})
+		}
+		return nil, err
+	}
+	session, err := w.mongo.Client.StartSession()
+	w.must(err)
 	ctx, cancel := context.WithCancel(w.Context())
 	done := make(chan struct{})
 	w.Cleanup(func() {
@@ -43,8 +59,9 @@ func (w *world) writeToMany(collections int) {
 	})
 	go func() {
 		defer close(done)
-		for i := 0; retry.Sleep(ctx, 3*time.Millisecond); i++ {
-			_, _ = w.db.Collection(fmt.Sprint("tenant", i%collections)).InsertOne(ctx, bson.M{}) // it fails at the end
+		defer session.EndSession(context.WithoutCancel(ctx))
+		for retry.Sleep(ctx, 500*time.Millisecond) {
+			_, _ = session.WithTransaction(ctx, round) // it fails at the end
 		}
 	}()
 }

@@ -15,12 +15,12 @@ import (
 	"tailrace/test/testenv"
 )
 
-// natsWith returns a new stream that has messages with bodies of these sizes.
+// natsWith returns a stream that has only messages with bodies of these sizes. It purges an earlier one.
 func natsWith(t *testing.T, server *testenv.NATS, sizes ...int) (NATS, jetstream.Stream) {
 	t.Helper()
-	_ = server.JS.DeleteStream(t.Context(), "S") // there may be none
 	stream, err := server.JS.CreateStream(t.Context(), jetstream.StreamConfig{Name: "S", Subjects: []string{"cdc.>"}})
 	testenv.Must(t, err)
+	testenv.Must(t, stream.Purge(t.Context()))
 	header := nats.Header{wire.HeaderID: {"id"}, wire.HeaderNamespace: {"shop.orders"}, wire.HeaderOp: {"insert"}}
 	for _, size := range sizes {
 		message := &nats.Msg{Subject: "cdc.shop.orders.insert", Header: header, Data: make([]byte, size)}
