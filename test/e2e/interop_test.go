@@ -42,11 +42,12 @@ func (w *world) endure() *instance {
 	w.Helper()
 	w.keys["snapshot.rate"] = "700"
 	w.keys["checkpoint.lease_ttl"] = "2s"
-	stopWrites := w.churnOrders(seeded)
 	running := w.start()
 	w.awaitRecord("no page is copied", func(r checkpoint.Record) bool {
 		return len(r.Snapshots) > 0 && r.Snapshots[0].Rows() > 0
 	})
+	// Not before the first row, as Debezium's JDBC sink fails if it has to create its table from a delete.
+	stopWrites := w.churnOrders(seeded)
 	running.Kill()
 	w.put("orders", bson.M{"_id": seeded, "n": 0})
 	running = w.start()
