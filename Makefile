@@ -47,7 +47,7 @@ test-simulation-catches: ## shows that the simulation catches deliberate breakag
 	go test ./pipeline/pipelinetest -count=1 -tags breakages -run TestBreakages -v
 
 # Each is a MongoDB and a NATS. On NATS 2.10 the tests deliver at least once.
-VERSIONS ?= 6.0.12/2.12.15 7.0.34/2.10.27 8.3.7/
+VERSIONS ?= 6.0.16/2.12.15 7.0.34/2.10.27 8.3.7/
 test-versions: ## the tests on other versions of the servers
 	@set -e; for pair in $(VERSIONS); do \
 	  export TEST_MONGODB=$${pair%/*} TEST_NATS=$${pair#*/}; \

@@ -19,6 +19,8 @@ const (
 	// codeAtlas is what Atlas's Free and Flex clusters answer to all that they refuse: a missing privilege, a
 	// command or filter that the tier lacks, or a used-up quota.
 	codeAtlas = 8000
+	// codeNoV2Tokens is how a sharded cluster of 6.0.12 refuses the stage that splits large events.
+	codeNoV2Tokens = 6528200
 )
 
 // Code returns the server's error code in err, or 0.
@@ -83,6 +85,9 @@ func Explain(err error) error {
 			Fixf("correct the credentials in the URI, and set authSource to the database that holds the user")
 	case strings.Contains(text, "reports wire version"):
 		return TooOld("older than this driver can talk to")
+	case Code(err) == codeNoV2Tokens:
+		return fault.Fatalf("MongoDB is too old to split large events on a sharded cluster (error %d)", codeNoV2Tokens).
+			Fixf("upgrade it to 6.0.16 or a later 6.0, or to 7.0 or later")
 	case RefusedByAtlas(err) && atlasReason.MatchString(text):
 		return AnswerIn(err).Saying(atlasReason.FindString(text))
 	case Code(err) != 0:
