@@ -43,11 +43,11 @@ func (w *world) writeToMany(collections int) {
 	for i := range collections {
 		w.must(quick.CreateCollection(w.Context(), fmt.Sprint("tenant", i)))
 	}
-	round := func(ctx context.Context) (_ any, err error) {
+	round := func(ctx context.Context) (result any, err error) {
 		for i := 0; i < collections && err == nil; i++ {
-			_, err = w.db.Collection(fmt.Sprint("tenant", i)).InsertOne(ctx, bson.M{})
+			result, err = w.db.Collection(fmt.Sprint("tenant", i)).InsertOne(ctx, bson.M{})
 		}
-		return nil, err
+		return result, err
 	}
 	session, err := w.mongo.Client.StartSession()
 	w.must(err)
