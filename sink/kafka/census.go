@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -206,18 +207,13 @@ func (a *topicAdmin) compare(
 // them, so that readers of committed records never get them. A marker follows its commit's reply, so this holds only
 // once the writer is fenced. A producer can write its own marker again, but not that of one with another id.
 func (a *topicAdmin) uncommitted(ctx context.Context, c *census, recorded map[partitionID]partitionEnd) []partitionID {
-	var unmarked []partitionID
+	unchanged := newCensus()
 	for p, before := range recorded {
 		if now, listed := c.ends[p]; listed && now.Offset == before.Offset {
-			unmarked = append(unmarked, p)
+			unchanged.ends[p] = now
 		}
 	}
-	stable := newCensus()
-	a.listEnds(ctx, stable, unmarked, lastStable)
-	return slices.DeleteFunc(unmarked, func(p partitionID) bool {
-		end, listed := stable.ends[p]
-		return !listed || end.Offset >= recorded[p].Offset
-	})
+	return slices.Collect(maps.Keys(a.openTransactions(ctx, unchanged)))
 }
 
 // replaces reports whether t is a later topic than the one in which a partition had an end. Without ids to tell by, a

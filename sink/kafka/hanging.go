@@ -6,9 +6,10 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"tailrace/internal/event"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"tailrace/internal/event"
 )
 
 // This file ends hanging transactions: those that their coordinator takes for complete, although some partitions lack
@@ -66,21 +67,22 @@ func (w *writer) endHangingPosition(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if slices.Contains(slices.Collect(maps.Values(outcomes)), committed) {
+	seen := slices.Collect(maps.Values(outcomes))
+	if slices.Contains(seen, committed) {
 		return w.mark(ctx, markPosition, kgo.TryCommit, []partitionID{position})
 	}
-	toAbort := []partitionID{position}
+	var stillOpen []partitionID
 	for p := range written.ends {
 		if begins, isOpen := open[p]; isOpen && begins >= written.before[p].Offset {
-			toAbort = append(toAbort, p)
+			stillOpen = append(stillOpen, p)
 		}
 	}
-	seenAborted := slices.Contains(slices.Collect(maps.Values(outcomes)), aborted)
-	if !seenAborted && len(toAbort)-1 < max(len(written.ends), 1) {
+	isOpenEverywhere := len(stillOpen) > 0 && len(stillOpen) == len(written.ends)
+	if !isOpenEverywhere && !slices.Contains(seen, aborted) {
 		w.opts.Log.Warn("Kafka has lost the marker that ended a transaction, and no topic that can be read shows " +
 			"how it ended; one batch may repeat")
 	}
-	return w.mark(ctx, markPosition, kgo.TryAbort, toAbort)
+	return w.mark(ctx, markPosition, kgo.TryAbort, append(stillOpen, position))
 }
 
 // hangingBatch is what the position topic's part of a hanging transaction says of the rest.
@@ -182,8 +184,8 @@ func (w *writer) checkExamined(records []kgo.Record) error {
 }
 
 // sweptAway returns the partitions whose last committed records lost their marker, and were then ended by the abort of
-// a later transaction. Only a partition that has had a new leader can be one, so the others are noted with that
-// leader's epoch, and not read again.
+// a later transaction. Only a partition that has had a new leader can be one. If its records turn out to be
+// committed, the ledger gets that leader's epoch, so that the next Open does not read them again.
 func (w *writer) sweptAway(ctx context.Context, now *census, losses map[partitionID]loss) ([]partitionID, error) {
 	suspects := maps.Clone(w.ledger.ends.values)
 	maps.DeleteFunc(suspects, func(p partitionID, before partitionEnd) bool {
