@@ -75,7 +75,7 @@ type Change struct {
 	// Update is what an update wrote. Under keys_only it is nil, and ChangedFields has the names.
 	Update        *UpdateDescription `json:"updateDescription"`
 	ChangedFields []string           `json:"changedFields"`
-	// Transaction is set for a change of one, if the sink has transactions = true.
+	// Transaction is set for a change that was made in a transaction, if the sink has transactions = true.
 	Transaction *TransactionRef `json:"transaction"`
 
 	// Reason is why there is a gap or a snapshot.
@@ -118,7 +118,8 @@ type TransactionRef struct {
 // errNoChange stands in for the parser's own error, which could quote a document.
 var errNoChange = errors.New("it is not a change event")
 
-// Parse reads an event in the format json, such as the data of a trigger's request. The change refers to text.
+// Parse reads an event in the format json, such as the data of a trigger's request. The change's JSON is text
+// itself, and not a copy.
 func Parse(text []byte) (*Change, error) {
 	var event struct {
 		Change

@@ -9,7 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// Document is one in Extended JSON, or nil.
+// Document is a MongoDB document in Extended JSON, or nil.
 type Document []byte
 
 // ErrNoDocument is the error of decoding a Document that is nil.

@@ -146,7 +146,8 @@ func (m Mirror) end(ctx context.Context, c *Change) error {
 }
 
 func (m Mirror) gap(ctx context.Context, c *Change) error {
-	// Of its own gaps the pipeline knows, and ends a snapshot that they spoil as partial.
+	// The pipeline ends a snapshot as partial if one of its own gaps spoils it. It cannot know of a gap that the Source
+	// has found, so the mirror forgets the snapshot that has begun, and its end sweeps nothing.
 	if c.Reason == ReasonExpired || c.Reason == ReasonQueueLost || c.Reason == ReasonUnreadable {
 		if err := m.Store.SetSnapshot(ctx, c.Partition, ""); err != nil {
 			return err

@@ -38,7 +38,7 @@ type Delivery struct {
 	Ack func() error
 }
 
-// Options has what Run and RunTransactions can do without.
+// Options has the optional settings of Run and RunTransactions.
 type Options struct {
 	// Concurrency is the most handlers that Run has under way. The default is 16.
 	Concurrency int

@@ -11,7 +11,7 @@ type Lookup struct {
 	Namespace event.Namespace
 	// Collection is its UUID. If the name now belongs to another, nothing is found.
 	Collection []byte
-	// Keys are documentKeys, each with another _id.
+	// Keys are documentKeys. No two have the same _id.
 	Keys [][]byte
 	// NotBefore is the time of the newest event among them.
 	NotBefore event.Time
@@ -31,7 +31,7 @@ type Answer struct {
 // Found is a document that was looked up, with MongoDB's share of redaction done.
 type Found struct {
 	ID bsoncore.Value
-	// Document is nil if the collection has been renamed since. It may be if it is not selected.
+	// Document is nil if the collection has been renamed since. It may also be nil if it is not Selected.
 	Document []byte
 	// Selected says that it satisfies the collection's where.
 	Selected bool

@@ -73,8 +73,8 @@ const (
 	headerCount  = "Tailrace-Count"
 )
 
-// Stored returns the entry's headers and body. They take no more room than the
-// message did with the headers of its stamp.
+// Stored returns the entry's headers and body. They take no more room than the message did when it also carried the
+// pipeline's position in its headers.
 func (e Entry) Stored() (map[string]string, []byte) {
 	const maxDetail = 200
 	headers, body := e.Message.Stored()

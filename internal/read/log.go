@@ -130,7 +130,7 @@ type Extent struct {
 	Removed, Last []uint64
 }
 
-// Extents has some topics' by their names.
+// Extents has the Extent of some topics, by their names.
 type Extents map[string]Extent
 
 // Start returns the place before the oldest messages.
@@ -151,7 +151,7 @@ func (e Extents) End() Place {
 	return end
 }
 
-// Continue reports whether a place lies in these very topics.
+// Continue reports whether reading can go on from a place: none of its topics has been made anew, or cut back.
 func (e Extents) Continue(p Place) bool {
 	for topic, position := range p {
 		if e[topic].Life != position.Life {

@@ -24,7 +24,7 @@ type Options struct {
 	Follow bool
 	// EachCopy gives what concerns a whole collection once for each partition.
 	EachCopy bool
-	// Tombstones gives those too.
+	// Tombstones also gives the messages without a body, which only remove a key.
 	Tombstones bool
 	Log        *slog.Logger
 }

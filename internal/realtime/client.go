@@ -72,7 +72,8 @@ func (c client) run(ctx context.Context, lastID string) error {
 func (c client) runHistory(ctx context.Context, h *hub, lastID string) (err error) {
 	var seen read.Place
 	if lastID != "" {
-		if seen, err = c.resume(ctx, h, lastID); err != nil {
+		seen, err = c.resume(ctx, h, lastID)
+		if err != nil {
 			return err
 		}
 	}

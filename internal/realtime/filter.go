@@ -122,9 +122,10 @@ func (p *filterParser) operands(operator string, value message.Value) ([]message
 		}
 		return []message.Value{value != nil && value != false && !equal(value, int64(0))}, nil
 	case "$in", "$nin":
-		if values = list; !isList {
+		if !isList {
 			return nil, fmt.Errorf("%s needs a list", operator)
 		}
+		values = list
 	case "$gt", "$gte", "$lt", "$lte":
 		if isList {
 			return nil, errNotPlain
@@ -169,7 +170,7 @@ func (f filter) equalities() allowedKeys {
 		keys := []string{}
 		for _, value := range f.values {
 			key, plain := keyOf(value)
-			if !plain || value == nil { // which a missing field has too
+			if !plain || value == nil { // null also matches a missing field, which has no key
 				return found
 			}
 			keys = append(keys, key)

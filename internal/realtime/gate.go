@@ -85,7 +85,8 @@ func (g *gate) parseQuery(values url.Values) (q query, err error) {
 			return q, fmt.Errorf(`%q is unknown or repeated; a filter is written filter={"status":"open"}`, name)
 		}
 	}
-	if q.filter, err = parseFilter(cmp.Or(values.Get("filter"), "{}")); err != nil {
+	q.filter, err = parseFilter(cmp.Or(values.Get("filter"), "{}"))
+	if err != nil {
 		return q, fmt.Errorf("filter: %w", err)
 	}
 	q.initial, err = strconv.ParseBool(cmp.Or(values.Get("initial"), "false"))
@@ -118,7 +119,7 @@ func (g *gate) allowedView(t *token, ns event.Namespace, f filter) (*view, error
 	if !slices.ContainsFunc(g.Sources.Collections, func(p rules.Pattern) bool { return p.Match(ns) }) {
 		return nil, errors.New("it is not in realtime.collections")
 	}
-	// What JavaScript leaves out, other languages write as null.
+	// A value that the token's issuer lacked is left out by JavaScript, and written as null by other languages.
 	null, _ := keyOf(nil)
 	for _, path := range g.Access.RequiredScope {
 		if grant[path] == nil || slices.Contains(grant[path], null) {

@@ -73,7 +73,8 @@ func (h *hub) connect(log read.Log, extents read.Extents, skip bool) read.Place 
 	}
 	h.owners = owners{}
 	for s := range h.streams {
-		if s.after = nil; !s.isInitial {
+		s.after = nil
+		if !s.isInitial {
 			h.reset(s, reasonExpired)
 		}
 	}
@@ -123,7 +124,7 @@ func (h *hub) dispatch(at read.Point, m message.Message) {
 	h.applyRevocation(o)
 	h.at.Move(at)
 	if o.PrecedesChange() && o.Left != nil {
-		return
+		return // the change that follows speaks for both; see kindFor
 	}
 	var document uint64
 	if o.evidence != nil {

@@ -72,7 +72,8 @@ func (h *tableHub) readTable(ctx context.Context, log read.Log, to *holding, joi
 	// An entry that was replaced before it could be read is in a message that the hub may not have had yet.
 	extents, err := log.Extents(ctx, filter)
 	for err == nil && !h.position().Covers(extents.End().Only(topics)) {
-		if _, err = h.connection(); err == nil && !retry.Sleep(ctx, 2*time.Millisecond) {
+		_, err = h.connection()
+		if err == nil && !retry.Sleep(ctx, 2*time.Millisecond) {
 			err = ctx.Err()
 		}
 	}

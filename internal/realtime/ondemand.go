@@ -25,7 +25,8 @@ type onDemand[Hub any] struct {
 func (d *onDemand[Hub]) acquire() *Hub {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.users++; d.users > 1 {
+	d.users++
+	if d.users > 1 {
 		return d.hub
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -46,7 +47,8 @@ func (d *onDemand[Hub]) acquire() *Hub {
 func (d *onDemand[Hub]) release() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.users--; d.users == 0 {
+	d.users--
+	if d.users == 0 {
 		d.stop()
 		d.hub = nil
 		d.fault = nil

@@ -61,6 +61,7 @@ func (c client) replay(ctx context.Context, h *hub, seen, upTo read.Place) (read
 			err = h.checkToken(ctx, c.stream.token) // a long replay must not outlast it
 		}
 		if errors.As(err, new(refusal)) {
+			// The response may have begun, so the client gets a frame, and the error must no longer be a refusal.
 			return nil, cmp.Or(c.write(writeTimeout, endFrame(reasonRevoked)), errors.New(err.Error()))
 		}
 		if err == nil {

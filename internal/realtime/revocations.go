@@ -19,7 +19,7 @@ type subject struct {
 //
 // A token's iat is mostly in whole seconds, so it does not say whether the token came before or after a change in that
 // second. An application that updates a session and issues a token does both at once, so after a change such a token
-// stays good, unless it was seen earlier. After a removal no token is issued, and it does not.
+// stays good, unless it was seen earlier. No token is issued after a removal, so that refuses it.
 type revocation struct{ changed, removed time.Time }
 
 func (r revocation) refuses(t *token) bool {
@@ -45,7 +45,7 @@ func earlier(a, b time.Time) time.Time {
 // maxRevocations bounds those that are kept. Beyond it, the older tokens are refused.
 const maxRevocations = 500_000
 
-// revocations is what a hub knows of them. A token is let in only if that reaches back to when it was issued.
+// revocations is those that a hub knows of. A token is let in only if they are known back to when it was issued.
 type revocations struct {
 	changed map[subject]revocation
 	// since is the time from which all are known. It is zero until the past has been read.

@@ -119,7 +119,7 @@ func (s *stream) end(reason string) {
 // batch is what a client is to be sent next.
 type batch struct {
 	frames [][]byte
-	// reset is the reason of one that the stream has added to them.
+	// reset is the reason of the reset that the stream itself has added to frames, or empty.
 	reset string
 	// isLast says that the stream is over.
 	isLast bool

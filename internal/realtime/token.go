@@ -133,7 +133,9 @@ func (t *token) setIssueTimes(iat message.Value, now time.Time) error {
 		return errIssuedAhead
 	}
 	from := later(time.UnixMilli(int64(math.Round(seconds*1000))), longAgo)
-	t.issued, t.issuedBy, t.isAhead = earlier(from, now), earlier(from.Add(precision), now), from.After(now)
+	t.issued = earlier(from, now)
+	t.issuedBy = earlier(from.Add(precision), now)
+	t.isAhead = from.After(now)
 	return nil
 }
 

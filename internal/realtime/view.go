@@ -85,7 +85,8 @@ func newView(ns event.Namespace, grant allowedKeys, f filter) (*view, error) {
 			}
 			continue
 		}
-		if v.indexed[path] = keys; !v.indexed.isWithinLimits() {
+		v.indexed[path] = keys
+		if !v.indexed.isWithinLimits() {
 			delete(v.indexed, path)
 		}
 	}

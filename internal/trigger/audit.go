@@ -40,7 +40,8 @@ func (o Operator) audit(ctx context.Context, journal queue.Journal, action, of s
 		return err
 	}
 	return journal.Entries(ctx, queue.Audit, func(old queue.Entry) error {
-		if count--; count < maxAuditEntries {
+		count--
+		if count < maxAuditEntries {
 			return nil
 		}
 		return journal.Remove(ctx, old)

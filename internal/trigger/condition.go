@@ -7,12 +7,12 @@ import (
 	"strings"
 	_ "time/tzdata" // a condition can name a time zone, and the image has no files of them
 
-	"tailrace/internal/message"
-
 	"github.com/expr-lang/expr"
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/file"
 	"github.com/expr-lang/expr/vm"
+
+	"tailrace/internal/message"
 )
 
 // Condition is a compiled expression. The zero value always holds.

@@ -150,7 +150,9 @@ func rewrite(
 		document = message.Document{}
 	}
 	value, keep := step(document[name])
-	if document[name] = value; !keep {
+	if keep {
+		document[name] = value
+	} else {
 		delete(document, name)
 	}
 	return document

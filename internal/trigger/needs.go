@@ -4,10 +4,10 @@ import (
 	"slices"
 	"strings"
 
-	"tailrace/internal/rules"
-
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/parser"
+
+	"tailrace/internal/rules"
 )
 
 // Needs is what a condition reads, as dotted paths without positions in arrays. The empty path is a whole document.
@@ -99,10 +99,15 @@ func containersIn(node ast.Node) []ast.Node {
 			return []ast.Node{n.Left}
 		}
 	case *ast.CallNode:
-		isPosition := func(arg ast.Node) bool { _, is := arg.(*ast.IntegerNode); return is }
-		if name, args := callOf(n); name == "$member" {
+		isPosition := func(arg ast.Node) bool {
+			_, is := arg.(*ast.IntegerNode)
+			return is
+		}
+		name, args := callOf(n)
+		if name == "$member" {
 			return args
-		} else if slices.ContainsFunc(args, isPosition) {
+		}
+		if slices.ContainsFunc(args, isPosition) {
 			return []ast.Node{n}
 		}
 	}

@@ -147,7 +147,8 @@ func (p *retryPass) retryOne(ctx context.Context, letter queue.Entry) error {
 
 func (p *retryPass) deliver(ctx context.Context, j job) (delivered bool, err error) {
 	if p.later == nil {
-		if p.later, err = p.findLaterJobs(ctx); err != nil {
+		p.later, err = p.findLaterJobs(ctx)
+		if err != nil {
 			return false, err
 		}
 	}

@@ -36,7 +36,8 @@ type ticket struct {
 	aside, running, over bool
 	// asRetry says that its attempt has one of the places for retries.
 	asRetry bool
-	age     *list.Element
+	// inAll is its element in the schedule's list all.
+	inAll *list.Element
 	// unwatch stops the watch on its claim, and stopWaiting the timer of its next attempt.
 	unwatch, stopWaiting func() bool
 }
@@ -88,7 +89,7 @@ func (s *schedule) add(t *ticket) (skipped *ticket) {
 		return nil
 	}
 	staysOut := s.waitsBehindRetry(t) || s.windowIsFull(t)
-	t.age = s.all.PushBack(t)
+	t.inAll = s.all.PushBack(t)
 	s.inWindow++
 	s.bytesInWindow += t.size
 	if staysOut {
@@ -232,7 +233,7 @@ func (s *schedule) forget(t *ticket) {
 	t.over = true
 	t.job = nil
 	t.stopWatching()
-	s.all.Remove(t.age)
+	s.all.Remove(t.inAll)
 	if t.aside {
 		s.bytesAside -= t.size
 	} else {
@@ -245,7 +246,8 @@ func (s *schedule) forget(t *ticket) {
 		return
 	}
 	lane = withoutOver(lane)
-	switch s.lanes[t.lane] = lane; {
+	s.lanes[t.lane] = lane
+	switch {
 	case len(lane) == 0:
 		delete(s.lanes, t.lane)
 	case t.asRetry:

@@ -124,7 +124,8 @@ func (s *session) call(t *ticket, kept *job) (j job, retryAfter time.Duration, e
 	defer cancel()
 	unbind := context.AfterFunc(s.calling, cancel)
 	defer unbind()
-	if j, err = s.jobOf(t, kept); err != nil {
+	j, err = s.jobOf(t, kept)
+	if err != nil {
 		return j, 0, err
 	}
 	if s.webhook.pace.Wait(s.taking) != nil || !t.claim.Begin() {

@@ -9,9 +9,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"tailrace/internal/queue"
-
 	"tailrace/internal/logging"
+	"tailrace/internal/queue"
 )
 
 // State says whether a trigger makes calls.
@@ -60,7 +59,8 @@ func statusOf(ctx context.Context, t Trigger, q queue.Queue) (Status, error) {
 	if !backlog.Oldest.IsZero() {
 		s.OldestWaitSeconds = max(time.Since(backlog.Oldest), 0).Round(time.Millisecond).Seconds()
 	}
-	if s.State, err = stateOf(ctx, t, q.Journal()); err != nil {
+	s.State, err = stateOf(ctx, t, q.Journal())
+	if err != nil {
 		return s, err
 	}
 	s.DeadLetters, err = q.Journal().Count(ctx, queue.DeadLetter)

@@ -10,11 +10,10 @@ import (
 	"slices"
 	"time"
 
-	"tailrace/internal/queue"
-
 	"tailrace/internal/conn"
 	"tailrace/internal/event"
 	"tailrace/internal/message"
+	"tailrace/internal/queue"
 	"tailrace/internal/rules"
 )
 

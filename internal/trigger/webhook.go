@@ -16,9 +16,8 @@ import (
 	"time"
 	"unicode"
 
-	"golang.org/x/time/rate"
-
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+	"golang.org/x/time/rate"
 
 	"tailrace/internal/conn"
 	"tailrace/internal/event"

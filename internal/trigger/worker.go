@@ -7,11 +7,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"tailrace/internal/queue"
-
 	"golang.org/x/time/rate"
 
 	"tailrace/internal/fault"
+	"tailrace/internal/queue"
 	"tailrace/internal/retry"
 )
 

@@ -76,7 +76,7 @@ type ledger struct {
 	byKey bool
 	// oldKeys has the keys that still have a value, although their document has since had a message under another.
 	oldKeys map[oldKey]struct{}
-	// tombstones has the time of each key's last. One that a sweep has written may come without a delete.
+	// tombstones has the time of each key's last tombstone. One that a sweep has written may come without a delete.
 	tombstones map[uint32]event.Time
 
 	// markersApart says that the markers are in another topic than the documents, so that only their orders say what
@@ -207,7 +207,8 @@ func (l *ledger) get(hash uint64) entry {
 	return e
 }
 
-// remaining is get for the consumer that forgets the least.
+// remaining is get for the consumer that forgets the least. Under byKey that one ignores markers, and forgets a
+// document only for a later tombstone.
 func (l *ledger) remaining(hash uint64) entry {
 	if !l.byKey {
 		return l.get(hash)

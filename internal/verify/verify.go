@@ -38,7 +38,7 @@ type Broker interface {
 
 // Verifier makes one comparison, and its repair.
 type Verifier struct {
-	// Collection is what applies to it on the sink, whose View and Routes these are.
+	// Collection is the rules that the sink applies to the collection. View and Routes are that sink's too.
 	Collection rules.Collection
 	View       *rules.View
 	Routes     route.Settings

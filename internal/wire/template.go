@@ -209,10 +209,11 @@ func DocTokens(parts []Part, prefix, subject string) (tokens []string) {
 				text = strings.TrimSuffix(text, restOfToken)
 			}
 		}
-		var fits bool
-		if subject, fits = strings.CutPrefix(subject, text); !fits {
+		rest, fits := strings.CutPrefix(subject, text)
+		if !fits {
 			return nil
 		}
+		subject = rest
 		if part.Placeholder == Doc {
 			tokens = append(tokens, text)
 		}

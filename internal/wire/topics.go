@@ -167,7 +167,8 @@ func hashedPart(shown, name string, room, hashBytes int) string {
 // Meta is the subject and topic for what has no collection to go to.
 func Meta(prefix, pipeline string) string { return prefix + "._tailrace." + pipeline }
 
-// PositionTopic holds a pipeline's position. On NATS it is the subject for one that no message may carry.
+// PositionTopic holds a pipeline's position. On NATS it is the subject of the empty message that carries a position
+// when no event can.
 func PositionTopic(prefix, pipeline string) string { return Meta(prefix, pipeline) + ".position" }
 
 // LargeTopic holds the chunks of a pipeline's large messages.

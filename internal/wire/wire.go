@@ -11,12 +11,12 @@ const (
 	HeaderFormat      = "Tailrace-Format"
 	// HeaderOrder sorts as the stream does.
 	HeaderOrder = "Tailrace-Order"
-	// HeaderTrigger is on the rows of a rescan, and names the one trigger that they fire.
-	HeaderTrigger = "Tailrace-Trigger"
 )
 
 // The headers of some messages.
 const (
+	// HeaderTrigger is on the rows of a rescan, and names the one trigger that they fire.
+	HeaderTrigger = "Tailrace-Trigger"
 	// HeaderRef marks a stub, and holds the name of the large message it stands for.
 	HeaderRef = "Tailrace-Ref"
 	// HeaderRefOffset is where that message's first chunk is in the side topic.

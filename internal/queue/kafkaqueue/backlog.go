@@ -6,13 +6,12 @@ import (
 	"errors"
 	"time"
 
-	"tailrace/internal/queue"
-
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	kafkaconn "tailrace/internal/conn/kafka"
+	"tailrace/internal/queue"
 )
 
 // Backlog goes by the group's commits, and so needs no running instance.

@@ -6,11 +6,11 @@ import (
 	"errors"
 	"time"
 
-	"tailrace/internal/read/kafkaread"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"tailrace/internal/read/kafkaread"
 )
 
 const commitInterval = 200 * time.Millisecond

@@ -129,7 +129,8 @@ func (c claim) Pause() {
 func (c claim) Done(confirm bool) error {
 	g := c.group
 	g.mu.Lock()
-	// One commit has all that is marked under one hold of mu.
+	// A serial service's ack covers all that came before it. They are marked under one hold of mu, so that a commit
+	// has all of them or none, and a crash cannot split a transaction.
 	covered := slices.Index(g.undone, c) + 1
 	for _, each := range append(g.undone[:covered:covered], c) {
 		each.partition.done(each.offset)

@@ -6,12 +6,11 @@ import (
 	"sync"
 	"time"
 
-	"tailrace/internal/queue"
-
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	kafkaconn "tailrace/internal/conn/kafka"
+	"tailrace/internal/queue"
 	"tailrace/internal/read/kafkaread"
 	"tailrace/internal/retry"
 )

@@ -8,13 +8,12 @@ import (
 	"strings"
 	"sync"
 
-	"tailrace/internal/queue"
-
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/fault"
+	"tailrace/internal/queue"
 	"tailrace/internal/read/kafkaread"
 )
 

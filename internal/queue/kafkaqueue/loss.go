@@ -7,11 +7,10 @@ import (
 	"maps"
 	"slices"
 
-	"tailrace/internal/queue"
-
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"tailrace/internal/queue"
 	"tailrace/internal/read/kafkaread"
 )
 
@@ -94,6 +93,7 @@ func (g *group) boundsOf(
 	return logs, err
 }
 
+// fitted returns a copy of a partition's progress that fits its log, and the gaps that this has shown.
 func (g *group) fitted(id kafkaread.Partition, log logBounds) (_ progress, gaps []queue.Entry, owned bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

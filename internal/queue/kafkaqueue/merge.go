@@ -33,7 +33,8 @@ type merger struct {
 
 func (m *merger) poll(ctx context.Context, deliver func(queue.Delivery)) error {
 	g := m.group
-	// Where an end was in a partition that is not assigned yet, no record need come to say that it has been.
+	// The poll is bounded because a partition can hold up the merge only for not being assigned yet. Its assignment
+	// need not bring a record, and so would not end the poll.
 	polling, cancel := context.WithTimeout(ctx, time.Second)
 	fetches := g.member.PollFetches(polling)
 	cancel()
@@ -182,7 +183,7 @@ func (a allToOne) MemberBalancer(
 	return balancer, balancer.MemberTopics(), nil
 }
 
-// Balance chooses the member that has had partitions last.
+// Balance chooses the member that most recently had partitions, so that they stay where they are.
 func (allToOne) Balance(balancer *kgo.ConsumerBalancer, topics map[string]int32) kgo.IntoSyncAssignment {
 	chosen, chosenHas := balancer.MemberAt(0)
 	balancer.EachMember(func(member *kmsg.JoinGroupResponseMember, has *kmsg.ConsumerMemberMetadata) {

@@ -9,13 +9,12 @@ import (
 	"regexp"
 	"slices"
 
-	"tailrace/internal/queue"
-
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/message"
+	"tailrace/internal/queue"
 	"tailrace/internal/read/kafkaread"
 )
 
@@ -132,7 +131,8 @@ func (q *connection) checkTopicsExist(ctx context.Context) error {
 func (q *connection) topics(ctx context.Context) ([]string, error) {
 	all, err := q.client.Topics(ctx)
 	included, excluded := q.broker.Subscription(q.subscription.Filter)
-	wanted, own := regexp.MustCompile(included), regexp.MustCompile(excluded)
-	unwanted := func(name string) bool { return !wanted.MatchString(name) || own.MatchString(name) }
+	include := regexp.MustCompile(included)
+	exclude := regexp.MustCompile(excluded)
+	unwanted := func(name string) bool { return !include.MatchString(name) || exclude.MatchString(name) }
 	return slices.DeleteFunc(all.Names(), unwanted), err
 }

@@ -4,11 +4,10 @@ import (
 	"context"
 	"time"
 
-	"tailrace/internal/queue"
-
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"tailrace/internal/queue"
 	"tailrace/internal/read/kafkaread"
 	"tailrace/internal/retry"
 )

@@ -8,15 +8,14 @@ import (
 	"slices"
 	"time"
 
-	"tailrace/internal/event"
-	"tailrace/internal/fault"
-	"tailrace/internal/queue"
-	"tailrace/internal/read"
-
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	natsconn "tailrace/internal/conn/nats"
+	"tailrace/internal/event"
+	"tailrace/internal/fault"
+	"tailrace/internal/queue"
+	"tailrace/internal/read"
 	"tailrace/internal/retry"
 )
 
@@ -184,10 +183,13 @@ func (r *reader) deliver(
 	d := queue.Delivery{Claim: claim{reader: r, sequence: sequence}}
 	if msg == nil {
 		d.Message, err = d.Reread(ctx)
-	} else if d.Message = r.stream.Message(msg.Subject, msg.Header, msg.Data); r.subscription.Filter.Match(d.Message) {
-		err = r.stream.Resolve(ctx, &d.Message)
+	} else {
+		d.Message = r.stream.Message(msg.Subject, msg.Header, msg.Data)
+		if r.subscription.Filter.Match(d.Message) {
+			err = r.stream.Resolve(ctx, &d.Message)
+		}
 	}
-	// Of a message that has expired, the mark takes note.
+	// A message that is gone is left empty, so no filter wants it. If it has expired, markKeeper records the gap.
 	if err != nil && !errors.Is(err, read.ErrOvertaken) && !errors.Is(err, read.ErrErased) {
 		return err
 	}
@@ -212,8 +214,8 @@ func (r *reader) deliver(
 	return nil
 }
 
-// noteSerial reports false for a message that is not wanted, but whose ack would also cover some that are not done.
-// The ack of a later one then covers it.
+// noteSerial notes the last message that a serial service is given. It reports false for an unwanted one that must not
+// be acknowledged yet, as its ack would also cover earlier ones that are not done. The ack of a later one covers it.
 func (r *reader) noteSerial(sequence uint64, wanted bool) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()

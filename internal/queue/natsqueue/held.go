@@ -103,7 +103,8 @@ func (c claim) Begin() bool {
 	if r.leaving || r.holding.Err() != nil {
 		return false
 	}
-	if !r.subscription.IsSerial() { // which is never handed over, and has no Done for each message
+	// A serial service is never handed over, and has no Done for each message that would clear the entry.
+	if !r.subscription.IsSerial() {
 		r.working[c.sequence] = true
 	}
 	return true

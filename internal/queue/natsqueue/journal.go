@@ -6,12 +6,11 @@ import (
 	"strings"
 	"time"
 
-	"tailrace/internal/queue"
-
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	natsconn "tailrace/internal/conn/nats"
+	"tailrace/internal/queue"
 )
 
 // journal is a queue.Journal in a stream that all triggers, or all services, share. The stream keeps only the newest

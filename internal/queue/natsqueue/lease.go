@@ -26,7 +26,8 @@ const (
 type lease struct {
 	journal *journal
 	key     string
-	// heldAtFirst makes a lease that nobody has claimed yet count as held, so that an earlier plan's have run out.
+	// heldAtFirst makes a lease that nobody has claimed yet count as held. Its first holder then waits leaseTTL, by
+	// when the leases of an earlier plan have run out.
 	heldAtFirst bool
 	// revision is that of this instance's last claim, or zero if it does not hold the lease.
 	revision uint64

@@ -9,7 +9,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"tailrace/internal/queue"
-
 	"tailrace/internal/read/natsread"
 )
 
@@ -24,8 +23,8 @@ type mark struct {
 
 const (
 	markKey = "mark"
-	// noStream is in the mark of a queue that must read all of its stream: a service, or a trigger that is older than
-	// that.
+	// noStream is in the mark of a queue that must read all of its stream: a service, or a trigger that
+	// subscribed before the stream existed.
 	noStream = "-"
 )
 

@@ -41,7 +41,8 @@ func (m *members) beat(ctx context.Context) (alive []string, err error) {
 			if last.beat != beat {
 				last = sighting{beat: beat, at: time.Now()}
 			}
-			if seen[member] = last; time.Since(last.at) > leaseTTL {
+			seen[member] = last
+			if time.Since(last.at) > leaseTTL {
 				delete(beats, member)
 			}
 		}

@@ -141,11 +141,13 @@ func (q *connection) nextPlan(ctx context.Context, stored plan) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	next.Stream, next.Done, next.Replaces = slowest.stream, slowest.done, slowest.stream != ""
+	next.Replaces = slowest.stream != ""
 	if !next.Replaces {
-		next.Stream, next.Done = bounds.Identity, bounds.Last
+		slowest = mark{stream: bounds.Identity, done: bounds.Last} // a new trigger starts at the end
 	}
-	if start, _ := (mark{stream: next.Stream, done: next.Done}).in(bounds, ""); start.done < layout.After {
+	next.Stream = slowest.stream
+	next.Done = slowest.done
+	if start, _ := slowest.in(bounds, ""); start.done < layout.After {
 		// One share must first get through the messages that have the subjects of an earlier layout.
 		if stored.Subjects == nil {
 			return nil, nil

@@ -65,15 +65,19 @@ func (q *connection) Resolve(ctx context.Context, m *message.Message) error {
 
 func (q *connection) Subscribe(ctx context.Context) error {
 	plan, err := q.settlePlan(ctx)
+	if err != nil {
+		return err
+	}
 	for _, s := range q.sharesOf(plan) {
-		if err == nil {
-			r := q.newReader(s)
-			_, err = r.subscribe(ctx)
-			r.close()
-			q.forget(r)
+		r := q.newReader(s)
+		_, err := r.subscribe(ctx)
+		r.close()
+		q.forget(r)
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func (q *connection) Consume(ctx context.Context, ready func(), deliver func(queue.Delivery)) error {

@@ -7,12 +7,11 @@ import (
 	"maps"
 	"time"
 
-	kafkaconn "tailrace/internal/conn/kafka"
-
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/message"
 	"tailrace/internal/read"
 )
@@ -36,7 +35,8 @@ func (f *follower) run(ctx context.Context) (err error) {
 	f.at = f.span.After.Clone()
 	f.reading = map[string]int{}
 	if !f.span.Since.IsZero() {
-		if f.at, err = f.log.placeAt(ctx, f.span.Filter, f.span.Since); err != nil {
+		f.at, err = f.log.placeAt(ctx, f.span.Filter, f.span.Since)
+		if err != nil {
 			return err
 		}
 	}

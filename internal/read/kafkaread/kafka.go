@@ -72,7 +72,8 @@ func (k Kafka) Subscription(filter message.Filter) (wanted, unwanted string) {
 	pipeline := own + regexp.QuoteMeta(k.Pipeline)
 	switch {
 	case slices.Contains(filter.Ops, event.TransactionEnd):
-		// Of the pipeline's further topics, only those of triggers also start with a t.
+		// The expressions cannot say "all but .transactions". So the second excludes each suffix that does not start
+		// with a t, and .trigger., which is the only other one that does.
 		return k.expressionFor(filter) + "|" + pipeline + `(\.transactions)?$`, own + `[^.]*\.([^t]|trigger\.)`
 	case k.needsOwnTopic(filter):
 		return k.expressionFor(filter) + "|" + pipeline + "$", own + `.*\.`
@@ -117,7 +118,7 @@ func (k Kafka) Retention(ctx context.Context, ns event.Namespace) (r read.Retent
 	return r, client.Explain("read the topics of "+ns.String(), cmp.Or(err, starts.Error()))
 }
 
-// offsets returns the bounds of a topic's partitions, of which one that is gone has none.
+// offsets returns the bounds of a topic's partitions. They are nil if the topic is gone.
 func (k Kafka) offsets(ctx context.Context, topic string) (starts, ends kafkaconn.Offsets, err error) {
 	client, err := kafkaconn.Dial(ctx, k.Cluster)
 	if err != nil {

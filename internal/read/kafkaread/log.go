@@ -9,10 +9,9 @@ import (
 	"strconv"
 	"time"
 
-	kafkaconn "tailrace/internal/conn/kafka"
-
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/event"
 	"tailrace/internal/message"
 	"tailrace/internal/read"
@@ -195,7 +194,8 @@ func (k Kafka) Read(ctx context.Context, opts read.Options, handle func(message.
 		case at == nil && !opts.FromStart:
 			at = extents.End()
 		case at == nil && !opts.Since.IsZero():
-			if at, err = l.placeAt(ctx, opts.Filter, opts.Since); err != nil {
+			at, err = l.placeAt(ctx, opts.Filter, opts.Since)
+			if err != nil {
 				return err
 			}
 		case at == nil:

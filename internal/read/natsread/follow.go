@@ -92,7 +92,7 @@ type follower struct {
 	watch    lossWatch
 	// delivered counts the consumer's messages.
 	delivered uint64
-	// lastOrder is that of the last message.
+	// lastOrder and lastLeft are the Order and Left of the last message, which may be the leave before a change.
 	lastOrder string
 	lastLeft  map[string]string
 }

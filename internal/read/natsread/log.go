@@ -5,7 +5,6 @@ import (
 	"time"
 
 	natsconn "tailrace/internal/conn/nats"
-
 	"tailrace/internal/event"
 	"tailrace/internal/message"
 	"tailrace/internal/read"

@@ -56,7 +56,7 @@ var notInTopic = regexp.MustCompile(`[^A-Za-z0-9._-]`)
 // LegalInTopic returns a name as Debezium has it in a topic, after which it names the schemas too.
 func LegalInTopic(name string) string { return notInTopic.ReplaceAllString(name, "_") }
 
-// Debezium returns those of a collection's messages, or of the bounds of transactions if it is zero.
+// Debezium returns the schemas of a collection's messages, or of the bounds of transactions if ns is zero.
 func Debezium(prefix string, ns event.Namespace) (key, value Schema) {
 	id := required("string", "id")
 	if ns == (event.Namespace{}) {
