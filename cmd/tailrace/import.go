@@ -33,7 +33,8 @@ func runImport(cmd *cobra.Command, connectorFile, workerFile string) error {
 	}
 	var worker importer.Options
 	if workerFile != "" {
-		if worker, err = readOptions(workerFile); err != nil {
+		worker, err = readOptions(workerFile)
+		if err != nil {
 			return err
 		}
 	}

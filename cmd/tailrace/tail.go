@@ -121,9 +121,11 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 			return nil
 		}
 		if id, inAvro := m.SchemaID(); inAvro && sink.UsesAvro() {
-			if m.Schema, err = schemas.Schema(cmd.Context(), id); err != nil {
+			schema, err := schemas.Schema(cmd.Context(), id)
+			if err != nil {
 				return err
 			}
+			m.Schema = schema
 		}
 		if err := printer.Print(m); err != nil {
 			return err
@@ -143,7 +145,8 @@ func (f tailFlags) run(cmd *cobra.Command) error {
 func (f tailFlags) selection(cmd *cobra.Command, sink *config.Sink) (selection *tail.Selection, err error) {
 	selection = &tail.Selection{}
 	if cmd.Flags().Changed("since") {
-		if selection.Since, err = ops.ParseTimeOrAge(f.since); err != nil {
+		selection.Since, err = ops.ParseTimeOrAge(f.since)
+		if err != nil {
 			return nil, fmt.Errorf("--since: %w", err)
 		}
 	}

@@ -119,7 +119,7 @@ func loadTriggers(cmd *cobra.Command, names []string) (*config.Config, []trigger
 type triggersArgs int
 
 const (
-	// anyNames stands for all triggers if there is none.
+	// anyNames is any number of triggers' names. No name means all triggers.
 	anyNames triggersArgs = iota
 	oneName
 	nameAndID

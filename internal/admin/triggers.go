@@ -14,7 +14,7 @@ type Triggers struct {
 	Token   func() string
 }
 
-// triggerRequest is one for a single trigger.
+// triggerRequest is an HTTP request about the one trigger that its path names.
 type triggerRequest struct {
 	*http.Request
 	operator trigger.Operator
@@ -46,22 +46,20 @@ func (t Triggers) Register(mux *http.ServeMux) {
 }
 
 func route[Answer any](mux *http.ServeMux, t Triggers, pattern string, answer func(triggerRequest) (Answer, error)) {
-	mux.Handle(
-		pattern,
-		withToken(t.Token, "these routes", func(w http.ResponseWriter, r *http.Request, by string) error {
-			all, operator := t.Current()
-			operator.By = by
-			named, err := trigger.Named(all, r.PathValue("name"))
-			if err != nil {
-				return err
-			}
-			body, err := answer(triggerRequest{Request: r, operator: operator, named: named})
-			if err == nil {
-				reply(w, http.StatusOK, body)
-			}
+	serve := func(w http.ResponseWriter, r *http.Request, by string) error {
+		all, operator := t.Current()
+		operator.By = by
+		named, err := trigger.Named(all, r.PathValue("name"))
+		if err != nil {
 			return err
-		}),
-	)
+		}
+		body, err := answer(triggerRequest{Request: r, operator: operator, named: named})
+		if err == nil {
+			reply(w, http.StatusOK, body)
+		}
+		return err
+	}
+	mux.Handle(pattern, withToken(t.Token, "these routes", serve))
 }
 
 // failedCallError is a retry after which the dead letter is still there.

@@ -46,7 +46,9 @@ func kafkaOptions(cfg *config.Config, s *config.Sink, catalog *source.Catalog, l
 	}
 }
 
-// keyTest lets any key pass for a template's that has no schema around it.
+// keyTest returns the preflight's test of whether a key already in a topic looks like one that the sink would write. A
+// template can give almost any text, so under one a key fails only if it is empty, starts like a JSON object or like
+// Avro, or differs from the template in having an opening quote.
 func keyTest(s *config.Sink) func(event.Namespace, bool, []byte) bool {
 	return func(ns event.Namespace, sharedTopic bool, key []byte) bool {
 		if template := s.Routes.Key.For(ns); template != "" {

@@ -51,7 +51,7 @@ func haveSameSources(old, next *config.Config) bool {
 		reflect.DeepEqual(realtimeSources(old), realtimeSources(next))
 }
 
-// realtimeSources leaves the brokers out.
+// realtimeSources returns what realtime reads, without the readers of the brokers, so that two can be compared.
 func realtimeSources(cfg *config.Config) realtime.Sources {
 	section := cfg.Realtime
 	sources := realtime.Sources{
@@ -64,9 +64,9 @@ func realtimeSources(cfg *config.Config) realtime.Sources {
 	}
 	for _, revoke := range section.Revoke {
 		sources.Revokers = append(sources.Revokers, realtime.Revoker{
-			Collection: event.ParseNamespace(
-				revoke.Collection.String(),
-			), Claim: revoke.Claim, Field: string(revoke.Field),
+			Collection: event.ParseNamespace(revoke.Collection.String()),
+			Claim:      revoke.Claim,
+			Field:      string(revoke.Field),
 		})
 	}
 	return sources
@@ -88,6 +88,7 @@ func realtimeOptions(cfg *config.Config) realtime.Options {
 	}
 	sources := realtimeSources(cfg)
 	history, table := cfg.RealtimeSinks()
-	sources.History, sources.Table = Broker(cfg, history), Broker(cfg, table)
+	sources.History = Broker(cfg, history)
+	sources.Table = Broker(cfg, table)
 	return realtime.Options{Sources: sources, Access: access}
 }

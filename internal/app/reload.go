@@ -42,8 +42,8 @@ func logRefusal(log logging.Logger, err error) {
 	log.Error("the reload is refused, and the old configuration stays", "cause", conn.Scrub(err.Error()))
 }
 
-// takeOverLog follows a reload that was applied.
-func takeOverLog(log logging.Logger, cfg *config.Config) {
+// finishReload logs the warnings of a reload that was applied, and then sets the new log level.
+func finishReload(log logging.Logger, cfg *config.Config) {
 	if len(cfg.NeedRestart) > 0 {
 		log.Warn("these keys have changed, and keep their old values until a restart",
 			"keys", strings.Join(cfg.NeedRestart, ", "))
@@ -88,7 +88,7 @@ func (r Reloads) serve(
 		}
 		running = next
 		p.Log.Info("reloaded the configuration")
-		takeOverLog(p.Log, next)
+		finishReload(p.Log, next)
 	}
 }
 
@@ -150,6 +150,6 @@ func (r reloader) reload(ctx context.Context) (refused bool, err error) {
 	r.pipeline.Reload(settings)
 	r.log.Info("reloaded the configuration, which applies to every change that has not been read yet",
 		"lag", r.pipeline.Activity().Lag.Round(time.Second).String())
-	takeOverLog(r.log, cfg)
+	finishReload(r.log, cfg)
 	return false, nil
 }

@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"log/slog"
 
-	"tailrace/sink/kafka"
-	"tailrace/sink/nats"
-
 	"tailrace/internal/config"
 	"tailrace/internal/registry"
 	"tailrace/internal/wire"
 	"tailrace/pipeline/output"
+	"tailrace/sink/kafka"
+	"tailrace/sink/nats"
 	"tailrace/source"
 )
 
@@ -56,8 +55,8 @@ func Registry(s *config.Sink) *registry.Client {
 
 func sinkNames(outputs []output.Config) []string {
 	var names []string
-	for _, config := range outputs {
-		names = append(names, config.Name)
+	for _, out := range outputs {
+		names = append(names, out.Name)
 	}
 	return names
 }

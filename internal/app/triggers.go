@@ -45,7 +45,7 @@ func RunTriggers(ctx context.Context, p Process, reloads Reloads) error {
 	})
 }
 
-// TriggerOperator returns one that acts for the user who runs this process.
+// TriggerOperator returns a trigger.Operator that acts for the user who runs this process.
 func TriggerOperator(cfg *config.Config) trigger.Operator {
 	return trigger.Operator{Open: triggerQueues(cfg), History: Broker(cfg, cfg.TriggerSink()), By: userAtHost()}
 }

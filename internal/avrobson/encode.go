@@ -134,7 +134,8 @@ func (n *node) appendRecord(dst, document []byte) ([]byte, *misfit) {
 		// Documents mostly have their fields in the schema's order.
 		if next >= len(n.fields) || n.fields[next].name != string(name) {
 			var known bool
-			if next, known = n.indexOf[string(name)]; !known {
+			next, known = n.indexOf[string(name)]
+			if !known {
 				return nil, (&misfit{why: "is not in the schema"}).within(name)
 			}
 		}
@@ -181,7 +182,8 @@ func (n *node) appendBlock(dst, document []byte) ([]byte, *misfit) {
 			dst = AppendString(dst, name)
 		}
 		var problem *misfit
-		if dst, problem = n.inner.append(dst, valueOf(element, name)); problem != nil {
+		dst, problem = n.inner.append(dst, valueOf(element, name))
+		if problem != nil {
 			return nil, problem.within(name)
 		}
 	}

@@ -130,7 +130,7 @@ func (p *Proposal) Schema(name string) (json.RawMessage, error) {
 	return json.Marshal(p.record(Name(name)+"_document", map[string]bool{}))
 }
 
-// record takes the names that other records have.
+// record returns the record type of the documents seen here. records has the names that other records have taken.
 func (p *Proposal) record(name string, records map[string]bool) typeJSON {
 	name = unused(name, records)
 	fields, taken := []fieldJSON{}, map[string]bool{}

@@ -130,8 +130,10 @@ func (c compiler) addBranches(n *node, branches []avro.SchemaNode) error {
 		if err != nil {
 			return err
 		}
-		if n.name += " or " + branch.name; i == 0 {
+		if i == 0 {
 			n.name = branch.name
+		} else {
+			n.name += " or " + branch.name
 		}
 		n.branches = append(n.branches, branch)
 	}
@@ -148,12 +150,14 @@ func (c compiler) addFields(n *node, fields []avro.SchemaField) (err error) {
 		if _, taken := n.indexOf[f.name]; taken {
 			return fmt.Errorf("two fields stand for %q", f.name)
 		}
-		if f.schema, err = c.compile(&from.Type); err != nil {
+		f.schema, err = c.compile(&from.Type)
+		if err != nil {
 			return err
 		}
 		if from.HasDefault {
 			f.mayLack = true
-			if f.absent, err = encodeDefault(from); err != nil {
+			f.absent, err = encodeDefault(from)
+			if err != nil {
 				return fmt.Errorf("the default of %s: %w", from.Name, err)
 			}
 		} else {

@@ -24,7 +24,7 @@ func (s *Sink) HasMarkersApart() bool {
 	return s.IsTable() || s.Forms.Format.Any(wire.Format.IsForeign)
 }
 
-// MayWriteTombstones reports whether a Kafka sink has them for any collection.
+// MayWriteTombstones reports whether a Kafka sink writes tombstones for any collection.
 func (s *Sink) MayWriteTombstones() bool {
 	return s.TombstonesFor.Any(func(on bool) bool { return on }) ||
 		s.Forms.Format.Any(func(f wire.Format) bool { return f == wire.Document })
@@ -98,7 +98,7 @@ func (c *checker) checkForm(s *Sink, kind rules.Collection) {
 		c.fail(s.key("tombstones"), "in the format document a delete is a tombstone; to have none, "+
 			"leave delete out of the operations of %q", ns)
 	}
-	// check goes on without one, so that --sample can propose it.
+	// tailrace check goes on without a schema, so that --sample can propose one.
 	if form.Schema == wire.Avro && form.Avro == nil && c.need == NeedPipeline {
 		c.fail(s.key("schema_file"), "is required for %q; tailrace check --sample 100 proposes one", ns)
 	}

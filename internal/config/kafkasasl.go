@@ -27,7 +27,7 @@ type KafkaSASL struct {
 	Login kafkaconn.SASL
 }
 
-// login takes the files that secrets were read from, by key.
+// login returns the settings as a connection takes them. files has the file that each secret was read from, by key.
 func (s KafkaSASL) login(files map[string]string, section string) kafkaconn.SASL {
 	login := kafkaconn.SASL{
 		Mechanism:    s.Mechanism,

@@ -73,7 +73,8 @@ func (c *checker) excuseAbsentSecrets() {
 	}
 }
 
-// showsRules builds the rules for a command that does not read MongoDB. Its file need not have them.
+// showsRules builds the rules for a command that does not read MongoDB, and reports whether it could. The file of such
+// a command need not have them.
 func (c *checker) showsRules(watch []string, env environment) bool {
 	other := c.aside()
 	other.failed["redaction.key"] = true // which only the pipeline must have
@@ -140,7 +141,8 @@ func (s *Sink) fixForBefore(kind rules.Collection) string {
 	)
 }
 
-// dependsOnImages makes it an error for MongoDB to keep none of a collection.
+// dependsOnImages notes that a part needs a collection's pre- and post-images, so that the preflight fails if MongoDB
+// does not keep them.
 func (c *checker) dependsOnImages(part string, kind rules.Collection) {
 	c.config.Rules.ImageUsers.Add(rules.PatternOf(kind.Namespace.String()), part)
 }

@@ -104,7 +104,7 @@ func (c *checker) checkRealtimeSinks() {
 	}
 }
 
-// checkRealtimeReads takes a sink that is nil.
+// checkRealtimeReads refuses a sink from which realtime cannot read some collections. A nil sink passes.
 func (c *checker) checkRealtimeReads(s *Sink, key string, collections rules.Pattern) {
 	if s == nil {
 		return

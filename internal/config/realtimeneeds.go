@@ -92,14 +92,9 @@ func (c *checker) checkTableHidesAsMuch(table *Sink, live rules.Collection) {
 	inTable := table.View.For(live.Namespace)
 	c.checkScopeIsShown(inTable)
 	if lacking := inTable.Redaction.Lacks(live.Redaction); lacking != nil {
-		c.refusalFor(
-			"realtime.table",
-		)(
-			"the sink %s would show browsers more of %q than realtime.sink does; give its entry %s",
-			table.Name,
-			live.Namespace,
-			strings.Join(lacking, " and "),
-		)
+		refuse := c.refusalFor("realtime.table")
+		refuse("the sink %s would show browsers more of %q than realtime.sink does; give its entry %s",
+			table.Name, live.Namespace, strings.Join(lacking, " and "))
 	}
 }
 

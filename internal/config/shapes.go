@@ -118,7 +118,7 @@ func (s *Sink) ties() []error {
 	return errs
 }
 
-// sharedTopics returns those that [[collection]] entries give.
+// sharedTopics returns the topics that [[collection]] entries give.
 func (c *Config) sharedTopics() (topics rules.Setting[wire.Template]) {
 	for _, entry := range c.Collections {
 		if entry.Topic != "" {
@@ -135,15 +135,16 @@ func (c *checker) checkSharedTopics() {
 	c.failEntries("collection", c.config.sharedTopics().Ties("topic"))
 }
 
-// addSharedTopics puts those of [[collection]] behind the sink's own entries. A named sink that has a topic of its own
-// has said where all of its messages go.
+// addSharedTopics puts the topics of [[collection]] behind the sink's own entries. A named sink that has a topic of
+// its own has said where all of its messages go.
 func (c *checker) addSharedTopics(s *Sink) {
 	if s.isPlain() || !c.isSet(s.key("topic")) {
 		s.Routes.Destination.Choices = append(s.Routes.Destination.Choices, c.config.sharedTopics().Choices...)
 	}
 }
 
-// deriveTombstones gives them to a table, and to the collections in the format debezium unless the sink says otherwise.
+// deriveTombstones turns tombstones on for a table, and for the collections in the format debezium unless the sink
+// says otherwise.
 func (c *checker) deriveTombstones(s *Sink) {
 	if c.isSet(s.key("tombstones")) || s.IsTable() {
 		s.TombstonesFor.Default = s.Tombstones || s.IsTable()

@@ -120,7 +120,7 @@ func (c *Config) allSinks() []*Sink {
 	return all
 }
 
-// Sinks returns those that have a broker.
+// Sinks returns the sinks that have a broker.
 func (c *Config) Sinks() []*Sink {
 	return slices.DeleteFunc(c.allSinks(), func(s *Sink) bool { return !s.inUse() })
 }

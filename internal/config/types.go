@@ -74,14 +74,11 @@ func (t *ResumeToken) UnmarshalText(text []byte) (err error) {
 	decoded, err := base64.StdEncoding.DecodeString(string(text))
 	if err == nil && bson.Raw(decoded).Validate() == nil {
 		_ = bson.Unmarshal(decoded, &whole) // without _data it is refused below
-	} else if bson.UnmarshalExtJSON(
-		text,
-		false,
-		&whole,
-	) != nil {
+	} else if bson.UnmarshalExtJSON(text, false, &whole) != nil {
 		whole.Data = string(text)
 	}
-	if t.Time, t.Token, err = event.ParseToken([]byte(whole.Data), false); err != nil {
+	t.Time, t.Token, err = event.ParseToken([]byte(whole.Data), false)
+	if err != nil {
 		return errors.New(`want a resume token: its _data, which starts with "82", or what the connector has stored`)
 	}
 	return nil

@@ -118,8 +118,8 @@ func (c *checker) checkKind(s *Sink, kind rules.Collection) {
 	}
 
 	// A lookup after a crash may find another document, and the counts would not be those of what was published.
-	if filtersByLookup := kind.Where != "" || kind.MatchTestsLookup(); s.Transactions &&
-		filtersByLookup && kind.After == event.ImageLookup {
+	filtersByDocument := kind.Where != "" || kind.MatchTestsLookup()
+	if s.Transactions && filtersByDocument && kind.After == event.ImageLookup {
 		c.fail(s.key("transactions"), `%q is filtered by documents that are looked up later, so a transaction's `+
 			`counts could be wrong; give it full_document = "required"`, ns)
 	}

@@ -118,7 +118,8 @@ func asPlain(id bsoncore.Value) bsoncore.Value {
 func Twin(id bsoncore.Value) (bsoncore.Value, bool) {
 	twin := asPlain(id)
 	if text, isText := id.StringValueOK(); isText {
-		if twin, _ = Parse(text); twin.Type != bsoncore.TypeObjectID {
+		twin, _ = Parse(text)
+		if twin.Type != bsoncore.TypeObjectID {
 			twin = idInJSON(fmt.Appendf(nil, `{"_id":{"$uuid":%q}}`, text))
 		}
 	}

@@ -45,7 +45,7 @@ type Matcher struct {
 	HasTwin bool
 
 	collections map[event.Namespace]*collection
-	// otherTypes has the types of the ids that were not among them.
+	// otherTypes has the BSON types of the ids that were seen, and are not among IDs.
 	otherTypes []string
 	// found has the indexes of the IDs that a message has been about.
 	found map[int]bool
@@ -58,8 +58,8 @@ func (f forms) add(form string, index int) { f[form] = append(f[form], index) }
 
 // collection is how the documents can look in one collection's messages.
 type collection struct {
-	// ids has each _id as it is and under each key, as an older message may be from before a rule, or a new key. It and
-	// plainIDs are canonical.
+	// ids has each _id as it is, and hashed under each redaction key, as a message may be older than a rule or a key.
+	// plainIDs has the same as values = "plain" shows them. Both are indexed by canonical.
 	ids, plainIDs   forms
 	mayHaveWholeKey bool
 	// keys has those that the template gives, if that is made from the _id and from no other field. Each of its keys

@@ -45,7 +45,7 @@ type Change struct {
 	Origin []byte
 	// Redacted says that the fields come from a broker, where they have passed all of a sink's rules.
 	Redacted bool
-	// Order is from Orders.
+	// Order is a text that sorts as the stream does; see Orders.
 	Order string
 	// Transaction is the id of the transaction that made the change, or empty.
 	Transaction string

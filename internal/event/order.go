@@ -67,10 +67,10 @@ func appendPlace(dst []byte, at Time, index uint32, tie uint16) []byte {
 	return hex.AppendEncode(dst, place[:])
 }
 
-// OrderOfLeave returns that of a leave which is published just before an event.
+// OrderOfLeave returns the order of a leave that is published just before the event with this order.
 func OrderOfLeave(order string) string { return withStep(order, stepLeave) }
 
-// OrderOfBegin returns that of the beginning of a transaction, from that of its first event.
+// OrderOfBegin returns the order of the beginning of a transaction, given the order of its first event.
 func OrderOfBegin(order string) string { return withStep(order, stepBegin) }
 
 func withStep(order string, step rune) string { return order[:max(len(order)-1, 0)] + string(step) }

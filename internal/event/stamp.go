@@ -45,10 +45,10 @@ func ParseStamp(text string) (Stamp, error) {
 		return Stamp{}, errors.New("the position is damaged, or a newer Tailrace wrote it")
 	}
 	term, errTerm := strconv.ParseUint(parts[1], 10, 64)
-	writes, errWrites := strconv.ParseUint(parts[2], 10, 64)
+	version, errVersion := strconv.ParseUint(parts[2], 10, 64)
 	position, err := ParsePosition(parts[4])
-	if errors.Join(errTerm, errWrites, err) != nil {
+	if errors.Join(errTerm, errVersion, err) != nil {
 		return Stamp{}, errPosition
 	}
-	return Stamp{Position: position, Term: term, Version: writes, Cluster: parts[3]}, nil
+	return Stamp{Position: position, Term: term, Version: version, Cluster: parts[3]}, nil
 }

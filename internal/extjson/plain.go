@@ -18,7 +18,7 @@ var hasWrapper = [256]bool{
 	bson.TypeMinKey: true, bson.TypeMaxKey: true,
 }
 
-// plainValue writes a value of one of those types, which has its fixedSize.
+// plainValue writes a value of a type that hasWrapper marks. The caller has checked that in holds its fixedSize.
 func (w *Writer) plainValue(kind byte, in []byte) []byte {
 	le := binary.LittleEndian
 	switch bson.Type(kind) {

@@ -15,7 +15,8 @@ import (
 func (c *conversion) debezium() {
 	sink := &c.out.Sink.Kafka
 	sink.Format = wire.Debezium
-	if sink.Prefix = c.take("topic.prefix", "mongodb.name"); sink.Prefix == "" {
+	sink.Prefix = c.take("topic.prefix", "mongodb.name")
+	if sink.Prefix == "" {
 		c.refuse("topic.prefix", "is missing")
 	}
 	c.debeziumSource()
@@ -61,7 +62,8 @@ func (c *conversion) debeziumSource() {
 	var parameters []string
 	if hosts := c.takeWithReferences("mongodb.hosts"); uri == "" && hosts != "" {
 		set, addresses, hasSet := strings.Cut(hosts, "/")
-		if uri = "mongodb://" + hosts; hasSet {
+		uri = "mongodb://" + hosts
+		if hasSet {
 			uri = "mongodb://" + addresses
 			parameters = append(parameters, "replicaSet="+set)
 		}
@@ -77,12 +79,8 @@ func (c *conversion) debeziumSource() {
 		c.note("the other mongodb.ssl options are left out; give certificates in PEM, as tlsCAFile in source.uri")
 	}
 	source := &c.out.Source
-	source.URI = c.mongoURI(
-		"mongodb.connection.string",
-		uri,
-		user,
-		c.takeWithReferences("mongodb.password"),
-		parameters...)
+	password := c.takeWithReferences("mongodb.password")
+	source.URI = c.mongoURI("mongodb.connection.string", uri, user, password, parameters...)
 
 	mode := c.choose("capture.mode", "change_streams_update_full", "change_streams",
 		"change_streams_update_full_with_pre_image", "change_streams_with_pre_image")
@@ -123,7 +121,7 @@ func (c *conversion) debeziumSelection() []rules.Pattern {
 	return watched
 }
 
-// debeziumOperations returns nil for all.
+// debeziumOperations returns the operations that skipped.operations leaves, or nil if it leaves them all.
 func (c *conversion) debeziumOperations() []event.Op {
 	skippedBy := map[string][]event.Op{
 		"c": {event.Insert}, "u": {event.Update, event.Replace}, "d": {event.Delete}, "t": {}, "none": {},
@@ -149,7 +147,8 @@ func (c *conversion) debeziumSchema(converters converters, watched []rules.Patte
 	sink := &c.out.Sink.Kafka
 	schemas := map[converter]wire.Schema{jsonWithSchema: wire.Embedded, plainJSON: "", avro: wire.Avro}
 	schema, known := schemas[converters.value]
-	if sink.Schema = schema; !known {
+	sink.Schema = schema
+	if !known {
 		c.refuse("value.converter", "Debezium's envelope is written only as by the JSON or the Avro converter")
 	} else if converters.key != converters.value {
 		c.refuse("key.converter", "it differs from value.converter, and Tailrace writes keys as it does values; "+

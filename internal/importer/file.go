@@ -79,7 +79,7 @@ func (f *file) text() (string, error) {
 	return strings.NewReplacer("[source]\n", startAfter, "[sink]\n", "").Replace(out.String()), nil
 }
 
-// entry returns that of a name, which it adds as one that watches nothing if there is none.
+// entry returns the [[collection]] that has a name. If there is none, it adds one with watch = false.
 func (f *file) entry(name string) *collection {
 	for i := range f.Collections {
 		if f.Collections[i].Name == name {

@@ -137,7 +137,8 @@ var harmless = regexp.MustCompile(`^(tasks\.max|errors\.|heartbeat\.|topic\.hear
 
 var altersRecords = regexp.MustCompile(`^producer\..*(partitioner|interceptor|serializer)`)
 
-// sortOutTheRest never shows a value, as an unknown option may be a password.
+// sortOutTheRest refuses each option that nothing has taken, unless it is harmless. It never shows a value, as an
+// unknown option may be a password.
 func (c *conversion) sortOutTheRest() {
 	var unneeded []string
 	for _, name := range slices.Sorted(maps.Keys(c.options)) {

@@ -45,8 +45,10 @@ func (c *conversion) converters(assumed converter) (both converters) {
 			name := map[converter]string{jsonWithSchema: "JsonConverter with schemas", text: "StringConverter"}[assumed]
 			c.note("the file names no %s, so %s is assumed; if the worker has another, pass --worker", option, name)
 		}
-		if both.value = kind; part == "key" {
+		if part == "key" {
 			both.key = kind
+		} else {
+			both.value = kind
 		}
 	}
 	return both
@@ -57,7 +59,8 @@ func (c *conversion) converterOf(option, class string, settings Options, both *c
 	switch {
 	case class == "":
 	case strings.HasSuffix(class, ".json.JsonConverter"):
-		if kind = jsonWithSchema; strings.EqualFold(settings["schemas.enable"], "false") {
+		kind = jsonWithSchema
+		if strings.EqualFold(settings["schemas.enable"], "false") {
 			kind = plainJSON
 		}
 	case strings.HasSuffix(class, ".StringConverter"):
@@ -93,7 +96,8 @@ func (c *conversion) registryLogin(option, address, userInfo string) *login {
 		return registry
 	}
 	user, _, _ := strings.Cut(userInfo, ":")
-	if registry.User = user; strings.HasPrefix(user, "${") || user == userInfo {
+	registry.User = user
+	if strings.HasPrefix(user, "${") || user == userInfo {
 		registry.User = c.secret("-", "REGISTRY_USER", "the schema registry's user")
 	}
 	registry.Password = c.secret("-", "REGISTRY_PASSWORD", "the schema registry's password")
@@ -121,7 +125,8 @@ func (c *conversion) kafka() {
 		sink.TLS = &tlsTable{Enabled: true}
 		c.note("if Kafka has a private authority or asks for a certificate, give those in PEM in [sink.kafka.tls]")
 	}
-	mechanism, user := client("sasl.mechanism"), jaasUser.FindStringSubmatch(client("sasl.jaas.config"))
+	mechanism := client("sasl.mechanism")
+	user := jaasUser.FindStringSubmatch(client("sasl.jaas.config"))
 	if strings.HasPrefix(protocol, "SASL") && user != nil {
 		sink.SASL = &login{
 			Mechanism: mechanism,
@@ -133,7 +138,8 @@ func (c *conversion) kafka() {
 	}
 
 	// A consumer that subscribes to all topics that start with the prefix must not get Tailrace's own.
-	if sink.InternalPrefix = "tailrace"; sink.Prefix != "" && strings.HasPrefix(sink.InternalPrefix, sink.Prefix[:1]) {
+	sink.InternalPrefix = "tailrace"
+	if sink.Prefix != "" && strings.HasPrefix(sink.InternalPrefix, sink.Prefix[:1]) {
 		sink.InternalPrefix = "own-tailrace"
 	}
 	creation := c.takeAll("topic.creation.default.")

@@ -99,7 +99,8 @@ func (c *conversion) mongoDBFormat(entry *collection) {
 		return
 	}
 	sink.Format = wire.Document
-	if sink.Values = values[formatter]; sink.Values != wire.Legacy {
+	sink.Values = values[formatter]
+	if sink.Values != wire.Legacy {
 		c.note(keysDiffer)
 	}
 	if c.out.Source.After == event.ImageOff {
@@ -113,7 +114,7 @@ func (c *conversion) mongoDBFormat(entry *collection) {
 const keysDiffer = `each key becomes {"_id":…} in canonical Extended JSON, so documents change partition; ` +
 	"let consumers catch up before the change-over"
 
-// withoutDeletes takes nil for all operations.
+// withoutDeletes removes delete from a list of operations, in which nil stands for all.
 func withoutDeletes(operations []event.Op) []event.Op {
 	if operations == nil {
 		operations = event.DocumentOps()
@@ -123,7 +124,9 @@ func withoutDeletes(operations []event.Op) []event.Op {
 
 func (c *conversion) mongoDBTopics(watched []rules.Pattern) {
 	const option = "topic.namespace.map"
-	prefix, suffix, separator := c.out.Sink.Kafka.Prefix, c.take("topic.suffix"), cmp.Or(c.take("topic.separator"), ".")
+	prefix := c.out.Sink.Kafka.Prefix
+	suffix := c.take("topic.suffix")
+	separator := cmp.Or(c.take("topic.separator"), ".")
 	c.choose("topic.mapper", "com.mongodb.kafka.connect.source.topic.mapping.DefaultTopicMapper")
 	var renamed map[string]string
 	if text := c.take(option); text != "" && json.Unmarshal([]byte(text), &renamed) != nil {

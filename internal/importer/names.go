@@ -72,7 +72,8 @@ func expandClass(ranges []rune) (globs []string) {
 	const most = 10
 	for i := 0; i < len(ranges); i += 2 {
 		for r := ranges[i]; r <= ranges[i+1]; r++ {
-			if globs = append(globs, string(r)); len(globs) > most || r == '*' {
+			globs = append(globs, string(r))
+			if len(globs) > most || r == '*' {
 				return nil
 			}
 		}

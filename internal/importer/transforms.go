@@ -8,7 +8,8 @@ import (
 	"tailrace/internal/wire"
 )
 
-// transforms leaves the options that it does not know to be refused with the rest. So a predicate is.
+// transforms carries the connector's transforms over. An option of theirs that it does not know, such as a predicate,
+// is left for sortOutTheRest to refuse.
 func (c *conversion) transforms(entry *collection, converters converters) {
 	isDebezium := c.out.Sink.Kafka.Format == wire.Debezium
 	for _, name := range list(c.take("transforms")) {
@@ -79,7 +80,8 @@ func (c *conversion) outbox(prefix string, entry *collection, converters convert
 		c.refuse(prefix+"route.topic.replacement", "%v", err)
 	}
 
-	switch sink.Key = field("collection.field.event.key", "aggregateid"); converters.key {
+	sink.Key = field("collection.field.event.key", "aggregateid")
+	switch converters.key {
 	case text:
 	case plainJSON:
 		sink.Key = `"` + sink.Key + `"`

@@ -24,7 +24,8 @@ import (
 var errNoDocumentKey = errors.New("its format says which document it is about only in the key, " +
 	"and that key is a digest or from a template")
 
-// format also knows a message of a release that had no header for it.
+// format returns the message's format. An earlier release wrote no header for it, so Debezium's is also known by how
+// its body starts.
 func (m Message) format() wire.Format {
 	if m.Format == "" && bytes.HasPrefix(m.Body, []byte(`{"before":`)) {
 		return wire.Debezium
@@ -49,7 +50,8 @@ func (m Message) event(key bsoncore.Document, more []byte) ([]byte, error) {
 	return w.Finish()
 }
 
-// eventOfDocument has a body that is no document as its member body, and the key as key if it shows no documentKey.
+// eventOfDocument makes an event of a message in the format document. The body becomes its fullDocument, or its member
+// "body" if it is no document. A key from which no documentKey can be read becomes its member "key".
 func (m Message) eventOfDocument() ([]byte, error) {
 	key := wire.ReadKey(m.Format, m.Key, false)
 	var more []byte
@@ -66,7 +68,8 @@ func (m Message) eventOfDocument() ([]byte, error) {
 		return m.event(key, bsoncore.AppendBinaryElement(more, "body", 0, body))
 	case m.ContentType == wire.ContentAvro:
 		var err error
-		if body, err = avroAsJSON(m.Schema, body); err != nil {
+		body, err = avroAsJSON(m.Schema, body)
+		if err != nil {
 			return nil, err
 		}
 	case !bytes.HasPrefix(body, []byte("{")):
@@ -79,7 +82,7 @@ func (m Message) eventOfDocument() ([]byte, error) {
 	return slices.Concat(head[:len(head)-1], []byte(`,"`+name+`":`), body, []byte("}")), nil
 }
 
-// SchemaID returns that of a document in Avro, and whether the message is one.
+// SchemaID returns the registry's id of the message's schema. It reports false unless the body is a document in Avro.
 func (m Message) SchemaID() (int, bool) {
 	if m.Format != wire.Document || m.ContentType != wire.ContentAvro || len(m.Body) < wire.AvroHeader {
 		return 0, false
@@ -117,7 +120,7 @@ func (m Message) eventOfConnector() ([]byte, error) {
 	return m.event(nil, rawbson.Without(rawbson.Fields(body), "_id", "operationType", "clusterTime", "ns"))
 }
 
-// debeziumEnvelope is what an event needs of one.
+// debeziumEnvelope is the part of Debezium's envelope from which an event is made.
 type debeziumEnvelope struct {
 	Before      *string `json:"before"`
 	After       *string `json:"after"`
@@ -142,7 +145,8 @@ func (m Message) eventOfDebezium(body []byte) ([]byte, error) {
 	if e.Payload != nil {
 		e = *e.Payload
 	}
-	key, asID := wire.ReadKey(wire.Debezium, m.Key, true), wire.ReadKey(wire.Debezium, m.Key, false)
+	key := wire.ReadKey(wire.Debezium, m.Key, true)
+	asID := wire.ReadKey(wire.Debezium, m.Key, false)
 	if key == nil {
 		return nil, errNoDocumentKey
 	}

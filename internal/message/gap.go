@@ -17,7 +17,7 @@ type UnnamedGap struct {
 	Except []string `json:"except"`
 }
 
-// UnnamedGap returns nil for any other message.
+// UnnamedGap returns the message's gap if that names no collection, and nil for any other message.
 func (m Message) UnnamedGap() *UnnamedGap {
 	if m.Op != event.Gap {
 		return nil
@@ -33,7 +33,8 @@ func (m Message) UnnamedGap() *UnnamedGap {
 	return &gap
 }
 
-// Concerns reports whether the gap may have taken changes from a collection of a pattern that is not told otherwise.
+// Concerns reports whether the gap may have taken changes from a pattern's collections. A collection in Except does
+// not count, as its own message tells of the gap.
 func (g UnnamedGap) Concerns(p rules.Pattern) bool {
 	mayHave := len(g.Patterns) == 0 || slices.ContainsFunc(rules.PatternsOf(g.Patterns), p.Overlaps)
 	return mayHave && !slices.Contains(g.Except, p.String())

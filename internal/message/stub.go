@@ -93,7 +93,8 @@ func OfLargeBody(body []byte) (Message, bool) {
 			continue
 		}
 		if change, err := consumer.Parse(text); err == nil && change.Key != nil {
-			m.Op, m.Namespace = event.Op(change.Op), event.Namespace(change.Namespace)
+			m.Op = event.Op(change.Op)
+			m.Namespace = event.Namespace(change.Namespace)
 			return m, true
 		}
 	}

@@ -17,7 +17,7 @@ import (
 // An ObjectId is its hex digits, and a UUID its usual text.
 type Value = any
 
-// Document is one whose shape is not known ahead.
+// Document is a decoded document whose shape is not known ahead.
 type Document = map[string]Value
 
 // ParseValue reads Extended JSON.

@@ -5,7 +5,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-// Reloads counts those of a process.
+// Reloads counts a process's reloads of its configuration.
 type Reloads struct{ applied, refused prometheus.Counter }
 
 // NewReloads registers both series, at zero.

@@ -83,7 +83,8 @@ func (c Client) changePauses(
 	if err != nil {
 		return report, err
 	}
-	if report.InEffect, err = c.awaitPauses(ctx); err != nil {
+	report.InEffect, err = c.awaitPauses(ctx)
+	if err != nil {
 		return report, err
 	}
 	for _, s := range c.Status(ctx).Sinks {

@@ -16,7 +16,8 @@ const resetWait = 10 * time.Second
 // ResetPlan is a reset that a person is about to confirm.
 type ResetPlan struct {
 	To event.Time
-	// Skips says that the question is whether to skip changes. The pipeline goes on meanwhile, and may pass To.
+	// Skips says that the person is asked to skip changes, and not to repeat any. The pipeline goes on while they
+	// decide, and may pass To. A plain reset would then rewind it, so Reset stores a request that only moves forward.
 	Skips    bool
 	Question string
 }

@@ -70,7 +70,8 @@ func (c Check) checkPlaceholders(ctx context.Context, r *Report, sink SinkRules,
 	return nil
 }
 
-// sinksToSample returns those that get a collection, or one without a name if they all hide the same.
+// sinksToSample returns the sinks that get a collection. If none of them hides more than the shared rules do, it
+// returns one stand-in without a name.
 func (c Check) sinksToSample(ns event.Namespace) []SinkRules {
 	getting := slices.DeleteFunc(slices.Clone(c.Sinks), func(s SinkRules) bool { return !s.View.Selects(ns) })
 	if slices.ContainsFunc(getting, func(s SinkRules) bool { return !s.View.OwnRedaction(ns).Empty() }) {

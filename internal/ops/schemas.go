@@ -22,7 +22,7 @@ type ProposedSchema struct {
 	Schema     json.RawMessage `json:"schema"`
 }
 
-// checkSchemas is for the collections whose documents go out in Avro.
+// checkSchemas requires a schema for each collection whose documents go out in Avro, and with a sample proposes one.
 func (c Check) checkSchemas(ctx context.Context, r *Report, existing []event.Namespace) {
 	for _, sink := range c.Sinks {
 		inAvro := func(ns event.Namespace) bool {
@@ -43,11 +43,13 @@ func (c Check) checkSchemas(ctx context.Context, r *Report, existing []event.Nam
 	}
 }
 
-// proposeSchema does so if a collection has none, or one that some of its documents do not fit.
+// proposeSchema adds a schema to the report if a collection has none, or one that some of its documents do not fit.
 func (c Check) proposeSchema(ctx context.Context, r *Report, sink SinkRules, ns event.Namespace) error {
 	var proposal avrobson.Proposal
 	var misfit, unsupported error
-	schema, redactor, examined := sink.Forms.For(ns).Avro, redact.NewChain(sink.View, ns, c.Keys), 0
+	schema := sink.Forms.For(ns).Avro
+	redactor := redact.NewChain(sink.View, ns, c.Keys)
+	examined := 0
 	visit := func(id bson.RawValue, document bson.Raw) error {
 		fields, err := redactor.Event(insertEvent(ns, id, document))
 		if err != nil {

@@ -59,7 +59,7 @@ type Status struct {
 type StaleHashesReport struct {
 	ID   string `json:"id"`
 	Sink string `json:"sink"`
-	// Key names the present one, as the header of a message does.
+	// Key is the fingerprint of the present redaction key, as the header of a message has it.
 	Key     string    `json:"key"`
 	Since   time.Time `json:"since"`
 	Command string    `json:"command"`
@@ -194,7 +194,8 @@ func (s *Status) addPosition(o Observation) {
 		s.CheckpointAgeSeconds = s.PositionAgeSeconds
 		s.AgeSeconds = s.PositionAgeSeconds
 	}
-	if s.Oplog = oplogStatus(o.Cluster, record.Position.Time); s.Oplog != nil {
+	s.Oplog = oplogStatus(o.Cluster, record.Position.Time)
+	if s.Oplog != nil {
 		s.Oplog.AgeSeconds = seconds(o.ClusterAge)
 	}
 }
@@ -215,7 +216,8 @@ func snapshotReports(record *checkpoint.Record) (open, ended []SnapshotReport) {
 	return open, ended[:min(len(ended), maxEnded)]
 }
 
-// failedCopy says why a copy has failed that nobody asked for, and that waits for the next start or reload.
+// failedCopy explains the failure of a snapshot that the pipeline began by itself, and that it tries again at the next
+// start or reload. It returns "" if there is none.
 func failedCopy(record *checkpoint.Record) string {
 	for _, job := range record.Snapshots {
 		if job.RetryNamespaces != nil {

@@ -37,7 +37,7 @@ type Client struct {
 // New does not touch the network.
 func New(opts Options, section string) *Client { return &Client{opts: opts, section: section} }
 
-// call has a connection of its own. Calls are rare, and each then reads the files of TLS anew.
+// call runs do over a connection of its own. Calls are rare, and each thus reads the TLS files anew.
 func (c *Client) call(ctx context.Context, doing string, do func(context.Context, *sr.Client) error) error {
 	const timeout = 10 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -90,7 +90,7 @@ func (c *Client) Register(ctx context.Context, subject, schema string) (id int, 
 	return id, err
 }
 
-// Schema returns that of an id.
+// Schema returns the schema that has an id, and remembers it.
 func (c *Client) Schema(ctx context.Context, id int) (*avro.Schema, error) {
 	if known, ok := c.schemas.Load(id); ok {
 		schema, _ := known.(*avro.Schema)

@@ -103,7 +103,7 @@ func (m *images) valuesAt(path string, exactAfter bool) (before, after finding) 
 		return after, after
 	case event.Replace:
 		after = inDocument(m.after, path, unknown)
-		if isInID(path) {
+		if rules.IsInID(path) {
 			after = before
 		}
 		return before, after
@@ -115,7 +115,7 @@ func (m *images) valuesAt(path string, exactAfter bool) (before, after finding) 
 		after = inDocument(m.after, path, unknown)
 	}
 	switch {
-	case isInID(path) || described && effect == event.Untouched:
+	case rules.IsInID(path) || described && effect == event.Untouched:
 		before = firstKnown(before, after)
 		after = before
 	case described:
@@ -126,8 +126,6 @@ func (m *images) valuesAt(path string, exactAfter bool) (before, after finding) 
 	}
 	return before, after
 }
-
-func isInID(path string) bool { return path == "_id" || strings.HasPrefix(path, "_id.") }
 
 func firstKnown(first, second finding) finding {
 	if first.known {
@@ -190,7 +188,7 @@ func Arrival(change event.Change) event.Change {
 		path := element.Key()
 		value, effect, described := found.effectAt(path)
 		switch {
-		case isInID(path) || described && effect == event.Untouched:
+		case rules.IsInID(path) || described && effect == event.Untouched:
 			value = element.Value()
 		case found.op == event.Replace:
 			value = rawbson.At(found.after, path)

@@ -164,10 +164,10 @@ func (s Settings) NeedInKey(c rules.Collection) []string {
 	if onlyInserts || c.HasExactImages() {
 		return nil
 	}
-	return slices.DeleteFunc(s.For(c).Paths(), isInID)
+	return slices.DeleteFunc(s.For(c).Paths(), rules.IsInID)
 }
 
-// HasDestination reports whether Destination gives one.
+// HasDestination reports whether the route chooses the subject or topic, so that Destination may be called.
 func (r *Route) HasDestination() bool { return r != nil && r.destination != nil }
 
 // PlacesByFields reports whether more than a document's _id decides where its messages go.
@@ -180,10 +180,10 @@ func (r *Route) PlacingFields() []string {
 	if r == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(r.paths[:r.placing]), isInID)
+	return slices.DeleteFunc(slices.Clone(r.paths[:r.placing]), rules.IsInID)
 }
 
-// HasKey reports whether Key gives one.
+// HasKey reports whether the key comes from a template, so that AppendKey may be called.
 func (r *Route) HasKey() bool { return r != nil && r.key != nil }
 
 // HasPartitions reports whether Values.SetKey must be called before Destination and Headers.
@@ -224,7 +224,7 @@ func (r *Route) AppendKey(dst []byte, op event.Op, values *Values) []byte {
 	return dst
 }
 
-// Headers returns those of a message.
+// Headers returns the headers that the templates give a message.
 func (r *Route) Headers(op event.Op, values *Values) []sink.Header {
 	if r == nil || r.headers == nil {
 		return nil
@@ -265,7 +265,7 @@ func (r *Route) Bucket(shared, subject string) string {
 	return wire.TenantBucket(shared, tokens[:tenantEnd])
 }
 
-// value returns a part's. values is nil for a message about the whole collection.
+// value returns what one part of a template stands for. values is nil for a message about the whole collection.
 func (r *Route) value(part wire.Part, op event.Op, values *Values) wire.Value {
 	if values == nil && part.FromDocument() {
 		return wire.All

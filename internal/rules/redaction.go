@@ -83,7 +83,7 @@ func (r Redaction) Fingerprint(mac hash.Hash) string {
 	return hex.EncodeToString(mac.Sum(nil)[:8])
 }
 
-// Paths returns those of the rules with the action.
+// Paths returns the paths of the rules that have an action.
 func (r Redaction) Paths(action Action) []Path {
 	var paths []Path
 	for _, rule := range r.Rules {

@@ -50,7 +50,7 @@ type Set struct {
 	Named []Pattern
 	// NamedBySinks is the patterns of the sinks' own entries. They have no effect here.
 	NamedBySinks []Pattern
-	// ImageUsers names a trigger, or realtime, for each collection whose images one cannot do without.
+	// ImageUsers names, for each collection, a trigger or realtime that cannot work without its pre- and post-images.
 	ImageUsers Setting[string]
 	// Exclude includes the namespaces that are never watched.
 	Exclude []Pattern

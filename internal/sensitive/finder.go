@@ -57,7 +57,7 @@ func (r reach) isCovered() bool {
 	return r.hidden.Action != rules.Pass || r.reviewed.Action != rules.Pass
 }
 
-// NewFinder returns one that has seen nothing.
+// NewFinder returns a Finder for one collection as a sink gets it.
 func NewFinder(view *rules.View, ns event.Namespace) *Finder {
 	hidden := view.For(ns).Redaction
 	if hidden.KeysOnly {
@@ -100,7 +100,8 @@ func (f *Finder) visit(v bsoncore.Value, at reach, path string) {
 	case v.Type == bsoncore.TypeEmbeddedDocument || v.Type == bsoncore.TypeArray:
 		visited := 0
 		for element := range rawbson.Elements(rawbson.Fields(v.Data)) {
-			if visited++; f.valuesLeft <= 0 || v.Type == bsoncore.TypeArray && visited > maxElements {
+			visited++
+			if f.valuesLeft <= 0 || v.Type == bsoncore.TypeArray && visited > maxElements {
 				return
 			}
 			f.visit(element.Value(), at.field(element.KeyBytes()), pathOf(path, element.Key()))

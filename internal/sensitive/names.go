@@ -69,7 +69,8 @@ func snakeCase(text string) string {
 // kindByName judges a path by its words, so that it finds the "pin" in "cardPin" and not that in "shipping". A plain
 // "name" counts only in a collection of people.
 func kindByName(collection, path string) Kind {
-	if path = snakeCase(path); describesOne.MatchString(path) {
+	path = snakeCase(path)
+	if describesOne.MatchString(path) {
 		return ""
 	}
 	if endsInAPerson.MatchString(snakeCase(collection)) {

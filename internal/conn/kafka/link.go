@@ -71,15 +71,15 @@ func (l *link) SetDeadline(t time.Time) error {
 	return l.writing.set(t)
 }
 
-// deadline is that of one direction.
+// deadline is a link's deadline for reading, or for writing.
 type deadline struct {
 	apply func(time.Time) error
 	moved func(bytes int)
 
 	mu sync.Mutex
-	// patience is how far off the deadline was when it was set. It is not positive if there is none, or if the client
-	// has set it to the present to interrupt a transfer.
-	patience time.Duration
+	// idleTimeout is how far off the deadline was when it was set. It is not positive if there is none, or if the
+	// client has set it to the present to interrupt a transfer.
+	idleTimeout time.Duration
 	// bytes counts those since the deadline last began.
 	bytes int
 }
@@ -87,7 +87,7 @@ type deadline struct {
 func (d *deadline) set(t time.Time) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.patience = time.Until(t)
+	d.idleTimeout = time.Until(t)
 	d.bytes = 0
 	return d.apply(t)
 }
@@ -96,10 +96,10 @@ func (d *deadline) count(bytes int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.bytes += bytes
-	if d.bytes < stride || d.patience <= 0 {
+	if d.bytes < stride || d.idleTimeout <= 0 {
 		return
 	}
-	_ = d.apply(time.Now().Add(d.patience)) // it fails only on a closed connection, as the next read or write will
+	_ = d.apply(time.Now().Add(d.idleTimeout)) // it fails only on a closed connection, as the next read or write will
 	d.moved(d.bytes)
 	d.bytes = 0
 }

@@ -25,7 +25,9 @@ func erasedRuns(config jetstream.StreamConfig) (runs []run) {
 	return runs
 }
 
-// WithErased returns a stream's settings with a note that some more messages are to be erased.
+// WithErased returns a stream's settings with a note that some more messages are to be erased. Store the note first,
+// and erase afterwards: a crash in between then leaves the messages for the next erasure, where the other order would
+// leave a hole that readers take for a loss.
 func WithErased(info *jetstream.StreamInfo, sequences []uint64) jetstream.StreamConfig {
 	all := erasedRuns(info.Config)
 	for _, sequence := range sequences {

@@ -14,7 +14,7 @@ const LayoutKey = "tailrace.layout"
 // Layout says under which subjects a pipeline publishes. The pipeline stores it before it does, so a reader can select
 // by subject and still miss nothing when the templates change.
 type Layout struct {
-	// After is the sequence after which it holds.
+	// After is a sequence of the stream. The layout holds for the messages that follow it.
 	After    uint64                  `json:"after"`
 	Subjects []Choice[wire.Template] `json:"subjects"`
 	// Partitions has the number of values of {partition}. It is empty if a document can move between them.
@@ -27,7 +27,7 @@ type Choice[T comparable] struct {
 	Value       T      `json:"value"`
 }
 
-// ChoicesOf lists a setting's.
+// ChoicesOf lists a setting's choices, with its default as the last.
 func ChoicesOf[T comparable](setting rules.Setting[T]) (choices []Choice[T]) {
 	for _, choice := range setting.Choices {
 		choices = append(choices, Choice[T]{Collections: choice.Pattern.String(), Value: choice.Value})
@@ -35,7 +35,7 @@ func ChoicesOf[T comparable](setting rules.Setting[T]) (choices []Choice[T]) {
 	return append(choices, Choice[T]{Collections: "*.*", Value: setting.Default})
 }
 
-// ParseLayout returns one that says nothing for a text that it cannot read.
+// ParseLayout reads what String wrote. For any other text it returns the zero Layout, which knows no subject.
 func ParseLayout(text string) (layout Layout) {
 	if json.Unmarshal([]byte(text), &layout) != nil {
 		return Layout{}

@@ -91,7 +91,8 @@ func (n *Conn) next(ctx context.Context, inbox *nats.Subscription) (*nats.Msg, e
 		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
 			return msg, err
 		}
-		if quiet++; n.received()-before >= busyBytes {
+		quiet++
+		if n.received()-before >= busyBytes {
 			quiet = 0
 		}
 	}

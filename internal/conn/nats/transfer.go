@@ -70,7 +70,8 @@ func (n *Conn) fallsSilent(ctx context.Context, patience time.Duration) bool {
 	return true
 }
 
-// arrivals returns a function that reports whether a message, or a part of one, has come since it was last called.
+// arrivals returns a function that reports whether a message, or a part of one, has come since it was last called. It
+// reads the socket's counter, so neither it nor Transfer works on a borrowed connection.
 func (n *Conn) arrivals() func() bool {
 	const pings = 512 // so few bytes may be no message
 	// Core.Stats would wait for a blocked write.
