@@ -14,7 +14,7 @@ type AuditEntry struct {
 	Detail string `json:"detail"`
 }
 
-// AddAuditEntry adds an audit entry, and forgets the oldest if there are too many.
+// AddAuditEntry notes who asked for what, and forgets the oldest if there are too many.
 func (r *Record) AddAuditEntry(by, action, detail string) {
 	const maxDetail = 500
 	if len(detail) > maxDetail {

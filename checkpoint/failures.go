@@ -18,7 +18,8 @@ func (j *SnapshotJob) noteFailure(namespace string) {
 	}
 }
 
-// updateFailures takes a job that has just ended.
+// updateFailures takes a job that has just ended. If it is done, what it copied no longer counts against earlier jobs
+// that failed at the same work.
 func (r *Record) updateFailures(ended *SnapshotJob) {
 	if ended.State == Failed && ended.Failures == nil {
 		ended.Failures = ended.Select.Include
@@ -41,7 +42,7 @@ func (r *Record) updateFailures(ended *SnapshotJob) {
 	}
 }
 
-// DismissFailure has a failed snapshot no longer stand.
+// DismissFailure takes a failed snapshot out of the status and the metrics, although nothing has made up for it.
 func (r *Record) DismissFailure(id string) {
 	for i := range r.Snapshots {
 		if job := &r.Snapshots[i]; job.SnapshotID() == id && job.State == Failed {

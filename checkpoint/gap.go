@@ -62,7 +62,8 @@ type Gap struct {
 	To         event.Time `json:"to"`
 	// ListedAt is about when Namespaces was read from the catalog, or zero if it was not.
 	ListedAt event.Time `json:"listed,omitempty"`
-	// ToldBefore has, for a sink, the id of the last drop or rename before which a collection was told of it late.
+	// A collection that the gap could not name gets its marker late, just before its drop or rename. ToldBefore has,
+	// for each sink, the id of the last such event, so that reading that event again does not repeat the marker.
 	ToldBefore map[string]string `json:"toldBefore,omitempty"`
 	// Keys are redacted documentKeys in JSON. MoreKeys says that they are not all.
 	Keys     []string `json:"keys,omitempty"`

@@ -58,7 +58,7 @@ func (r *Record) AddMarker(m Marker) {
 	}
 }
 
-// MarkersOf returns those that wait for some sinks.
+// MarkersOf returns the markers that some sinks have not acknowledged yet.
 func (r *Record) MarkersOf(sinks SinkSet) []Marker {
 	return slices.DeleteFunc(slices.Clone(r.Markers), func(m Marker) bool { return !sinks.Has(m.Sink) })
 }

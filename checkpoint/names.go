@@ -108,8 +108,8 @@ func (r *Record) ForgetPublished(since event.Time, names ...string) {
 	}
 }
 
-// EmptiedDuring returns the collections that are still known to have been emptied where a broker's loss or a replay
-// reaches back to. They have left Published, and their consumers may have missed the message that emptied them.
+// EmptiedDuring returns the collections in Emptied that were emptied since a gap began, if the gap comes from a
+// broker's loss or a reset. They have left Published, and consumers may have missed the message that emptied them.
 func (r *Record) EmptiedDuring(gap Gap) (names []string) {
 	reachesBack := gap.Reason == SinkLost || gap.Reason == Reset
 	if !reachesBack || gap.ListedAt == 0 {

@@ -114,7 +114,8 @@ func (r *Record) SetSinks(states map[string]Sink, configured []string) {
 	r.followSlowestSink()
 }
 
-// keepWorkAmong comes before sinks are added. A new one has not missed what the gaps are about, and gets its own copy.
+// keepWorkAmong makes the gaps and jobs that are for all sinks name the present ones, before others are added. A new
+// sink has not missed what the gaps are about, and gets its own copy.
 func (r *Record) keepWorkAmong(sinks SinkSet) {
 	for i := range r.Gaps {
 		if gap := &r.Gaps[i]; gap.Sinks == nil && (gap.IsOpen() || gap.Unannounced) {

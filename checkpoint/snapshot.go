@@ -152,7 +152,7 @@ func (j SnapshotJob) Progress() int64 {
 	return j.Finished.Scanned + j.Current.Counts.Scanned
 }
 
-// IDs returns those of a job that QueueDocument made.
+// IDs returns the document ids in the filter of a job that QueueDocuments made.
 func (j SnapshotJob) IDs() []bsoncore.Value {
 	list, _ := bsoncore.Document(j.Filter).Lookup("_id", "$in").ArrayOK()
 	ids, _ := list.Values() // there are none in any other job

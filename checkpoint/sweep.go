@@ -23,10 +23,10 @@ func (s Sweep) isOfSameTable(other Sweep) bool {
 	return s.Sink == other.Sink && s.Namespace == other.Namespace
 }
 
-// NoteRewind says that the stream starts over, and that no message so far is from a time on.
+// NoteRewind says that the stream starts over, and that every message so far is from before a time.
 func (r *Record) NoteRewind(from event.Time) { r.RewoundFrom = max(r.RewoundFrom, from) }
 
-// maxSweeps bounds those of one sink, but for one more for each job that was under way.
+// maxSweeps bounds the sweeps of one sink. A copy that is already under way may still add its own.
 const maxSweeps = 100
 
 // HasRoomToSweep reports whether a sink may be given another sweep.
@@ -40,7 +40,7 @@ func (r *Record) HasRoomToSweep(sink string) bool {
 	return count < maxSweeps
 }
 
-// AddSweep takes the place of an earlier one of the same table, all of whose work it does.
+// AddSweep stores a sweep. If its table already has one, the two become one that does the work of both.
 func (r *Record) AddSweep(sweep Sweep) {
 	at := slices.IndexFunc(r.Sweeps, sweep.isOfSameTable)
 	if at < 0 {

@@ -40,8 +40,8 @@ func (v View) equal(other View) bool {
 		v.HashKey == other.HashKey && slices.Equal(v.Hashed, other.Hashed) && v.Stale.equal(other.Stale)
 }
 
-// SetViews stores those of some sinks. A copy starts over for the sinks that would get the rest of its collection in
-// another way than the beginning, or not at all.
+// SetViews stores the views of some sinks. A copy starts over for the sinks that would get the rest of its collection
+// in another way than the beginning, or not at all.
 func (r *Record) SetViews(views map[string]View) {
 	for _, job := range slices.Clone(r.Snapshots) {
 		ns := event.ParseNamespace(job.Current.Namespace)

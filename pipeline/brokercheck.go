@@ -29,6 +29,7 @@ const (
 type brokerCheck struct {
 	outputs []output.Config
 
+	// shared says that one of them has been found with its recorded identity, which ends the check.
 	shared bool
 	// identities are the recorded ones that this instance has not found. proofs counts the times that the leader has
 	// been streaming to them since, the last of them at provedAt.

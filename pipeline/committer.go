@@ -145,8 +145,11 @@ func (c *committer) noteFailure(ctx context.Context, err error) error {
 
 // noteEvent has the next commit store that an event was read.
 func (c *committer) noteEvent(at event.Time) {
-	for last := c.lastEventTime.Load(); last < uint64(at) && !c.lastEventTime.CompareAndSwap(last, uint64(at)); {
-		last = c.lastEventTime.Load()
+	for {
+		last := c.lastEventTime.Load()
+		if last >= uint64(at) || c.lastEventTime.CompareAndSwap(last, uint64(at)) {
+			return
+		}
 	}
 }
 
@@ -155,7 +158,10 @@ func (c *committer) run(ctx context.Context) {
 	for {
 		untilRenewal := c.renewal - time.Since(c.lastCommit)
 		untilPoll := pollInterval - time.Since(c.lastRead)
-		if !retry.Sleep(ctx, min(c.interval, untilRenewal, untilPoll)) || c.noteFailure(ctx, c.takeTurn(ctx)) != nil {
+		if !retry.Sleep(ctx, min(c.interval, untilRenewal, untilPoll)) {
+			return
+		}
+		if err := c.noteFailure(ctx, c.takeTurn(ctx)); err != nil {
 			return
 		}
 	}

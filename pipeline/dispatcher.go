@@ -48,7 +48,7 @@ type dispatcher struct {
 	sinksKeepUp func() bool
 	// snapshotWait is what the snapshotter's next step waits for.
 	snapshotWait snapshot.Wait
-	// sweepDue, unless it is nil, fires when the sweeper's next step is.
+	// sweepDue, unless it is nil, fires when it is time for the sweeper's next step.
 	sweepDue <-chan time.Time
 }
 

@@ -40,7 +40,7 @@ func (e *exposures) add(ns event.Namespace, found sensitive.Finding) {
 	}
 }
 
-// forget follows a reload, which may have given them rules.
+// forget starts the count over after a reload, whose rules may hide the fields that were seen.
 func (e *exposures) forget() {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -214,7 +214,6 @@ func (s *sequencer) announceOverlooked(ctx context.Context, change *event.Change
 		return nil
 	}
 	return s.Announce(ctx, func(r *checkpoint.Record, members []string) []checkpoint.Marker {
-		r.Gaps = slices.Clone(r.Gaps)
 		for _, m := range markers {
 			at := slices.IndexFunc(r.Gaps, func(gap checkpoint.Gap) bool { return gap.ID == m.ID })
 			if at >= 0 && slices.Contains(members, m.Sink) {

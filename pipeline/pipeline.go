@@ -81,8 +81,8 @@ type Pipeline struct {
 	lastCluster string
 	backoff     retry.Backoff
 	histories   map[string]*sinkHistory
-	// witnesses are sinks whose tails have shown that every sink has to move. The next plan waits for them.
-	witnesses []string
+	// awaitedSinks are those whose tails have shown that every sink has to move. The next plan waits for them.
+	awaitedSinks []string
 }
 
 // New returns a pipeline that has touched nothing yet.

@@ -86,7 +86,9 @@ func (p *Pipeline) checkSharesASink(ctx context.Context, outputs []output.Config
 
 // startingPosition decides where a pipeline without a checkpoint begins.
 func (p *Pipeline) startingPosition(ctx context.Context, cluster query.Cluster) (start event.Position, err error) {
-	key, fixForFuture, fixForPast := "source.start", `set it to "now" or a past time`, `set it to "now" or a later time`
+	key := "source.start"
+	fixForFuture := `set it to "now" or a past time`
+	fixForPast := `set it to "now" or a later time`
 	switch after := p.opts.StartAfter; {
 	case after.Time != 0:
 		start = event.After(after.Time, after.Token, cluster.Sharded())

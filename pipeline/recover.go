@@ -63,7 +63,7 @@ func (s *supervisor) recover(ctx context.Context, sinks []*supervised) (*recover
 	}
 	p.lastCluster = plan.Source.ID
 	p.failedSnapshotsRetried = true
-	p.witnesses = nil
+	p.awaitedSinks = nil
 	for _, warning := range plan.Warnings {
 		p.opts.Log.LogAttrs(ctx, slog.LevelWarn, warning.Message, warning.Attrs...)
 	}
@@ -73,7 +73,7 @@ func (s *supervisor) recover(ctx context.Context, sinks []*supervised) (*recover
 	return plan, nil
 }
 
-// logStaleHashes speaks once in each process.
+// logStaleHashes warns that a sink's consumers hold hashes of an earlier key, once for each change of key and process.
 func (s *supervisor) logStaleHashes(sink *supervised) {
 	record := s.committer.Record()
 	view := record.Views[sink.name()]
@@ -136,7 +136,7 @@ func (s *supervisor) checkOwnPlace(found recovery.Sink, in recovery.Input) error
 	return nil
 }
 
-// describeTail puts a sink's tail in the form that recovery takes. It is nil if the record is known to agree with it.
+// describeTail puts a sink's tail in the form that recovery takes. tail is nil if the sink is still open.
 func (p *Pipeline) describeTail(found *recovery.Sink, tail *sink.Tail, recorded checkpoint.Sink) error {
 	if tail == nil {
 		found.StillOpen = true

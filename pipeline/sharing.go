@@ -27,8 +27,8 @@ const (
 	turn = 5 * time.Second
 )
 
-// admit makes a plan for the sinks that are waiting, and starts as many sessions as there may be.
-func (s *supervisor) admit(ctx, active context.Context) {
+// startWaiting makes a plan for the sinks that are waiting, and starts as many sessions as there may be.
+func (s *supervisor) startWaiting(ctx, active context.Context) {
 	sinks := s.in(waiting)
 	isNew := func(sink *supervised) bool { return !sink.hasNoCursor }
 	if len(sinks) == 0 || s.gathers(sinks) || s.freeCursors() == 0 && !slices.ContainsFunc(sinks, isNew) {
@@ -45,9 +45,9 @@ func (s *supervisor) admit(ctx, active context.Context) {
 		s.fail(slices.DeleteFunc(sinks, func(sink *supervised) bool {
 			return !slices.Contains(refusal.Sinks, sink.name())
 		}), refusal.Err)
-		s.admit(ctx, active)
+		s.startWaiting(ctx, active)
 	case mustStartOver:
-		s.pipeline.witnesses = startOver.Sinks
+		s.pipeline.awaitedSinks = startOver.Sinks
 		s.end(err)
 	case fault.IsFatal(err):
 		s.end(err)
@@ -65,7 +65,7 @@ func (s *supervisor) gathers(ready []*supervised) bool {
 	for _, sink := range s.sinks {
 		comesSoon := sink.phase == opening && !sink.wasDown && time.Since(first.since) < gatherTime
 		regroups := sink.phase == publishing && sink.session.isEnding && time.Since(sink.since) < gatherTime
-		hasEvidence := sink.phase == opening && slices.Contains(s.pipeline.witnesses, sink.name())
+		hasEvidence := sink.phase == opening && slices.Contains(s.pipeline.awaitedSinks, sink.name())
 		if comesSoon || regroups || hasEvidence {
 			return true
 		}
@@ -83,6 +83,7 @@ func (s *supervisor) freeCursors() int {
 // longest.
 func (s *supervisor) startGroups(ctx, active context.Context, plan *recovery.Plan, sinks []*supervised) {
 	groups := groupsOf(sinks, plan.Starts)
+	// The first group keeps its place only if no running session is as far ahead. Sorting rest reorders groups.
 	rest := groups
 	if !slices.ContainsFunc(s.sessions, func(running *session) bool {
 		return s.position(running).Compare(plan.Starts[groups[0][0].name()].Position) >= 0

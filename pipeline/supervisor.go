@@ -90,7 +90,7 @@ func (s *supervisor) run(stop context.Context) error {
 	for s.result == nil {
 		s.followPauses()
 		s.openDue(active)
-		s.admit(ctx, active)
+		s.startWaiting(ctx, active)
 		s.regroup()
 		s.endIfAllDown()
 		if s.result == nil {
@@ -326,7 +326,8 @@ func (s *supervisor) close(sink *supervised, err error, final bool) {
 		return
 	}
 	s.pipeline.status.sinkFailed(sink.name(), err, final)
-	if isOwn := final || errors.As(err, new(output.SinkError)); isOwn && len(s.sinks) > 1 || len(s.sessions) > 1 {
+	isOwn := final || errors.As(err, new(output.SinkError))
+	if isOwn && len(s.sinks) > 1 || len(s.sessions) > 1 {
 		s.pipeline.status.logSinkFault(sink.name(), err, final)
 	}
 }

@@ -48,7 +48,8 @@ func Leading(units []Unit, maxMessages, maxBytes int) []Unit {
 	for i := range units {
 		for m := range Messages(units[i : i+1]) {
 			messages++
-			if size += len(m.Body) + HeaderBytes(m.Headers); m.Large != nil {
+			size += len(m.Body) + HeaderBytes(m.Headers)
+			if m.Large != nil {
 				size += m.Large.Size()
 			}
 		}

@@ -65,7 +65,7 @@ type Tail struct {
 
 // Writer is an open sink. After any error but a Refusal it can only be closed.
 type Writer interface {
-	// Prepare prepares for messages to a target, and says how large they can be.
+	// Prepare makes a target ready for messages, which may create a topic, and says how large they can be.
 	// It precedes the first of them, and may run beside Publish.
 	Prepare(ctx context.Context, to Target) (Limit, error)
 	// Publish stores the first of units, and as many after it as suits the

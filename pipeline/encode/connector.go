@@ -35,7 +35,7 @@ func (e connectorEncoder) WriteBody(w *extjson.Writer, change *event.Change) {
 	}
 	w.Raw(`,"operationType":"` + string(op) + `"`)
 	for element := range rawbson.Elements(change.Fields) {
-		if keeps(element, change.Op, op) {
+		if keepsField(element, change.Op, op) {
 			w.Raw(",")
 			w.Members(element, extjson.Legacy)
 		}
@@ -57,8 +57,9 @@ func (e connectorEncoder) operationOf(change *event.Change) event.Op {
 	return change.Op
 }
 
-// keeps takes a change's operation, and the one that it is written as.
-func keeps(element bsoncore.Element, op, writtenAs event.Op) bool {
+// keepsField reports whether a field of a change is written. op is the change's operation, and writtenAs the one that
+// operationOf gives it.
+func keepsField(element bsoncore.Element, op, writtenAs event.Op) bool {
 	switch string(element.KeyBytes()) {
 	case "operationType", "snapshotId":
 		return false

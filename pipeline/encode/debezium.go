@@ -133,8 +133,9 @@ func partsOf(c *event.Change) (p parts) {
 	}
 	seconds, increment := c.Position.Time.Split()
 	p.ordinal = int64(increment)
-	var hasWall bool
-	if p.millis, hasWall = p.wall.Int64OK(); !hasWall || c.Op == event.Snapshot {
+	millis, hasWall := p.wall.Int64OK()
+	p.millis = millis
+	if !hasWall || c.Op == event.Snapshot {
 		p.millis = int64(seconds) * 1e3
 		p.wall = bsoncore.Value{}
 	}

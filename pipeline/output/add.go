@@ -37,7 +37,7 @@ func (o *Output) NeedsFlush(change *event.Change) bool {
 // the change.
 //
 // A fatal error that is no SinkError means that this one change cannot be published. Nothing of it has been added, and
-// the Output takes the next change as if it had never been given this one.
+// the Output can take the next change. Its transaction may already have counted it.
 func (o *Output) Add(ctx context.Context, shared *event.Change) error {
 	o.router.begin()
 	o.builder.shared.begin(shared)
@@ -129,8 +129,10 @@ func (o *Output) addUnit(ctx context.Context, change *event.Change) error {
 	return err
 }
 
-// isPrivate is for sink.Unit. A token holds its event's documentKey, and rows and markers have that of the last event,
-// whoever it was for. The token of a document that has moved has the key that it had before.
+// isPrivate reports whether a change's position shows a key that its readers may not see; see sink.Unit.Private.
+//
+// A token holds its event's documentKey. Rows and markers have the token of the last event, whoever that was for, and
+// the token of a document that has moved has the key that it had before.
 func (o *Output) isPrivate(change *event.Change) bool {
 	config, token := o.config(), change.Position.Token
 	if config.Keys.Seals() || token == "" || token == event.LastToken {

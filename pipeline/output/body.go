@@ -29,7 +29,8 @@ func (b *messageBuilder) smallBody(c *chunk, f *format, change *event.Change) (_
 	if len(encoded) == 0 {
 		b.writer = extjson.Appending(encoded)
 		f.encoder.WriteBody(&b.writer, change)
-		if encoded, err = b.writer.Finish(); err == nil {
+		encoded, err = b.writer.Finish()
+		if err == nil {
 			b.shared.put(change, f, encoded)
 		}
 	}

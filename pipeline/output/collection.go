@@ -108,10 +108,10 @@ func (c *collection) formatOf(op event.Op) (f *format, configured bool) {
 
 // format is an encoder, with how this output uses it.
 type format struct {
-	// isKnown says that its group's Formats has it.
-	isKnown bool
-	name    wire.Format
-	encoder encode.Encoder
+	// inFormats says that its encoder has been added to its group's Formats.
+	inFormats bool
+	name      wire.Format
+	encoder   encode.Encoder
 	// typed is nil if every body has contentType.
 	typed                encode.Typed
 	contentType          string

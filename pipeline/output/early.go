@@ -55,7 +55,9 @@ const maxEarlyBytes = 4 * slabSize
 // Clear forgets the bodies.
 func (e *EarlyBodies) Clear() {
 	clear(e.bodies)
-	e.bodies, e.taken, e.memory = e.bodies[:0], 0, e.memory[:0]
+	e.bodies = e.bodies[:0]
+	e.taken = 0
+	e.memory = e.memory[:0]
 	if cap(e.memory) > 2*maxEarlyBytes {
 		e.memory = nil
 	}
@@ -97,7 +99,7 @@ func (e *EarlyBodies) take(change *event.Change) []earlyBody {
 	return e.bodies[first:e.taken]
 }
 
-// Formats may be used on any goroutine.
+// Formats returns the encoders that the members have used. The result may be used on any goroutine.
 func (g *Group) Formats() *Formats { return &g.bodies.formats }
 
 // Offer lets the members use the early bodies of the change that they are about to be given, until the next Offer.

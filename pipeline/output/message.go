@@ -125,7 +125,9 @@ func (b *messageBuilder) address(c *chunk, d *delivery, m *sink.Message) (err er
 		m.ContentType = d.format.typed.ContentTypeOf(change)
 	}
 	if d.stale != nil {
-		m.Key, m.Partition, m.Pinned = d.stale.Key, d.stale.Partition, true
+		m.Key = d.stale.Key
+		m.Partition = d.stale.Partition
+		m.Pinned = true
 		c.outside += len(m.Key)
 		return nil
 	}

@@ -1,7 +1,7 @@
 // Package output takes changes to one sink. An Output routes and encodes them, queues the messages within a number of
 // bytes, and publishes them in a loop of its own.
 //
-// Two goroutines use an Output. The dispatcher's calls Add and Flush, and Run has the other.
+// Two goroutines use an Output: the dispatcher's, which calls Add and Flush, and the one that calls Run.
 package output
 
 import (
@@ -260,7 +260,7 @@ func (o *Output) Acknowledged() checkpoint.Acknowledged { return o.queue.acknowl
 // Buffered returns the bytes that wait for the sink.
 func (o *Output) Buffered() int64 { return o.queue.used() }
 
-// Age returns that of the oldest change that waits for the sink.
+// Age returns how long ago the oldest change that waits for the sink was made.
 func (o *Output) Age() time.Duration { return o.queue.age() }
 
 // Wait returns how long the oldest message that waits for the sink has been queued.

@@ -25,7 +25,8 @@ func (o *Output) prepare(ctx context.Context, to sink.Target, f *format) (prepar
 		preparing, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(o.ended, cancel)()
-		if target.limit, failure = o.writer.Prepare(preparing, to); failure == nil {
+		target.limit, failure = o.writer.Prepare(preparing, to)
+		if failure == nil {
 			target.registered, failure = o.register(preparing, subjectOf(to, target.limit, o.config().Forms.Origin), *f)
 		}
 		if refusal, ok := errors.AsType[sink.Refusal](failure); ok {

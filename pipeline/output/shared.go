@@ -15,7 +15,7 @@ type sharedBodies struct {
 
 	// bodies is nil for a group of one.
 	bodies map[encode.Encoder][]byte
-	// early has those that another goroutine has made, in formats.
+	// early has the bodies that other goroutines have made of the change, and formats tells those which to make.
 	early   []earlyBody
 	formats Formats
 }
@@ -25,7 +25,9 @@ func (s *sharedBodies) begin(change *event.Change) {
 	if s.change == change && s.id == change.ID && s.position == change.Position {
 		return
 	}
-	s.change, s.id, s.position = change, change.ID, change.Position
+	s.change = change
+	s.id = change.ID
+	s.position = change.Position
 	for e, body := range s.bodies {
 		s.bodies[e] = body[:0]
 	}
@@ -49,8 +51,8 @@ func (s *sharedBodies) put(change *event.Change, f *format, body []byte) {
 	if s.change != change {
 		return
 	}
-	if !f.isKnown && change.Document != 0 {
-		f.isKnown = true
+	if !f.inFormats && change.Document != 0 {
+		f.inFormats = true
 		s.formats.add(change.Namespace, f.encoder)
 	}
 	if s.bodies != nil && len(body) <= slabSize {

@@ -55,7 +55,7 @@ func (ts *transactions) count(change *event.Change) (index, inCollection int64) 
 	return t.total - 1, t.counts[at].count - 1
 }
 
-// Pass takes a change of a transaction that the sink already has.
+// Pass counts a change that the sink already has, so that the rest of its transaction keeps its indexes and its total.
 func (o *Output) Pass(change *event.Change) {
 	if o.config().Transactions != "" && o.Takes(change) {
 		o.transactions.count(change)

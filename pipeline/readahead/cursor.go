@@ -67,7 +67,10 @@ func (c *cursor) push(batch event.Batch) error {
 
 // readAhead says how much it may hold, and unless until is zero, where the next cursor starts.
 func (c *cursor) readAhead(limit int, until event.Time) {
-	c.update(func() { c.limit, c.until = limit, until })
+	c.update(func() {
+		c.limit = limit
+		c.until = until
+	})
 }
 
 func (c *cursor) position() event.Time {

@@ -44,8 +44,10 @@ func (p *pace) observe(batch event.Batch, waiting, delivering time.Duration) {
 	p.waiting += waiting
 	p.delivering += delivering
 	if p.bytes > 4*float64(p.sliceBytes) {
-		p.bytes, p.ticks = p.bytes/2, p.ticks/2
-		p.waiting, p.delivering = p.waiting/2, p.delivering/2
+		p.bytes /= 2
+		p.ticks /= 2
+		p.waiting /= 2
+		p.delivering /= 2
 	}
 }
 

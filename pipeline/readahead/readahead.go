@@ -169,7 +169,7 @@ func (r *reading) closeAhead() {
 	r.pace.forget()
 }
 
-// tokenOf returns the resume token of an event or a fragment, or nil if raw is.
+// tokenOf returns the resume token of an event or a fragment, or nil if raw is nil.
 func tokenOf(raw bsoncore.Document) []byte {
 	data, _ := raw.LookupErr("_id", "_data")
 	token, _ := rawbson.String(data)

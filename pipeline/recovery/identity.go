@@ -72,7 +72,7 @@ func (d *decision) detectRestore() (string, error) {
 		together.outdated = together.outdated || outdated
 	}
 	for _, signs := range append(late, together) {
-		if cause, err := d.judge(signs); cause != "" || err != nil {
+		if cause, err := d.evidenceOfRestore(signs); cause != "" || err != nil {
 			return cause, err
 		}
 	}
@@ -87,7 +87,8 @@ type restoreSigns struct {
 	outdated bool
 }
 
-func (d *decision) judge(signs restoreSigns) (string, error) {
+// evidenceOfRestore says how the signs show a restore of MongoDB, or returns "" if they do not.
+func (d *decision) evidenceOfRestore(signs restoreSigns) (string, error) {
 	oplogIntact := false
 	if last := signs.lastEvent; last != 0 && last >= d.in.Cluster.Oldest {
 		presence, err := d.in.Facts.eventAt(last)

@@ -56,7 +56,7 @@ type Sink struct {
 	Name    string
 	Address string
 	View    *rules.View
-	// Transactions says that it gets their ends.
+	// Transactions says that it gets a message at the end of each transaction.
 	Transactions bool
 	// StillOpen says that its writer has not failed, and that the record has all that it acknowledged. It has no Tail.
 	StillOpen bool

@@ -104,7 +104,8 @@ func (d *decision) changeSource(evidence string) error {
 	return d.addGap(checkpoint.Gap{Reason: checkpoint.SourceChanged, From: from, To: now}, earliestStart(all))
 }
 
-// limitTail is for a sink that has to jump before its tail could be read. That may lie past its recorded position.
+// limitTail is for a sink that has to jump before its tail could be read. The tail may lie past the recorded position,
+// so this notes up to which time a stamp of the old generation still counts once the sink is opened.
 func (s *sinkState) limitTail(generation uint64, limit event.Time) {
 	switch until := &s.start.Unopened.TailCountsUntil; {
 	case !s.start.Unopened.Is:

@@ -13,7 +13,7 @@ type Chain struct {
 	first, second []byte
 }
 
-// NewChain returns that of one collection.
+// NewChain returns the Chain of one collection on one sink.
 func NewChain(view *rules.View, ns event.Namespace, keys seal.Keyring) *Chain {
 	c := &Chain{shared: New(view.Shared.For(ns).Redaction, keys.NewMAC())}
 	if own := view.OwnRedaction(ns); !own.Empty() {
@@ -24,7 +24,8 @@ func NewChain(view *rules.View, ns event.Namespace, keys seal.Keyring) *Chain {
 
 // Event returns an event's top-level elements, redacted. They are good until the next call.
 func (c *Chain) Event(fields []byte) (redacted []byte, err error) {
-	if c.first, err = c.shared.Event(c.first[:0], fields); err != nil || c.own == nil {
+	c.first, err = c.shared.Event(c.first[:0], fields)
+	if err != nil || c.own == nil {
 		return c.first, err
 	}
 	c.second, err = c.own.Event(c.second[:0], c.first)

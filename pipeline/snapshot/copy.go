@@ -59,7 +59,8 @@ func (s *Snapshotter) readAhead(reading context.Context, filter []byte) {
 		request := c.request(s.opts.Watermark.ReadTime(), filter)
 		request.BoundFirst = c.overlaps && most > 1
 		if len(c.ahead) > 0 {
-			if request.Cursor = c.ahead[len(c.ahead)-1].nextCursor(); len(request.Cursor) == 0 {
+			request.Cursor = c.ahead[len(c.ahead)-1].nextCursor()
+			if len(request.Cursor) == 0 {
 				return
 			}
 		}
@@ -91,7 +92,7 @@ func (c *collectionCopy) sift(r *read) []query.Row {
 	if len(c.changes.documents) > 0 || c.changes.all > r.request.At {
 		right := make([]query.Row, 0, len(rows))
 		for i, document := range transform.DocumentHashes(c.namespace, rows) {
-			if stale := c.changes.changedAfter(document, r.request.At); stale {
+			if c.changes.changedAfter(document, r.request.At) {
 				c.owed = append(c.owed, query.Row{Key: slices.Clone(rows[i].Key)})
 			} else {
 				right = append(right, rows[i])
@@ -124,6 +125,8 @@ func (s *Snapshotter) stopReading() {
 	if c.rereading != nil {
 		c.rereading.stop()
 	}
-	c.ahead, c.rereading, c.changes = nil, nil, nil
+	c.ahead = nil
+	c.rereading = nil
+	c.changes = nil
 	s.opts.Watermark.stopLogging()
 }

@@ -106,7 +106,7 @@ func (s *Doubts) removeCollections(names ...event.Namespace) {
 	}
 }
 
-// Oldest returns the time of the first event whose doubt is open, or otherwise.
+// Oldest returns the time of the first event whose doubt is open. If none is, it returns its argument.
 func (s *Doubts) Oldest(otherwise event.Time) event.Time {
 	if s.order.Len() == 0 {
 		return otherwise

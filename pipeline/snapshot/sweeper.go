@@ -27,7 +27,7 @@ type Sweeper struct {
 	budget int
 	// retryAt has the sinks whose table could not be read.
 	retryAt map[string]time.Time
-	// sweep and survey are nil between two.
+	// sweep and survey are each nil unless one is under way.
 	sweep  *sweep
 	survey *survey
 }
@@ -82,7 +82,8 @@ func NewSweeper(opts Options, budget int) *Sweeper {
 	return &Sweeper{opts: opts, budget: budget, retryAt: map[string]time.Time{}}
 }
 
-// Step returns when the next is due, or nil if that can wait for the cursor's next reply.
+// Step takes one step of a survey or a sweep. It returns a channel that fires when the next is due, or nil if that can
+// wait for the cursor's next reply.
 func (s *Sweeper) Step(ctx context.Context) (<-chan time.Time, error) {
 	if surveying, err := s.stepSurvey(ctx); surveying || err != nil {
 		return time.After(sweepPoll), err
@@ -91,9 +92,10 @@ func (s *Sweeper) Step(ctx context.Context) (<-chan time.Time, error) {
 		s.Close()
 	}
 	if s.sweep == nil {
-		if s.sweep = s.next(); s.sweep == nil {
-			return nil, nil
-		}
+		s.sweep = s.next()
+	}
+	if s.sweep == nil {
+		return nil, nil
 	}
 	w := s.sweep
 	if w.out.Acknowledged().Position.Compare(w.awaited) < 0 || w.stage == scanning && len(w.scanned) == 0 {
@@ -142,7 +144,9 @@ func (s *Sweeper) startScan(ctx context.Context) {
 		before: w.Before.Time, hash: w.watch.Hash, seed: w.seed, budget: s.budget, share: w.share,
 		fresh: map[uint64]bool{}, old: map[place]*sink.Entry{},
 	}
-	table, ns, scanned := w.out.TableOf(w.namespace), w.namespace, make(chan scanResult, 1)
+	ns := w.namespace
+	table := w.out.TableOf(ns)
+	scanned := make(chan scanResult, 1)
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
@@ -200,15 +204,17 @@ func (s *Sweeper) removeSome(ctx context.Context) error {
 	return s.opts.Publisher.FlushRows(ctx)
 }
 
-// endShare reads a share again if the watch has had a say. A key that did get a message is then no longer stale.
+// endShare moves on to the next share. If the watch has kept a key from being removed, perhaps by mistake, the same
+// share is read again instead. A key that did get a message is then no longer stale.
 func (w *sweep) endShare() {
 	w.stale = nil
 	w.stage = toWatch
 	if w.passedOver {
 		return
 	}
-	var more bool
-	if w.share, more = w.share.next(); !more {
+	next, more := w.share.next()
+	w.share = next
+	if !more {
 		w.stage = toFinish
 		w.awaited = w.lastRemoval
 	}

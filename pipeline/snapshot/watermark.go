@@ -30,8 +30,8 @@ type changed struct {
 	document  uint64
 }
 
-// NewWatermark returns that of a cursor which starts at from's time. furthest is the start of the sink that is most
-// ahead.
+// NewWatermark returns the watermark of a cursor which starts at from's time. furthest is the start of the sink that
+// is most ahead.
 func NewWatermark(from, furthest event.Position) *Watermark {
 	furthestEvent := furthest
 	furthestEvent.Count = 0 // rows and markers are not in the oplog, so the cursor never passes them

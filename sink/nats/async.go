@@ -30,7 +30,7 @@ type asyncPublisher struct {
 func (p *asyncPublisher) publish(ctx context.Context, units []sink.Unit) (sink.Ack, error) {
 	units = p.wave(p.stream.pace.leading(units, maxBatchMessages))
 	l := loadOf(units)
-	if err := p.stream.admit(ctx, l.largest); err != nil {
+	if err := p.stream.checkLink(ctx, l.largest); err != nil {
 		return sink.Ack{}, err
 	}
 	if err := p.large.store(ctx, units); err != nil {

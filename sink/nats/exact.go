@@ -56,7 +56,7 @@ func (p *exactPublisher) publish(ctx context.Context, units []sink.Unit) (sink.A
 		units = units[:1]
 	}
 	units, fast := p.nextWrite(units)
-	if err := p.stream.admit(ctx, loadOf(units).largest); err != nil {
+	if err := p.stream.checkLink(ctx, loadOf(units).largest); err != nil {
 		return sink.Ack{}, err
 	}
 	if err := p.large.store(ctx, units); err != nil {
@@ -117,7 +117,8 @@ func (p *exactPublisher) addPending(unit *sink.Unit, stamped bool) {
 	endIsPending := false
 	for i := range unit.Messages {
 		m := &unit.Messages[i]
-		if endIsPending = !p.isStored(m, unit.Position); endIsPending {
+		endIsPending = !p.isStored(m, unit.Position)
+		if endIsPending {
 			p.pending = append(p.pending, outgoing{message: m})
 		}
 	}
@@ -131,7 +132,8 @@ func (p *exactPublisher) addPending(unit *sink.Unit, stamped bool) {
 	}
 }
 
-// isStored is false after a reset, which asks for the same messages again.
+// isStored reports whether Open found a message after the newest stamp. It is false after a reset, which asks for the
+// same messages again.
 func (p *exactPublisher) isStored(m *sink.Message, at event.Position) bool {
 	if len(p.found.unstamped) == 0 {
 		return false

@@ -13,7 +13,7 @@ import (
 // rowsPerStamp is how many rows of a snapshot share one stamp in a fast batch.
 const rowsPerStamp = 50
 
-// stampIsDue takes a unit with its place in a fast batch.
+// stampIsDue reports whether the unit at an index of a fast batch carries a stamp.
 func stampIsDue(unit *sink.Unit, index int) bool {
 	return unit.Messages[0].Op != event.Snapshot || index%rowsPerStamp == 0
 }

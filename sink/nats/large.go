@@ -97,7 +97,7 @@ func (b *openBucket) upload(ctx context.Context, large *sink.Object) error {
 	if most := int(b.config.MaxMsgSize); most > 0 {
 		chunkSize = min(chunkSize, most)
 	}
-	if err := b.stream.admit(ctx, chunkSize); err != nil {
+	if err := b.stream.checkLink(ctx, chunkSize); err != nil {
 		return err
 	}
 	meta := jetstream.ObjectMeta{Name: large.Name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(chunkSize)}}

@@ -31,11 +31,8 @@ func (s *Sink) storeLayout(ctx context.Context, stream *jetstream.StreamInfo) er
 	)
 	err := update(ctx)
 	if err != nil && !hasLayout {
-		s.opts.Log.Warn(
-			"the stream cannot be told its subjects, so an ordered trigger will keep to one instance",
-			"cause",
-			err,
-		)
+		s.opts.Log.Warn("the stream cannot be told its subjects, so an ordered trigger will keep to one instance",
+			"cause", err)
 		return nil
 	}
 	return err

@@ -34,9 +34,9 @@ func (l *leafLink) bound(limit int) int {
 	return limit
 }
 
-// admit fails unless the link carries a message of a size. After a failure the sink must be opened again, so that the
+// check fails unless the link carries a message of a size. After a failure the sink must be opened again, so that the
 // message is made to fit.
-func (l *leafLink) admit(ctx context.Context, s *openStream, size int) error {
+func (l *leafLink) check(ctx context.Context, s *openStream, size int) error {
 	const longestHeaders = 4 << 10 // size has only a guess at them
 	for {
 		carried := max(int(l.carried.Load()), firstTrial/2)

@@ -26,12 +26,12 @@ type openStream struct {
 	link *leafLink
 }
 
-// admit fails if a message of a size might not reach the stream.
-func (s *openStream) admit(ctx context.Context, size int) error {
+// checkLink fails if a message of a size might not reach the stream.
+func (s *openStream) checkLink(ctx context.Context, size int) error {
 	if s.link == nil {
 		return nil
 	}
-	return s.link.admit(ctx, s, size)
+	return s.link.check(ctx, s, size)
 }
 
 // check fails unless the stream is the one that was opened, and still reaches the last known message.

@@ -43,10 +43,11 @@ func (s *Sink) ensureStream(ctx context.Context, nc *natsconn.Conn) (jetstream.S
 	}
 	if config := stream.CachedInfo().Config; s.lacksMark(config) && len(s.flaws(config)) == 1 {
 		markOwnSubjects(&config)
-		if err := s.opts.Server.Peek(ctx, func(ctx context.Context, nc *natsconn.Conn) error {
+		update := func(ctx context.Context, nc *natsconn.Conn) error {
 			_, err := nc.JS.UpdateStream(ctx, config)
 			return err
-		}); err != nil {
+		}
+		if err := s.opts.Server.Peek(ctx, update); err != nil {
 			s.opts.Log.Warn("the stream cannot be marked as having subjects from templates", "cause", err)
 		}
 		if stream, err = nc.JS.Stream(ctx, s.opts.Stream); err != nil {

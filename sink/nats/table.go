@@ -23,7 +23,8 @@ func makeTable(config *jetstream.StreamConfig) {
 	config.AllowDirect = true // so that one document can be fetched from any replica
 }
 
-// tableFlaws corrects no stream of history, as that would remove messages which nobody may have read.
+// tableFlaws returns what keeps a stream from being a table. It offers no correction for a stream that keeps history,
+// as that would remove messages which nobody may have read.
 func (s *Sink) tableFlaws(cfg jetstream.StreamConfig) []flaw {
 	switch {
 	case !s.opts.Table:
