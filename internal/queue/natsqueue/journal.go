@@ -88,9 +88,20 @@ func (j *journal) Count(ctx context.Context, kind queue.Kind) (int, error) {
 	return int(counter.CachedInfo().NumPending), nil
 }
 
+// openOnLeader returns a handle for reading. A stream that someone else has made may allow direct gets, and a replica
+// that is behind would then hide an entry, or give an old mark or lease.
+func (j *journal) openOnLeader(ctx context.Context) (jetstream.Stream, error) {
+	stream, err := j.conn.JS.Stream(ctx, j.asset.Stream)
+	if err != nil {
+		return nil, err
+	}
+	natsconn.AskOnlyLeader(stream)
+	return stream, nil
+}
+
 // Entries leaves out those that are recorded after it has begun.
 func (j *journal) Entries(ctx context.Context, kind queue.Kind, visit func(queue.Entry) error) error {
-	stream, err := j.conn.JS.Stream(ctx, j.asset.Stream)
+	stream, err := j.openOnLeader(ctx)
 	if err != nil {
 		return j.readError(err)
 	}
@@ -123,7 +134,7 @@ func (j *journal) load(ctx context.Context, key string) (value string, revision 
 
 // last returns nil if the subject has no message.
 func (j *journal) last(ctx context.Context, tokens ...string) (*jetstream.RawStreamMsg, error) {
-	stream, err := j.conn.JS.Stream(ctx, j.asset.Stream)
+	stream, err := j.openOnLeader(ctx)
 	if err != nil {
 		return nil, j.readError(err)
 	}

@@ -135,6 +135,11 @@ func (k *markKeeper) start(ctx context.Context) (uint64, natsread.Bounds, error)
 //
 // The gap is recorded first, under an id made from the mark's revision. If the mark is then not saved, the next advance
 // replaces that entry and does not add a second.
+//
+// The consumer's progress also passes over what has expired since the bounds were read. So before the mark follows it,
+// the stream's start is read again, and all that lies between the mark and that start goes into the gap. To leave the
+// mark for the next advance would not do: a full and busy stream's start always moves between the two reads, so after
+// one gap the mark would never catch up, and every advance would record another.
 func (k *markKeeper) advance(ctx context.Context) error {
 	m, err := k.load(ctx)
 	if err != nil {
@@ -160,28 +165,42 @@ func (k *markKeeper) advance(ctx context.Context) error {
 			return err
 		}
 	}
-	if bounds.First > next.done+1 {
-		count := int64(bounds.First - 1 - next.done)
-		gap := queue.Expired(fmt.Sprint("expired_", m.revision), count, "the stream "+k.stream.Name)
-		if err := k.recordExpiry(ctx, gap, bounds.First-1); err != nil {
+	first := bounds.First
+	passed := passedBy(info, bounds)
+	if passed > next.done {
+		now, err := k.stream.Bounds(ctx)
+		if err := cmp.Or(err, k.checkSubjects(now, info.Config)); err != nil {
 			return err
 		}
-		next.done = bounds.First - 1
-	}
-	if info.NumPending == 0 && info.NumAckPending == 0 {
-		next.done = bounds.Last
-	} else if info.Delivered.Consumer > 0 {
-		// The ack floor also rises over what has expired since bounds was read, which must not pass for done.
-		now, err := k.stream.Bounds(ctx)
-		err = cmp.Or(err, k.checkSubjects(now, info.Config))
-		if err != nil || now.First > next.done+1 {
-			errSave := k.save(ctx, next)
-			return cmp.Or(err, errSave)
+		if now.Identity == bounds.Identity {
+			first = max(first, now.First)
+		} else {
+			passed = 0 // the consumer may be another stream's, which the next advance finds out
 		}
-		next.done = max(next.done, info.AckFloor.Stream)
 	}
+	if first > next.done+1 {
+		count := int64(first - 1 - next.done)
+		gap := queue.Expired(fmt.Sprint("expired_", m.revision), count, "the stream "+k.stream.Name)
+		if err := k.recordExpiry(ctx, gap, first-1); err != nil {
+			return err
+		}
+		next.done = first - 1
+	}
+	next.done = max(next.done, passed)
 	if next == m {
 		return nil
 	}
 	return k.save(ctx, next)
+}
+
+// passedBy returns the sequence up to which a consumer waits for nothing: each message is acknowledged, unwanted or
+// gone. bounds must have been read before the consumer was.
+func passedBy(consumer *jetstream.ConsumerInfo, bounds natsread.Bounds) uint64 {
+	switch {
+	case consumer.NumPending == 0 && consumer.NumAckPending == 0:
+		return bounds.Last
+	case consumer.Delivered.Consumer > 0:
+		return consumer.AckFloor.Stream
+	}
+	return 0
 }

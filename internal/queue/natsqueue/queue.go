@@ -150,6 +150,7 @@ func addBacklog(ctx context.Context, backlog *queue.Backlog, stream jetstream.St
 	if len(subjects) == 0 {
 		subjects = []string{cmp.Or(of.Config.FilterSubject, ">")}
 	}
+	natsconn.AskOnlyLeader(stream)
 	for _, subject := range subjects {
 		msg, err := stream.GetMsg(ctx, firstNotDone, jetstream.WithGetMsgSubject(subject))
 		if err == nil && (backlog.Oldest.IsZero() || msg.Time.Before(backlog.Oldest)) {
