@@ -146,6 +146,9 @@ func (s *session) jobOf(t *ticket, kept *job) (job, error) {
 		return *kept, nil
 	}
 	m, err := t.claim.Reread(s.taking)
+	if errors.Is(err, read.ErrErased) {
+		return job{}, err
+	}
 	if errors.Is(err, read.ErrOvertaken) || err == nil && s.trigger.jobID(m) != t.id {
 		return job{}, read.ErrOvertaken
 	}
