@@ -69,7 +69,7 @@ func (c *conversion) converterOf(option, class string, settings Options, both *c
 		kind = avro
 		known = append(known, "schema.registry.url", "basic.auth.credentials.source", "basic.auth.user.info",
 			"schema.registry.basic.auth.user.info", "enhanced.avro.schema.support")
-		address, _, _ := strings.Cut(settings["schema.registry.url"], ",")
+		address := nextURL.Split(settings["schema.registry.url"], 2)[0]
 		info := cmp.Or(settings["basic.auth.user.info"], settings["schema.registry.basic.auth.user.info"])
 		both.registry = c.registryLogin(option, address, info)
 	default:
@@ -84,10 +84,18 @@ func (c *conversion) converterOf(option, class string, settings Options, both *c
 	return kind
 }
 
-func (c *conversion) registryLogin(option, address, userInfo string) *login {
-	if parts := uriLogin.FindStringSubmatch(address); parts != nil {
-		address, userInfo = parts[1]+parts[4], parts[2]+":"+parts[3]
+// nextURL matches where another of a list of URLs begins. A comma alone may be in a password.
+var nextURL = regexp.MustCompile(`(?i),\s*https?://`)
+
+func (c *conversion) registryLogin(option, uri, userInfo string) *login {
+	parts, ok := c.splitLogin(option+".schema.registry.url", uri)
+	if !ok {
+		return &login{}
 	}
+	if parts.hasPassword {
+		userInfo = parts.user + ":" + parts.password
+	}
+	address, _, _ := strings.Cut(parts.scheme+parts.address, ",")
 	if address == "" {
 		c.refuse(option+".schema.registry.url", "is missing")
 	}

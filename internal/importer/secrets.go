@@ -40,11 +40,7 @@ func (c *conversion) secret(value, variable, what string) string {
 	return "${" + variable + "}"
 }
 
-var (
-	// uriLogin takes the last @, as people leave one unescaped in a password.
-	uriLogin        = regexp.MustCompile(`^([a-z+]+://)((?:\$\{[^{}]*\}|[^:@])*):(.*)@([^@]*)$`)
-	secretParameter = regexp.MustCompile(`(?i)([?&;](\w*password|authMechanismProperties)=)([^&;]*)`)
-)
+var secretParameter = regexp.MustCompile(`(?i)([?&;](\w*password|authMechanismProperties)=)([^&;]*)`)
 
 // mongoURI returns a connection string without its secrets. user and password may be empty.
 func (c *conversion) mongoURI(option, uri, user, password string, parameters ...string) string {
@@ -53,23 +49,26 @@ func (c *conversion) mongoURI(option, uri, user, password string, parameters ...
 		c.refuse(option, "want one that starts with mongodb:// or mongodb+srv://, without quotes around it")
 		return ""
 	}
-	uri = secretParameter.ReplaceAllStringFunc(uri, func(found string) string {
-		parts := secretParameter.FindStringSubmatch(found)
-		return parts[1] + "${MONGODB_" + strings.ToUpper(parts[2]) + "}"
+	parts, ok := c.splitLogin(option, uri)
+	if !ok {
+		return ""
+	}
+	address := secretParameter.ReplaceAllStringFunc(parts.address, func(found string) string {
+		match := secretParameter.FindStringSubmatch(found)
+		return match[1] + "${MONGODB_" + strings.ToUpper(match[2]) + "}"
 	})
-	scheme, rest, _ := strings.Cut(uri, "://")
-	if parts := uriLogin.FindStringSubmatch(uri); parts != nil {
-		user, password, rest = parts[2], parts[3], parts[4]
+	if parts.hasPassword {
+		user, password = parts.user, parts.password
 	} else if !reference.MatchString(user) {
 		user = url.User(user).String()
 	}
-	if user != "" && rest != "" {
+	if user != "" && isURI && address != "" {
 		if password != "" {
 			password = ":" + c.secret(password, "MONGODB_PASSWORD", "MongoDB's password, percent-encoded")
 		}
-		uri = scheme + "://" + c.withVariables(user) + password + "@" + c.withVariables(rest)
+		uri = parts.scheme + c.withVariables(user) + password + "@" + c.withVariables(address)
 	} else {
-		uri = c.withVariables(uri)
+		uri = parts.scheme + c.withVariables(address)
 	}
 	for _, parameter := range parameters {
 		_, address, _ := strings.Cut(uri, "://")
