@@ -1,9 +1,10 @@
 package consumer
 
 import (
-	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -18,7 +19,7 @@ type Mirror struct {
 	// WholeKey is for a collection with key = "document_key", whose _id alone does not name a document.
 	WholeKey bool
 	// OnGap, if set, is told that the store may be wrong until the next whole snapshot has ended. For an update
-	// whose exact image is missing, it is called concurrently.
+	// whose document is missing or too large, it is called concurrently.
 	OnGap Handler
 }
 
@@ -88,22 +89,34 @@ func (m Mirror) idOf(c *Change) string {
 }
 
 func (m Mirror) put(ctx context.Context, c *Change) error {
-	switch {
-	case c.After != nil && c.Key != nil:
+	if c.After != nil && c.Key != nil {
 		return m.Store.Put(ctx, Row{ID: m.idOf(c), Partition: c.Partition, Document: c.After})
-	case c.Key != nil && bytes.Contains(c.JSON, []byte(`"imageMissing":true`)):
-		return m.noteMissingImage(ctx, c)
-	case c.Key != nil && bytes.Contains(c.JSON, []byte(`"fullDocument":null`)):
+	}
+	// The event is parsed, and not searched, as a user's fields within it may have the same names.
+	var event struct {
+		FullDocument json.RawMessage `json:"fullDocument"`
+		ImageMissing bool            `json:"imageMissing"`
+		TooLarge     []string        `json:"tooLarge"`
+	}
+	_ = json.Unmarshal(c.JSON, &event) // an event that gives no reason gets the error below
+	switch {
+	case c.Key == nil:
+	case event.ImageMissing:
+		return m.noteLostDocument(ctx, c, "image_missing")
+	case slices.Contains(event.TooLarge, "fullDocument"):
+		return m.noteLostDocument(ctx, c, "event_too_large")
+	case string(event.FullDocument) == "null":
 		return nil // the lookup found nothing, and the document's delete or its state follows
 	}
 	return fmt.Errorf("the %s %s of %s lacks its document or its _id, which a mirror needs; "+
 		`see that the sink has no keys_only, full_document = "off", body or key`, c.Op, c.ID, m.Collection)
 }
 
-// noteMissingImage makes a gap of an update that MongoDB kept no image of, as the pipeline does only under "required".
-func (m Mirror) noteMissingImage(ctx context.Context, c *Change) error {
+// noteLostDocument makes a gap of a change whose document MongoDB did not keep or could not send. The pipeline's own
+// gap is not enough: it has one for a missing image only under "required".
+func (m Mirror) noteLostDocument(ctx context.Context, c *Change, reason string) error {
 	gap := &Change{
-		ID: c.ID, Op: Gap, Reason: "image_missing", Namespace: c.Namespace, Key: c.Key,
+		ID: c.ID, Op: Gap, Reason: reason, Namespace: c.Namespace, Key: c.Key,
 		Time: c.Time, Order: c.Order, Partition: c.Partition,
 	}
 	if m.OnGap != nil {

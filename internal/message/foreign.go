@@ -117,7 +117,11 @@ func (m Message) eventOfConnector() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return m.event(nil, rawbson.Without(rawbson.Fields(body), "_id", "operationType", "clusterTime", "ns"))
+	fields := rawbson.Without(rawbson.Fields(body), "_id", "operationType", "clusterTime", "ns", "fullDocumentNull")
+	if isNull, _ := body.Lookup("fullDocumentNull").BooleanOK(); isNull {
+		fields = bsoncore.AppendNullElement(fields, "fullDocument")
+	}
+	return m.event(nil, fields)
 }
 
 // debeziumEnvelope is the part of Debezium's envelope from which an event is made.
@@ -132,7 +136,12 @@ type debeziumEnvelope struct {
 			Size  int32  `json:"size" bson:"newSize"`
 		} `json:"truncatedArrays"`
 	} `json:"updateDescription"`
-	ChangedFields []string `json:"changedFields"`
+	// These four are Tailrace's own. FullDocumentNull tells a null document from an absent one, as After is null for
+	// both.
+	ChangedFields    []string `json:"changedFields"`
+	FullDocumentNull bool     `json:"fullDocumentNull"`
+	ImageMissing     bool     `json:"imageMissing"`
+	TooLarge         []string `json:"tooLarge"`
 	// Payload is set beside a schema.
 	Payload *debeziumEnvelope `json:"payload"`
 }
@@ -163,9 +172,7 @@ func (m Message) eventOfDebezium(body []byte) ([]byte, error) {
 		return bson.D{{Key: name, Value: bson.Raw(parsed)}}
 	}
 	fields := slices.Concat(document("fullDocument", e.After), document("fullDocumentBeforeChange", e.Before))
-	if m.Op == event.Update && e.After == nil && e.ChangedFields == nil {
-		fields = append(fields, bson.E{Key: "fullDocument", Value: nil})
-	}
+	fields = append(fields, m.absencesIn(e)...)
 	if d := e.Description; d != nil {
 		description := append(document("updatedFields", d.Updated),
 			bson.E{Key: "removedFields", Value: orEmpty(d.Removed)},
@@ -183,6 +190,28 @@ func (m Message) eventOfDebezium(body []byte) ([]byte, error) {
 		return nil, err
 	}
 	return m.event(key, rawbson.Fields(more))
+}
+
+// absencesIn returns the fields of the event that say what it lacks, and why.
+//
+// Avro has none of Tailrace's own fields, and a release that wrote no format header wrote no fullDocumentNull. There,
+// an update without its document may be a lookup that found nothing, or a change that its reader will never see. It is
+// read as a missing image. A plain null would lose that change in silence, and an absent document would stop a mirror
+// for good at an ordinary update of a document that was then deleted.
+func (m Message) absencesIn(e debeziumEnvelope) bson.D {
+	cannotSay := m.ContentType == wire.ContentAvro || m.Format == ""
+	unexplained := cannotSay && m.Op == event.Update && e.After == nil && e.ChangedFields == nil
+	var fields bson.D
+	if e.FullDocumentNull || unexplained {
+		fields = append(fields, bson.E{Key: "fullDocument", Value: nil})
+	}
+	if e.ImageMissing || unexplained {
+		fields = append(fields, bson.E{Key: "imageMissing", Value: true})
+	}
+	if e.TooLarge != nil {
+		fields = append(fields, bson.E{Key: event.TooLargeField, Value: e.TooLarge})
+	}
+	return fields
 }
 
 func orEmpty[S ~[]E, E any](list S) S {

@@ -1,7 +1,7 @@
 package realtime
 
 import (
-	"bytes"
+	"encoding/json"
 	"hash/maphash"
 	"strconv"
 	"strings"
@@ -80,8 +80,16 @@ func (e *evidence) keysOn(s side, path string) (keys []string, known bool) {
 		return keysSpelt(e.left[path]), true
 	}
 	// Where documents are looked up, the one that is remembered may be from after this change.
-	isExact := !bytes.Contains(e.JSON, []byte(`"fullDocument":null`))
-	return remembered, s == after && isRemembered && isExact && e.EffectOn(path) == message.Untouched
+	return remembered, s == after && isRemembered && e.EffectOn(path) == message.Untouched && !e.hasNullDocument()
+}
+
+// hasNullDocument reports whether the event's own fullDocument is null, as after a lookup that found nothing.
+func (e *evidence) hasNullDocument() bool {
+	var event struct {
+		FullDocument json.RawMessage `json:"fullDocument"`
+	}
+	_ = json.Unmarshal(e.JSON, &event) // the event as a whole has parsed
+	return string(event.FullDocument) == "null"
 }
 
 // keysSpelt returns the keys of the values that a subject writes as this text: a string, and perhaps a number or a

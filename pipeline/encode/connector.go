@@ -35,7 +35,11 @@ func (e connectorEncoder) WriteBody(w *extjson.Writer, change *event.Change) {
 	}
 	w.Raw(`,"operationType":"` + string(op) + `"`)
 	for element := range rawbson.Elements(change.Fields) {
-		if keepsField(element, change.Op, op) {
+		switch {
+		case string(element.KeyBytes()) == "fullDocument" && element.Value().Type == bsoncore.TypeNull:
+			// MongoDB's sink fails on null. Without the field, it uses the description.
+			w.Raw(`,"` + nullDocumentField + `":true`)
+		case keepsField(element, change.Op, op):
 			w.Raw(",")
 			w.Members(element, extjson.Legacy)
 		}
@@ -65,8 +69,6 @@ func keepsField(element bsoncore.Element, op, writtenAs event.Op) bool {
 		return false
 	case "clusterTime", "wallTime":
 		return op != event.Snapshot
-	case "fullDocument":
-		return element.Value().Type != bsoncore.TypeNull // the sink fails on null, and otherwise uses the description
 	case "updateDescription":
 		return writtenAs == event.Update
 	}

@@ -24,6 +24,11 @@ var debeziumOps = map[event.Op]string{
 	event.Snapshot: "r",
 }
 
+// nullDocumentField stands for "fullDocument": null in the formats that write a null document as they do an absent one.
+// A reader needs the difference: a delete follows a lookup that found nothing, but nothing makes up for an update that
+// was sent without its document. Package message reads it back.
+const nullDocumentField = "fullDocumentNull"
+
 func newDebezium(f Form) Encoder {
 	d := debeziumEncoder{origin: f.Origin}
 	key, value := connect.Debezium(f.Origin, f.Namespace)
@@ -117,6 +122,9 @@ func partsOf(c *event.Change) (p parts) {
 			p.before = value
 		case "fullDocument":
 			p.after = value
+			if value.Type == bsoncore.TypeNull {
+				p.own = bsoncore.AppendBooleanElement(p.own, nullDocumentField, true)
+			}
 		case "updateDescription":
 			p.description = value
 		case "lsid":

@@ -105,7 +105,8 @@ func TestDebeziumEnvelope(t *testing.T) {
 			`{"before":"{\"n\": {\"$numberLong\": \"1\"}}","after":null,` +
 				`"updateDescription":{"removedFields":null,"updatedFields":"{\"a\": 1, \"b\": 2}",` +
 				`"truncatedArrays":[{"field":"x","size":1},{"field":"y","size":0}]},` + source +
-				`"lsid":"{\"id\": 1}","txnNumber":4,"wallTime":null},"op":"u","transaction":null}`,
+				`"lsid":"{\"id\": 1}","txnNumber":4,"wallTime":null},"op":"u","transaction":null,` +
+				`"fullDocumentNull":true}`,
 		},
 		{
 			event.Snapshot,

@@ -56,7 +56,7 @@ func TestTheBodiesOfForeignFormats(t *testing.T) {
 		{connector, event.Leave, key, "{'_id': {'_data': 'id'}, 'operationType': 'delete', " + key + "}"},
 		{
 			connector, event.Update, update + ", 'fullDocument': null",
-			"{'_id': {'_data': 'id'}, 'operationType': 'update', " + update + "}",
+			"{'_id': {'_data': 'id'}, 'operationType': 'update', " + update + ", 'fullDocumentNull': true}",
 		},
 		{
 			encode.Form{Format: wire.MongoDBKafka, UpdatesMayAdd: true}, event.Update, update + ", " + document,
