@@ -27,6 +27,7 @@ type lists struct {
 	Selections map[string]rules.Selection `json:"selections,omitempty"`
 	Views      map[string]View            `json:"views,omitempty"`
 	Published  []string                   `json:"published,omitempty"`
+	KeyFields  map[string]KeyFields       `json:"keyFields,omitempty"`
 }
 
 // selections returns each place in the record that holds one.
@@ -53,6 +54,8 @@ func (r *Record) takeLists() lists {
 	r.Views = nil
 	taken.Published = r.Published.Sorted
 	r.Published.Sorted = nil
+	taken.KeyFields = r.KeyFields
+	r.KeyFields = nil
 	return taken
 }
 
@@ -65,11 +68,13 @@ func (r *Record) putLists(l lists) {
 	}
 	r.Views = l.Views
 	r.Published.Sorted = l.Published
+	r.KeyFields = l.KeyFields
 }
 
 func (l lists) equal(other lists) bool {
 	return maps.EqualFunc(l.Selections, other.Selections, rules.Selection.Equal) &&
-		maps.EqualFunc(l.Views, other.Views, View.equal) && slices.Equal(l.Published, other.Published)
+		maps.EqualFunc(l.Views, other.Views, View.equal) && slices.Equal(l.Published, other.Published) &&
+		maps.EqualFunc(l.KeyFields, other.KeyFields, KeyFields.equal)
 }
 
 // listsCodec turns lists into text and back. It remembers the last of them, which the next are nearly always equal to.

@@ -76,6 +76,9 @@ type Record struct {
 	RewoundFrom event.Time `json:"rewoundFrom,omitzero"`
 	// Pauses is replaced, and never changed. That of a sink which is left out stays, for when it is back.
 	Pauses []Pause `json:"pauses,omitempty"`
+	// KeyFields is kept, by collection, only where MongoDB does not report a refined shard key. It is replaced, and
+	// never changed.
+	KeyFields map[string]KeyFields `json:"keyFields,omitempty"`
 }
 
 // LastSeenEvent is the newest event that was read. A MongoDB whose oplog covers that time and has no event there was

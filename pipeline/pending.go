@@ -24,6 +24,8 @@ type pendingWrites struct {
 	published, forgotten []string
 	// lastEmptied is the latest time at which one of the forgotten was emptied.
 	lastEmptied event.Time
+	// keyFields has the changes to Record.KeyFields.
+	keyFields map[string]*checkpoint.KeyFields
 
 	// urgent says that one of the gaps is to be announced right after its event.
 	urgent bool
@@ -40,16 +42,23 @@ type skippedRow struct {
 type gapKind struct {
 	reason    checkpoint.Reason
 	namespace event.Namespace
-	// sinks has their names with spaces between them.
+	// sinks has their names with spaces between them, or is empty for all.
 	sinks string
 }
 
 func (p *pendingWrites) empty() bool {
 	return len(p.gaps) == 0 && len(p.skippedRows) == 0 && len(p.sweeps) == 0 &&
-		len(p.published) == 0 && len(p.forgotten) == 0
+		len(p.published) == 0 && len(p.forgotten) == 0 && len(p.keyFields) == 0
 }
 
 func (p *pendingWrites) clear() { *p = pendingWrites{urgent: p.urgent, announcedAt: p.announcedAt} }
+
+func (p *pendingWrites) setKeyFields(ns event.Namespace, fields *checkpoint.KeyFields) {
+	if p.keyFields == nil {
+		p.keyFields = map[string]*checkpoint.KeyFields{}
+	}
+	p.keyFields[ns.String()] = fields
+}
 
 // noteGap notes the gap of the message at a position. keys has its document's redacted key, if it has a document.
 func (p *pendingWrites) noteGap(kind gapKind, at event.Position, keys ...string) {
@@ -97,6 +106,7 @@ func (p *pendingWrites) storeIn(r *checkpoint.Record, members []string) {
 		r.ForgetPublished(p.lastEmptied, p.forgotten...)
 	}
 	r.NotePublished(p.published...)
+	r.SetKeyFields(p.keyFields)
 	for _, row := range p.skippedRows {
 		r.NoteSkippedRow(row.namespace, row.sink)
 	}
@@ -104,8 +114,12 @@ func (p *pendingWrites) storeIn(r *checkpoint.Record, members []string) {
 		r.AddSweep(sweep)
 	}
 	for _, gap := range p.gaps {
+		if len(gap.Sinks) == 0 {
+			gap.Sinks = r.SinkNames()
+		}
 		gap.Sinks = r.SetOf(gap.Sinks)
-		if isNew := r.AddGap(gap); isNew {
+		isNew := r.AddGap(gap)
+		if isNew {
 			r.CopyAgainAfter(gap)
 		}
 	}

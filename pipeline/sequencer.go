@@ -30,6 +30,7 @@ type sequencer struct {
 	doubts    *snapshot.Doubts
 	pending   *pendingWrites
 	published *publishedCollections
+	keys      *keyWatch
 	lookout   *lookout
 	orders    event.Orders
 	// transactionsAt is the cluster time of the transactions that have not ended, or zero.
@@ -68,7 +69,8 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 	if result.DoubtIfHeld != nil && slices.ContainsFunc(s.takers(change.Namespace, nil), holds) {
 		result.Doubt = result.DoubtIfHeld
 	}
-	if hasRoom := s.doubts.Observe(result); !hasRoom {
+	hasRoom := s.doubts.Observe(result)
+	if !hasRoom {
 		s.noteGap(kindOf(checkpoint.LookupMissed, change.Namespace, s.takers(change.Namespace, nil)), result)
 	}
 	for _, gap := range result.Gaps {
@@ -81,6 +83,7 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 			s.noteGap(kindOf(gap.Reason, gap.Namespace, concerned), result)
 		}
 	}
+	s.keys.note(result, result.Publish)
 	if !result.Publish {
 		return nil
 	}
@@ -152,6 +155,7 @@ func (s *sequencer) AddRow(ctx context.Context, sinks checkpoint.SinkSet, row *t
 	if row.Poison != nil {
 		return s.stopOrSkip(ctx, row, fromSnapshot, s.takers(row.Change.Namespace, sinks), "", row.Poison)
 	}
+	s.keys.note(row, true)
 	s.published.note(&row.Change)
 	s.lookout.examine(&row.Change)
 	for _, out := range s.outputs.Members() {

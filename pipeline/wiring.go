@@ -47,6 +47,11 @@ func (p *Pipeline) newSession(
 		lookout:     &lookout{exposures: &p.exposures, views: settings.views()},
 		published:   newPublishedCollections(settings.Rules, committer.Record, pending),
 	}
+	if cluster.RefinesKeysSilently {
+		sequencer.keys = &keyWatch{
+			rules: settings.Rules, record: committer.Record, published: sequencer.published, pending: pending,
+		}
+	}
 	copying := snapshot.Options{
 		Documents:   settings.Source.Documents,
 		ListWatched: p.listWatched,

@@ -23,6 +23,8 @@ type serverTraits struct {
 	oneShard atomic.Bool
 	// looksUpByName says that updateLookup finds a collection by its name, unless it is told to match the UUID.
 	looksUpByName atomic.Bool
+	// movesEndInDrops says that movePrimary shows in the stream as a drop of each unsharded collection.
+	movesEndInDrops atomic.Bool
 }
 
 type buildInfoReply struct {
@@ -33,6 +35,9 @@ type buildInfoReply struct {
 	FerretDB2  bson.RawValue `bson:"ferretdb"`
 	CosmosType bson.RawValue `bson:"_t"`
 }
+
+// isBefore reports false if the version is not known, as only a recent server hides it.
+func (b buildInfoReply) isBefore(major int) bool { return len(b.Numbers) > 0 && b.Numbers[0] < major }
 
 type helloReply struct {
 	SetName       string         `bson:"setName"`
@@ -89,6 +94,7 @@ func (o *Oplog) inspect(ctx context.Context, client *mongo.Client) (query.Cluste
 	}
 	o.traits.looksUpByName.Store(slices.Compare(build.Numbers, []int{7, 1}) >= 0)
 	o.traits.sharded.Store(hello.isMongos())
+	o.traits.movesEndInDrops.Store(hello.isMongos() && build.isBefore(8))
 	o.traits.oneShard.Store(!hello.isMongos() && !hello.OfShard.IsZero())
 
 	cluster := query.Cluster{
@@ -99,6 +105,7 @@ func (o *Oplog) inspect(ctx context.Context, client *mongo.Client) (query.Cluste
 		Clock:   hello.LocalTime,
 	}
 	if hello.isMongos() {
+		cluster.RefinesKeysSilently = build.isBefore(7)
 		cluster.ID, err = shardedClusterID(ctx, client)
 		return cluster, ignoreRefusal(err)
 	}

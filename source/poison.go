@@ -62,7 +62,7 @@ func (r *reader) listNext(ctx context.Context, until event.Time) ([]suspect, err
 			suspects = append(suspects, suspect{place: boundOf(header), header: header})
 		}
 		if len(suspects) == 0 {
-			return next.reached > until, r.deliverReply(next, false)
+			return next.reached > until, r.deliverReply(ctx, next, false)
 		}
 		return len(next.events) == 0 || len(suspects) >= enough || next.reached > until, nil
 	})

@@ -20,6 +20,7 @@ func TestTheStreamThroughMongos(t *testing.T) {
 		"poison":                    poisonOnTwoShards,
 		"a lookup that finds none":  matchOfAMissedLookup,
 		"new shard keys":            newShardKeys,
+		"moves and drops":           movesAndDrops,
 		"a URI that leads past one": uriOfOneShard,
 		"reading ahead":             readingAheadOnTwoShards,
 	} {
@@ -80,8 +81,41 @@ func newShardKeys(h *history) {
 	h.admin(`{"refineCollectionShardKey": "%[1]s.orders", "key": {"a": 1, "b": 1}}`)
 	h.admin(`{"reshardCollection": "%[1]s.orders", "key": {"b": 1}, "numInitialChunks": 1}`)
 	want := []string{"insert orders 1", "rekey orders", "rekey orders", "rekey orders"}
+	cluster, err := h.source(orders).Oplog.Inspect(h.Context())
+	h.must(err)
+	if cluster.RefinesKeysSilently {
+		want = want[:3]
+	}
 	h.want(h.events(h.source(orders)), want...)
 	h.want(h.events(h.source(orders, byID, h.entry("plain_key"))), slices.Insert(want, 1, "insert plain_key 1")...)
+}
+
+// Before 8.0, MongoDB reports each move as a drop.
+func movesAndDrops(h *history) {
+	h.admin(`{"enableSharding": "%[1]s", "primaryShard": "shard0"}`)
+	drop := func(collection string) { h.must(h.db.Collection(collection).Drop(h.Context())) }
+	for _, collection := range []string{"idle", "written", "refilled", "emptied", "sharded"} {
+		h.insert(collection, `{"_id": 1}`)
+	}
+	drop("refilled")
+	drop("emptied")
+	drop("sharded")
+	h.insert("refilled", `{"_id": 2}`)
+	h.must(h.db.CreateCollection(h.Context(), "emptied"))
+	h.admin(`{"shardCollection": "%[1]s.sharded", "key": {"_id": 1}}`)
+	h.admin(`{"movePrimary": "%[1]s", "to": "shard1"}`)
+	h.admin(`{"movePrimary": "%[1]s", "to": "shard0"}`)
+	h.insert("written", `{"_id": 2}`)
+	for collection, want := range map[string][]string{
+		"idle":     {"insert idle 1"},
+		"written":  {"insert written 1", "insert written 2"},
+		"refilled": {"insert refilled 1", "drop refilled", "insert refilled 2"},
+		"emptied":  {"insert emptied 1", "drop emptied"},
+		"sharded":  {"insert sharded 1", "drop sharded"},
+	} {
+		h.want(h.events(h.source(h.entry(collection))), want...)
+	}
+	h.want(h.events(h.source(h.entry("idl*"))), "insert idle 1")
 }
 
 func uriOfOneShard(h *history) {

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	mongoconn "tailrace/internal/conn/mongo"
 	"tailrace/internal/event"
@@ -108,7 +109,7 @@ func (r *reader) read(ctx context.Context, plan stages.Plan, through stages.Boun
 		return r.scan(ctx, request, func(next reply) (bool, error) {
 			quiet := hasWaited && len(next.events) == 0 && !r.midEvent
 			hasWaited = true
-			return false, r.deliverReply(next, quiet)
+			return false, r.deliverReply(ctx, next, quiet)
 		})
 	}
 	end, err := timeOf(through)
@@ -118,7 +119,7 @@ func (r *reader) read(ctx context.Context, plan stages.Plan, through stages.Boun
 	return r.scan(ctx, request, func(next reply) (bool, error) {
 		done := next.cutAtPlaceholder() || next.passes(through)
 		next.reached = min(next.reached, end)
-		if err := r.deliverReply(next, false); err != nil || !done {
+		if err := r.deliverReply(ctx, next, false); err != nil || !done {
 			return false, err
 		}
 		r.last = through
@@ -137,14 +138,18 @@ func (r *reader) request(pipeline []bson.D) cursorRequest {
 	}
 }
 
-func (r *reader) deliverReply(next reply, quiet bool) error {
+func (r *reader) deliverReply(ctx context.Context, next reply, quiet bool) error {
 	if len(next.events) > 0 {
 		last := next.events[len(next.events)-1]
 		r.last = boundOf(last)
 		r.midEvent = fragmentsAfter(last) > 0
 	}
 	r.reached = max(r.reached, next.reached)
-	events := r.filter.apply(r.stream.rules, next.events)
+	events, err := r.stream.withoutMoves(ctx, next.events)
+	if err != nil {
+		return err
+	}
+	events = r.filter.apply(r.stream.rules, events)
 	return r.deliver(event.Batch{Events: events, Reached: r.reached, Quiet: quiet})
 }
 
@@ -174,6 +179,13 @@ func (s *Stream) scanCursor(
 	if err != nil {
 		return nil, err
 	}
+	return s.readCursor(ctx, changes, request, visit)
+}
+
+// readCursor is scanCursor for a cursor that is open.
+func (s *Stream) readCursor(
+	ctx context.Context, changes *mongo.Cursor, request cursorRequest, visit func(reply) (done bool, err error),
+) (bson.Raw, error) {
 	defer closeCursor(ctx, changes)
 
 	c := newCursor(s, changes, request)

@@ -25,6 +25,8 @@ type Cluster struct {
 	Retention time.Duration
 	// Members counts those of the replica set that hold data.
 	Members int
+	// RefinesKeysSilently says that a collection's shard key can be refined with no event in the stream.
+	RefinesKeysSilently bool
 }
 
 // Sharded reports whether it is mongos that answers.

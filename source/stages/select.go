@@ -13,6 +13,20 @@ import (
 // Invalidate is the operation with which MongoDB ends a cursor.
 const Invalidate = "invalidate"
 
+// Create is the operation with which MongoDB reports a new collection.
+const Create = "create"
+
+// Uses returns the stages of one collection's stream that says only which collections have had its name, and what was
+// done with them. The changes of indexes are left out, as movePrimary makes them in a copy that is not in use yet.
+func Uses() []bson.D {
+	uses := op("$in", event.Insert, event.Update, event.Replace, event.Delete, event.Drop, event.Rename,
+		Create, ShardCollection, Invalidate)
+	return []bson.D{
+		doc("$match", doc("operationType", uses)),
+		doc("$project", bson.D{{Key: "operationType", Value: 1}, {Key: "collectionUUID", Value: 1}}),
+	}
+}
+
 // The operations with which MongoDB reports a collection's new shard key.
 const (
 	ShardCollection   = "shardCollection"

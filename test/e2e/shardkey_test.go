@@ -28,6 +28,7 @@ func TestKeysAndCollectionsThatMove(t *testing.T) {
 		"a kill before the old shard's delete":   killBeforeALateDelete,
 		"no document key outlives its document":  noKeyOutlivesItsDocument,
 		"a collection gets a shard key":          collectionGetsAShardKey,
+		"a shard key is refined during a stop":   keyRefinedDuringAStop,
 		"a match that fails without a document":  matchThatNeedsTheDocument,
 		"a match that tests the change":          matchOfTheChangeAfterAMove,
 		"a match that tests both":                matchOfBothAfterAMove,
@@ -241,6 +242,23 @@ func noKeyOutlivesItsDocument(w *world) {
 		return fmt.Sprintf(format, region, id, w.db.Name())
 	}
 	w.wantLiveKeys(key("uk", 1), key("xa", 2))
+}
+
+// MongoDB 6.0 has no event for this.
+func keyRefinedDuringAStop(w *world) {
+	w.file = `collection = [{name = "DB.orders", key = "document_key"}]`
+	refined := bson.D{{Key: "region", Value: 1}, {Key: "city", Value: 1}}
+	_, err := w.db.Collection("orders").Indexes().CreateOne(w.Context(), mongo.IndexModel{Keys: refined})
+	w.must(err)
+	w.admin("shardCollection", w.ns("orders"), bson.E{Key: "key", Value: bson.M{"region": 1}})
+	running := w.start()
+	w.put("orders", bson.M{"_id": 1, "region": "eu", "city": "Oslo"})
+	w.wantStory("orders", "insert")
+	running.stop()
+	w.admin("refineCollectionShardKey", w.ns("orders"), bson.E{Key: "key", Value: refined})
+	w.update("orders", 1, bson.M{"$set": bson.M{"n": 1}})
+	w.start()
+	w.wantGap(checkpoint.KeyChanged, true, "orders")
 }
 
 func collectionGetsAShardKey(w *world) {
