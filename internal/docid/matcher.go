@@ -41,7 +41,7 @@ type Matcher struct {
 	View   *rules.View
 	Routes route.Settings
 	Forms  encode.Forms
-	// HasTwin says that a document exists whose _id is the Twin of one of these, so that plain values prove nothing.
+	// HasTwin says that a document may have the Twin of one of these as its _id, so that plain values prove nothing.
 	HasTwin bool
 
 	collections map[event.Namespace]*collection

@@ -64,7 +64,8 @@ func (r Request) Plan(ctx context.Context) (*Plan, error) {
 	if !rules.PatternOf(name).Literal() && !record.Published.Has(name) {
 		return nil, ops.Mistakef("%q: want one collection, such as shop.users", name)
 	}
-	hasTwin, hasMessages := r.hasTwin(ctx), false
+	hasTwin := r.mayHaveTwin(ctx)
+	hasMessages := false
 	for _, sink := range r.Sinks {
 		sink.Matcher.HasTwin = hasTwin
 		s := &Search{
@@ -77,7 +78,7 @@ func (r Request) Plan(ctx context.Context) (*Plan, error) {
 				"nothing was erased, as the sink %s cannot be searched (--sink names the others): %w", sink.Name, err)
 		}
 		p.removals = append(p.removals, removal)
-		s.warnOfDoubts()
+		s.warnOfWhatStays()
 		hasMessages = hasMessages || len(s.hashKeys) > 0
 	}
 	if !hasMessages && !record.Watched.Has(r.Namespace) {
@@ -96,19 +97,20 @@ func (r Request) Plan(ctx context.Context) (*Plan, error) {
 	return p, nil
 }
 
-// hasTwin takes a MongoDB that does not answer for a no. warnOfReturn reports that.
-func (r Request) hasTwin(ctx context.Context) bool {
+// mayHaveTwin reports whether another document may have an _id that looks like one of the ids in plain JSON. A MongoDB
+// that does not answer counts as a yes, since an erasure cannot be undone.
+func (r Request) mayHaveTwin(ctx context.Context) bool {
 	var twins []bsoncore.Value
 	for _, id := range r.IDs {
 		if twin, exists := docid.Twin(id); exists {
 			twins = append(twins, twin)
 		}
 	}
-	count, _ := r.Client.CountDocuments(ctx, r.Namespace, twins)
-	return count > 0
+	count, err := r.Client.CountDocuments(ctx, r.Namespace, twins)
+	return err != nil || count > 0
 }
 
-// warnOfUnmatched names the ids that no message is about by their places, as they may be personal.
+// warnOfUnmatched names the ids that no message is about by their positions in the list, as they may be personal.
 func (p *Plan) warnOfUnmatched() {
 	const mostNamed = 10
 	var unmatched []bsoncore.Value

@@ -132,7 +132,8 @@ func eachMessage(
 	}
 	for next := uint64(1); err == nil; {
 		var stored *jetstream.RawStreamMsg
-		if stored, err = stream.GetMsg(ctx, next, jetstream.WithGetMsgSubject(subject)); err == nil {
+		stored, err = stream.GetMsg(ctx, next, jetstream.WithGetMsgSubject(subject))
+		if err == nil {
 			next = stored.Sequence + 1
 			err = visit(stream, stored)
 		}

@@ -25,7 +25,8 @@ func durationOf(config map[string]string, key string) (time.Duration, bool) {
 func remains(config map[string]string, newest, now time.Time) (text string, goneBy time.Time) {
 	retention, expires := durationOf(config, "retention.ms")
 	segment, rolls := durationOf(config, "segment.ms")
-	if expires = expires && strings.Contains(config["cleanup.policy"], "delete"); expires && rolls {
+	expires = expires && strings.Contains(config["cleanup.policy"], "delete")
+	if expires && rolls {
 		goneBy = newest.Add(retention + segment)
 	}
 	if lag, limited := durationOf(config, "max.compaction.lag.ms"); isCompacted(config) && limited {
@@ -34,6 +35,7 @@ func remains(config map[string]string, newest, now time.Time) (text string, gone
 		}
 	}
 	goneBy = goneBy.UTC().Truncate(time.Second)
+	earliest := newest.Add(retention).UTC().Format(time.RFC3339)
 	latest := goneBy.Format(time.RFC3339)
 	switch {
 	case isCompacted(config) && goneBy.IsZero():
@@ -41,12 +43,9 @@ func remains(config map[string]string, newest, now time.Time) (text string, gone
 	case isCompacted(config):
 		return "until Kafka compacts the topic, by about " + latest, goneBy
 	case !goneBy.IsZero():
-		return "until they expire, between " + newest.Add(retention).
-			UTC().
-			Format(time.RFC3339) +
-			" and " + latest, goneBy
+		return "until they expire, between " + earliest + " and " + latest, goneBy
 	case expires:
-		return "until they expire, after " + newest.Add(retention).UTC().Format(time.RFC3339), goneBy
+		return "until they expire, after " + earliest, goneBy
 	case config["retention.ms"] == "":
 		return "for as long as the topic keeps records, which Kafka does not tell this user", goneBy
 	}

@@ -69,8 +69,8 @@ func (s *Search) matchesLarge(name string, read func() ([]byte, error)) (bool, e
 	return readable && s.matches(m), nil
 }
 
-// warnOfDoubts says what may be the document's, and was not found to be.
-func (s *Search) warnOfDoubts() {
+// warnOfWhatStays says what may be the document's, and was not found to be.
+func (s *Search) warnOfWhatStays() {
 	name, matcher := s.sink.Name, s.sink.Matcher
 	if s.unknown > 0 {
 		s.report.Incomplete = true

@@ -243,6 +243,23 @@ func TestEraseSaysWhenMessagesDoNotNameTheirDocument(t *testing.T) {
 	byID.want(func(m message) string { return string(m.body) }, "b")
 }
 
+func TestEraseKeepsWhatMayBeALookalikeIfMongoDBDoesNotAnswer(t *testing.T) {
+	w := newWorld(t)
+	w.keys["checkpoint.store"] = "nats"
+	w.keys["sink.nats.values"] = "plain"
+	running := w.start()
+	id := bson.NewObjectID().Hex()
+	w.put("orders", bson.M{"_id": id})
+	w.awaitCheckpoint()
+	running.stop()
+	nobody, err := testenv.FreeAddress()
+	w.must(err)
+	w.keys["source.uri"] = "mongodb://" + nobody + "/?serverSelectionTimeoutMS=200"
+	erasing := w.command("erase", w.ns("orders"), "--id", `{"$oid":"`+id+`"}`, "--yes")
+	w.spawn(erasing).exits(1, "1 messages do not say")
+	testenv.Contains(t, w.output("tail", "--no-follow"), id)
+}
+
 func TestEraseKeepsALargeBodyThatAnotherDocumentShares(t *testing.T) {
 	w := newWorld(t)
 	w.keys["sink.nats.format"] = "document"
