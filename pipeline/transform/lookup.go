@@ -31,7 +31,10 @@ func newLookupSizer(sharded bool) lookupSizer {
 	return lookupSizer{limit: 16, most: 10_000}
 }
 
-func (s *lookupSizer) tooLarge(keys int) { s.limit, s.small = keys/2, false }
+func (s *lookupSizer) tooLarge(keys int) {
+	s.limit = keys / 2
+	s.small = false
+}
 
 // collectionsAtOnce keeps a round over many collections from taking a round trip for each. Each answer may be a
 // whole reply, so they are few, and one while documents are large.
@@ -116,7 +119,8 @@ func planLookups(events []pendingEvent, mostKeys int) lookupPlan {
 			plan.keys++
 		}
 		lookup.query.NotBefore = e.position.Time
-		e.lookup, e.keyIndex = lookup, index
+		e.lookup = lookup
+		e.keyIndex = index
 	}
 	plan.events = events[:n]
 	return plan
@@ -156,7 +160,8 @@ func (p lookupPlan) run(ctx context.Context, documents Documents, atOnce int) (i
 
 // run adds the bytes that it reads to those of its round.
 func (l *collectionLookup) run(ctx context.Context, documents Documents, roundBytes *atomic.Int64) (err error) {
-	if l.query.MaxBytes = maxLookupBytes - int(roundBytes.Load()); l.query.MaxBytes <= 0 {
+	l.query.MaxBytes = maxLookupBytes - int(roundBytes.Load())
+	if l.query.MaxBytes <= 0 {
 		return query.ErrResultTooLarge
 	}
 	if l.answer, err = documents.Lookup(ctx, l.query); err != nil {

@@ -19,9 +19,11 @@ func (r Round) Split(bytes, largest int) (parts []Round) {
 		if own > largest {
 			return nil
 		}
-		if size += own; size >= bytes || i == len(r.events)-1 {
+		size += own
+		if size >= bytes || i == len(r.events)-1 {
 			parts = append(parts, Round{events: r.events[first : i+1], Bytes: size})
-			first, size = i+1, 0
+			first = i + 1
+			size = 0
 		}
 	}
 	return parts
@@ -68,5 +70,6 @@ func (r *Results) keep(change *event.Change) {
 // Clear lets go of the events that the results refer to.
 func (r *Results) Clear() {
 	clear(r.All)
-	r.All, r.fields = r.All[:0], r.fields[:0]
+	r.All = r.All[:0]
+	r.fields = r.fields[:0]
 }

@@ -100,7 +100,8 @@ func (r *Resolver) Batch(ctx context.Context, batch event.Batch, emit func(Round
 		waiting = waiting[n:]
 		failure := cmp.Or(lookupErr, readErr)
 		if len(waiting) == 0 && failure == nil {
-			round.Reached, round.Quiet = batch.Reached, batch.Quiet
+			round.Reached = batch.Reached
+			round.Quiet = batch.Quiet
 		}
 		if n > 0 || failure == nil {
 			if err := emit(round); err != nil {

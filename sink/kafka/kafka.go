@@ -100,7 +100,7 @@ func (o Options) isOwn(topic string) bool {
 	return topic == o.metaTopic() || topic == o.largeTopic() || topic == o.Transactions
 }
 
-// transactionalID is empty at least once.
+// transactionalID is empty under at-least-once delivery.
 func (o Options) transactionalID() string {
 	if o.Delivery != sink.ExactlyOnce {
 		return ""

@@ -16,12 +16,15 @@ import (
 // checkKeys warns if the last records that another program has written to a topic have other keys than Tailrace would
 // give their documents. It says nothing where it cannot read, which a user who only writes need not.
 func (c *checker) checkKeys(ctx context.Context, topic string, ns event.Namespace, shared bool) {
-	const lastRecords, patience = 20, 3 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	if c.opts.IsOurKey == nil || c.keysChecked >= maxKeyChecks {
+		return
+	}
+	const lastRecords, timeout = 20, 3 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	starts, errStarts := c.client.StartOffsets(ctx, topic)
 	ends, errEnds := c.client.EndOffsets(ctx, topic)
-	if c.opts.IsOurKey == nil || errStarts != nil || errEnds != nil || c.keysChecked >= maxKeyChecks {
+	if errStarts != nil || errEnds != nil {
 		return
 	}
 	var fullest int32

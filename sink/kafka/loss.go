@@ -158,8 +158,7 @@ func (w *writer) topicsFromDocuments(ctx context.Context, collections []event.Na
 	defer cancel()
 	all, err := w.client.Topics(ctx)
 	return slices.DeleteFunc(all.Names(), func(topic string) bool {
-		isOfAnyPipeline := w.opts.isOfAnyPipeline(topic)
-		return isOfAnyPipeline ||
+		return w.opts.isOfAnyPipeline(topic) ||
 			!slices.ContainsFunc(collections, func(ns event.Namespace) bool { return w.names.mayGoTo(ns, topic) })
 	}), err
 }

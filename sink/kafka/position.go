@@ -22,7 +22,7 @@ const (
 	closingKey = "ledger/"
 	// headerLedgerFrom is ledger.from. A stamp without it is from a release that kept no ledger.
 	headerLedgerFrom = "Tailrace-Ledger-From"
-	// headerWriter is the writer's transactional id, which is empty at least once.
+	// headerWriter is the writer's transactional id, which is empty under at-least-once delivery.
 	headerWriter = "Tailrace-Transactional-Id"
 )
 

@@ -51,7 +51,7 @@ func expect(log []change) expectation {
 // partition.
 func (e expectation) checkChanges(found findings, s sink, sequences [][]change) {
 	seen := map[change]int{}
-	homes := map[document]int{} // the sequence that each document is in
+	sequenceOf := map[document]int{} // the sequence that each document is in
 	for n, sequence := range sequences {
 		last := -1
 		for _, c := range sequence {
@@ -59,10 +59,10 @@ func (e expectation) checkChanges(found findings, s sink, sequences [][]change) 
 			if c.snapshot != "" || c.op == "gap" || !isSteady(c.collection) {
 				continue
 			}
-			if home, known := homes[c.document]; known && home != n {
+			if first, known := sequenceOf[c.document]; known && first != n {
 				found.add(reordered, "%s has the %s in another partition than its others", s.name, c)
 			}
-			homes[c.document] = n
+			sequenceOf[c.document] = n
 			seen[c]++
 			// Where Kafka has lost the position and kept the changes, nothing says that it has them.
 			mayRepeat := len(e[c]) > 0 && slices.ContainsFunc(s.unclean, func(p period) bool { return p.has(c.time) })

@@ -210,9 +210,8 @@ func (w *writer) move(ctx context.Context) (events int64) {
 	for range 3 {
 		var key bson.Raw // MongoDB wants the whole shard key in the filter
 		id := bson.M{"_id": w.random.IntN(fewDocuments)}
-		if collection.FindOne(ctx, id, options.FindOne().SetProjection(bson.M{"zone": 1, "area": 1})).
-			Decode(&key) !=
-			nil {
+		keyFields := options.FindOne().SetProjection(bson.M{"zone": 1, "area": 1})
+		if err := collection.FindOne(ctx, id, keyFields).Decode(&key); err != nil {
 			continue
 		}
 		fields["version"] = w.random.Int64()
