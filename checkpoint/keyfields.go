@@ -7,16 +7,17 @@ import (
 	"tailrace/internal/event"
 )
 
-// KeyFields is the form that the keys of a sharded collection's messages have had.
+// KeyFields is the form that the keys of a collection's messages have had.
 type KeyFields struct {
-	// Names has every field that was in one of the keys. It is empty from a new shard key until the next message.
-	Names []string `json:"names,omitempty"`
-	// Since is the position of the last change to Names. It has no token.
+	// OfChanges has every field that was in the key of a change, and OfRows in that of a row.
+	OfChanges []string `json:"ofChanges,omitempty"`
+	OfRows    []string `json:"ofRows,omitempty"`
+	// Since is the position at which the last field was added. It has no token.
 	Since event.Position `json:"since"`
 }
 
 func (f KeyFields) equal(other KeyFields) bool {
-	return f.Since == other.Since && slices.Equal(f.Names, other.Names)
+	return f.Since == other.Since && slices.Equal(f.OfChanges, other.OfChanges) && slices.Equal(f.OfRows, other.OfRows)
 }
 
 // SetKeyFields stores the entries of some collections, and removes those that are nil.

@@ -15,7 +15,8 @@ import (
 	"tailrace/test/testenv"
 )
 
-// Each step is a time, and then an operation or the fields of an insert's key beside _id. "!" marks a gap.
+// Each step is a time, and then an operation or the fields of a key beside _id. "r" marks a row, "'" a time after a
+// reset, and "!" a gap.
 func TestARefinedShardKeyShowsInTheKeys(t *testing.T) {
 	for name, steps := range map[string]string{
 		"a field is added":                "1:a 2:a 3:a,b! 4:a,b",
@@ -25,6 +26,10 @@ func TestARefinedShardKeyShowsInTheKeys(t *testing.T) {
 		"resharded, and refined back":     "1:a,b 2:rekey 3:a 4:a,b!",
 		"resharded to _id, then refined":  "1:a 2:rekey 3: 4:a!",
 		"dropped, and sharded anew":       "1:a,b 2:drop 3:rekey 4:a 5:a,b!",
+		"after the first copy":            "r1:a 2:a,b!",
+		"a row shows it first":            "1:a r2:a,b! r2:a,b",
+		"a row is ahead of the stream":    "r1:a,b 2:a 3:a,b!",
+		"a reset passes it again":         "1:a 3:a,b! '1:a '3:a,b!",
 		"read again for a sink that lags": "1:c 2:rekey 3:a 1:c 2:rekey 4:a,b! 3:a 4:a,b",
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -37,13 +42,13 @@ func TestARefinedShardKeyShowsInTheKeys(t *testing.T) {
 				// All but the record is new at each step, as after a restart.
 				pending := &pendingWrites{}
 				stored := func() *checkpoint.Record { return record }
-				published := newPublishedCollections(set, stored, pending)
-				watch := &keyWatch{rules: set, record: stored, published: published, pending: pending}
+				watch := &keyWatch{rules: set, record: stored, pending: pending}
 				text, wantsGap := strings.CutSuffix(step, "!")
-				result := resultOf(t, text)
-				watch.note(result, result.Publish)
-				if result.Publish {
-					published.note(&result.Change)
+				text, isRow := strings.CutPrefix(text, "r")
+				if isRow {
+					watch.noteRow(resultOf(t, text))
+				} else {
+					watch.noteEvent(resultOf(t, text))
 				}
 				if hasGap := len(pending.gaps) > 0; hasGap != wantsGap {
 					t.Fatalf("at %s the gaps are %v", step, pending.gaps)
@@ -57,10 +62,14 @@ func TestARefinedShardKeyShowsInTheKeys(t *testing.T) {
 func resultOf(t *testing.T, step string) *transform.Result {
 	t.Helper()
 	at, what, _ := strings.Cut(step, ":")
+	at, isAfterReset := strings.CutPrefix(at, "'")
 	seconds, err := strconv.Atoi(at)
 	testenv.Must(t, err)
 	change := event.Change{
 		Position: event.Position{Time: event.Time(seconds)}, Namespace: event.ParseNamespace("shop.orders"),
+	}
+	if isAfterReset {
+		change.Position.Generation++
 	}
 	change.Op = event.Op(what)
 	if change.Op == event.Rekey || change.Op == event.Drop {

@@ -83,7 +83,7 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 			s.noteGap(kindOf(gap.Reason, gap.Namespace, concerned), result)
 		}
 	}
-	s.keys.note(result, result.Publish)
+	s.keys.noteEvent(result)
 	if !result.Publish {
 		return nil
 	}
@@ -155,7 +155,7 @@ func (s *sequencer) AddRow(ctx context.Context, sinks checkpoint.SinkSet, row *t
 	if row.Poison != nil {
 		return s.stopOrSkip(ctx, row, fromSnapshot, s.takers(row.Change.Namespace, sinks), "", row.Poison)
 	}
-	s.keys.note(row, true)
+	s.keys.noteRow(row)
 	s.published.note(&row.Change)
 	s.lookout.examine(&row.Change)
 	for _, out := range s.outputs.Members() {

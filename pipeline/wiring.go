@@ -48,9 +48,7 @@ func (p *Pipeline) newSession(
 		published:   newPublishedCollections(settings.Rules, committer.Record, pending),
 	}
 	if cluster.RefinesKeysSilently {
-		sequencer.keys = &keyWatch{
-			rules: settings.Rules, record: committer.Record, published: sequencer.published, pending: pending,
-		}
+		sequencer.keys = &keyWatch{rules: settings.Rules, record: committer.Record, pending: pending}
 	}
 	copying := snapshot.Options{
 		Documents:   settings.Source.Documents,

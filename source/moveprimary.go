@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	mongoconn "tailrace/internal/conn/mongo"
 	"tailrace/internal/event"
@@ -14,19 +15,34 @@ import (
 // Before MongoDB 8.0, movePrimary copies each unsharded collection to the new shard without events, and the stream then
 // reports the drop of the old copy like any other. Consumers would empty a collection that has lost nothing.
 //
-// The two kinds of drop are told apart by what follows them. After a real one, the name is used again only by a
-// collection that has been created since. After a move, it is used by one that was there already. What precedes the
-// drop would tell too, but may have been read hours ago by another instance.
+// The two kinds of drop are told apart by what follows them. After a real one, the name has documents again only in a
+// collection that was created since, and only by their inserts. What precedes the drop would tell too, but may have
+// been read hours ago by another instance.
 
 // withoutMoves removes the drops that only ended a move. It overwrites the slice.
+//
+// The drop of a collection that has no documents by now stays, as it does no harm: whatever removed them follows it.
 func (s *Stream) withoutMoves(ctx context.Context, events [][]byte) ([][]byte, error) {
 	if !s.traits.movesEndInDrops.Load() {
 		return events, nil
 	}
+	// All are looked at first. Idle shards take seconds to pass a time, and one such wait then serves every drop.
+	filledAt := map[int]event.Time{}
+	for i, raw := range events {
+		isDrop := operationOf(raw) == string(event.Drop) && uuidOf(raw) != "" // a view has no UUID
+		if !isDrop || !s.rules.For(namespaceOf(raw)).Watched {
+			continue
+		}
+		at, err := whenFilled(ctx, s.mongo, namespaceOf(raw))
+		if err != nil {
+			return nil, err
+		}
+		filledAt[i] = at
+	}
 	kept := events[:0]
-	for _, raw := range events {
-		if operationOf(raw) == string(event.Drop) {
-			moved, err := s.outlivesDrop(ctx, raw)
+	for i, raw := range events {
+		if filledAt[i] != 0 {
+			moved, err := s.outlivesDrop(ctx, raw, filledAt[i])
 			if err != nil {
 				return nil, err
 			}
@@ -39,68 +55,49 @@ func (s *Stream) withoutMoves(ctx context.Context, events [][]byte) ([][]byte, e
 	return kept, nil
 }
 
-// outlivesDrop reports false for a collection that is gone by now. If that one was moved first, its consumers empty it
-// early, and again at its real drop or rename.
-func (s *Stream) outlivesDrop(ctx context.Context, drop bson.Raw) (bool, error) {
-	ns := namespaceOf(drop)
-	history := nameHistory{dropped: uuidOf(drop, "collectionUUID"), created: map[string]bool{}}
-	if history.dropped == "" || !s.rules.For(ns).Watched {
-		return false, nil
-	}
-	listed, err := listCollection(ctx, s.mongo, ns)
-	if err != nil || len(listed.Cursor.Entries) == 0 {
-		return false, err
-	}
+// outlivesDrop reports whether a collection that had documents at a later time is the one from before the drop.
+func (s *Stream) outlivesDrop(ctx context.Context, drop bson.Raw, filledAt event.Time) (bool, error) {
 	droppedAt, err := timeOf(boundOf(drop))
 	if err != nil {
 		return false, err
 	}
-	inUse := uuidOf(listed.Cursor.Entries[0], "info", "uuid")
-	err = s.visitUses(ctx, ns, droppedAt+1, clusterTime(listed.At), func(use bson.Raw) (done bool) {
-		uuid := uuidOf(use, "collectionUUID")
-		if history.follow(operationOf(use), uuid) {
-			return false
-		}
-		inUse = uuid
-		if operationOf(use) == string(event.Rename) {
-			inUse = history.dropped // the rename leaves nothing of what had the name
-		}
-		return true
+	history := newNameHistory(uuidOf(drop))
+	err = s.visitUses(ctx, namespaceOf(drop), droppedAt+1, filledAt, func(use bson.Raw) (done bool) {
+		return history.follow(operationOf(use), uuidOf(use))
 	})
-	return history.predatesDrop(inUse), err
+	return !history.startsAnew, err
 }
 
-// nameHistory has the UUIDs of the collections that have had one name from a drop on.
+// nameHistory follows the events of one name from a drop on.
 type nameHistory struct {
+	// dropped is a collection's UUID, and created has those of the collections that were created after its drop.
 	dropped string
-	// created has those that were created after the drop, and still exist.
 	created map[string]bool
+	// startsAnew says that the drop was real.
+	startsAnew bool
 }
 
-// follow reports false for an event that shows which collection was in use. A create does not, nor does the drop of
-// what it created, as both can be part of a later move.
-func (h nameHistory) follow(op, uuid string) bool {
+func newNameHistory(dropped string) *nameHistory {
+	return &nameHistory{dropped: dropped, created: map[string]bool{}}
+}
+
+// follow reports whether the event settles it. A create does not, nor does the drop of what it created, as both can be
+// part of a later move.
+func (h *nameHistory) follow(op, uuid string) (settled bool) {
 	switch {
 	case op == stages.Create:
 		h.created[uuid] = true
+		return false
 	case op == string(event.Drop) && h.created[uuid]:
-		delete(h.created, uuid)
-	default:
 		return false
 	}
+	// A rename leaves nothing of what had the name, and each shard can report the drop of a sharded collection.
+	h.startsAnew = h.created[uuid] || op == string(event.Rename) || uuid == h.dropped
 	return true
 }
 
-// predatesDrop reports whether a collection was there beside the dropped one. uuid is empty if the user may not see it.
-func (h nameHistory) predatesDrop(uuid string) bool {
-	if uuid == "" {
-		return len(h.created) == 0
-	}
-	return uuid != h.dropped && !h.created[uuid]
-}
-
-func uuidOf(raw bson.Raw, path ...string) string {
-	_, uuid, _ := raw.Lookup(path...).BinaryOK()
+func uuidOf(raw bson.Raw) string {
+	_, uuid, _ := raw.Lookup("collectionUUID").BinaryOK()
 	return string(uuid)
 }
 
@@ -134,34 +131,35 @@ func (s *Stream) visitUses(
 	}
 }
 
-// listReply is MongoDB's answer to listCollections.
-type listReply struct {
-	Cursor struct {
-		Entries []bson.Raw `bson:"firstBatch"`
-	} `bson:"cursor"`
-	At bson.Timestamp `bson:"operationTime"`
-}
-
-// listCollection returns a collection's entry, if it exists. A user who may not list collections gets just its name.
-func listCollection(ctx context.Context, conn *mongoconn.Conn, ns event.Namespace) (listed listReply, err error) {
+// whenFilled returns a time at which a collection had a document, which is about now. It returns zero if it has none.
+func whenFilled(ctx context.Context, conn *mongoconn.Conn, ns event.Namespace) (event.Time, error) {
 	client, err := conn.Client()
 	if err != nil {
-		return listed, err
+		return 0, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
+	db := client.Database(ns.DB)
+	// A view of that name would answer the find too.
 	filter := bson.D{{Key: "name", Value: ns.Collection}, {Key: "type", Value: ordinaryCollection}}
-	list := func(nameOnly bool) error {
-		return client.Database(ns.DB).RunCommand(ctx, bson.D{
-			{Key: "listCollections", Value: 1},
-			{Key: "filter", Value: filter},
-			{Key: "nameOnly", Value: nameOnly},
-			{Key: "authorizedCollections", Value: true},
-		}).Decode(&listed)
+	names, err := db.ListCollectionNames(ctx, filter, options.ListCollections().SetAuthorizedCollections(true))
+	if err != nil || len(names) == 0 {
+		return 0, mongoconn.Explain(err)
 	}
-	err = list(false)
-	if mongoconn.Denied(err) {
-		err = list(true)
+	var found struct {
+		Cursor struct {
+			Documents []bson.Raw `bson:"firstBatch"`
+		} `bson:"cursor"`
+		At bson.Timestamp `bson:"operationTime"`
 	}
-	return listed, mongoconn.Explain(err)
+	err = db.RunCommand(ctx, bson.D{
+		{Key: "find", Value: ns.Collection},
+		{Key: "projection", Value: bson.D{{Key: "_id", Value: 0}, {Key: "exists", Value: "yes"}}},
+		{Key: "limit", Value: 1},
+		{Key: "singleBatch", Value: true},
+	}).Decode(&found)
+	if err != nil || len(found.Cursor.Documents) == 0 {
+		return 0, mongoconn.Explain(err)
+	}
+	return clusterTime(found.At), nil
 }

@@ -94,24 +94,26 @@ func newShardKeys(h *history) {
 func movesAndDrops(h *history) {
 	h.admin(`{"enableSharding": "%[1]s", "primaryShard": "shard0"}`)
 	drop := func(collection string) { h.must(h.db.Collection(collection).Drop(h.Context())) }
-	for _, collection := range []string{"idle", "written", "refilled", "emptied", "sharded"} {
+	for _, collection := range []string{"idle", "written", "refilled", "sharded"} {
 		h.insert(collection, `{"_id": 1}`)
 	}
 	drop("refilled")
-	drop("emptied")
 	drop("sharded")
 	h.insert("refilled", `{"_id": 2}`)
-	h.must(h.db.CreateCollection(h.Context(), "emptied"))
 	h.admin(`{"shardCollection": "%[1]s.sharded", "key": {"_id": 1}}`)
+	h.insert("sharded", `{"_id": 2}`)
 	h.admin(`{"movePrimary": "%[1]s", "to": "shard1"}`)
 	h.admin(`{"movePrimary": "%[1]s", "to": "shard0"}`)
 	h.insert("written", `{"_id": 2}`)
+	h.insert("emptied", `{"_id": 1}`)
+	drop("emptied")
+	h.must(h.db.CreateCollection(h.Context(), "emptied"))
 	for collection, want := range map[string][]string{
 		"idle":     {"insert idle 1"},
 		"written":  {"insert written 1", "insert written 2"},
 		"refilled": {"insert refilled 1", "drop refilled", "insert refilled 2"},
 		"emptied":  {"insert emptied 1", "drop emptied"},
-		"sharded":  {"insert sharded 1", "drop sharded"},
+		"sharded":  {"insert sharded 1", "drop sharded", "insert sharded 2"},
 	} {
 		h.want(h.events(h.source(h.entry(collection))), want...)
 	}

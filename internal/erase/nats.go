@@ -226,6 +226,7 @@ func (f *natsFindings) removeMessages(ctx context.Context, conn *natsconn.Conn) 
 
 // wipe passes over the messages that are gone already.
 func wipe(ctx context.Context, stream jetstream.Stream, sequences ...uint64) error {
+	natsconn.AskOnlyLeader(stream)
 	for _, sequence := range sequences {
 		if err := stream.SecureDeleteMsg(ctx, sequence); err != nil {
 			if _, errGet := stream.GetMsg(ctx, sequence); !errors.Is(errGet, jetstream.ErrMsgNotFound) {

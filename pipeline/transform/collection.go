@@ -30,6 +30,8 @@ type collection struct {
 	// shardKey is read when it is first needed, and sets shardKeyKnown.
 	shardKey      []string
 	shardKeyKnown bool
+	// widestKey is the most fields that a documentKey has had under this shard key.
+	widestKey int
 }
 
 // redact replaces a change's fields with ones that are good until buffer is next used. If that fails, the change is

@@ -8,6 +8,7 @@ import (
 
 	"tailrace/internal/event"
 	"tailrace/internal/fault"
+	"tailrace/internal/rawbson"
 	"tailrace/internal/rules"
 )
 
@@ -46,9 +47,11 @@ const (
 // events that every sink already has too, as their doubts may still be open.
 func (r *Resolver) planOnShards(ctx context.Context, e *pendingEvent) error {
 	c := e.collection
+	c.noteKeyWidth(e.documentKey)
 	switch e.op {
 	case event.Rekey, event.Drop:
 		c.shardKeyKnown = false
+		c.widestKey = 0
 	case event.Delete:
 		if e.transaction != nil {
 			e.lookupKey = KeyOf(e.documentKey.Lookup("_id"))
@@ -74,6 +77,22 @@ func (r *Resolver) planOnShards(ctx context.Context, e *pendingEvent) error {
 	default:
 	}
 	return nil
+}
+
+// noteKeyWidth has the shard key read again after a key with more fields than any before. On MongoDB 6.0, that is the
+// only sign of a refinement.
+func (c *collection) noteKeyWidth(key bsoncore.Document) {
+	if key == nil || c.rules.Key != rules.WholeKey {
+		return
+	}
+	width := 0
+	for range rawbson.Elements(rawbson.Fields(key)) {
+		width++
+	}
+	if width > c.widestKey {
+		c.widestKey = width
+		c.shardKeyKnown = false
+	}
 }
 
 // presentKey is the document's key after the change, as far as the event shows it.
