@@ -7,10 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"tailrace/internal/wire"
-
 	"tailrace/internal/conn"
 	"tailrace/internal/rules"
+	"tailrace/internal/wire"
 )
 
 // Realtime is [realtime].

@@ -8,9 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	kafkaconn "tailrace/internal/conn/kafka"
-
 	"tailrace/internal/conn"
+	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/event"
 	"tailrace/internal/registry"
 	"tailrace/internal/route"

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"tailrace/internal/event"
-
 	"github.com/dustin/go-humanize"
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"tailrace/internal/event"
 )
 
 // Size is a number of bytes, written as a number or like "64MiB".

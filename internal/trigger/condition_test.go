@@ -6,10 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"tailrace/internal/event"
 	"tailrace/internal/message"
 	"tailrace/internal/queue"
-
-	"tailrace/internal/event"
 	"tailrace/test/testenv"
 )
 

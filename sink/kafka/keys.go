@@ -5,10 +5,9 @@ import (
 	"errors"
 	"time"
 
-	kafkaconn "tailrace/internal/conn/kafka"
-
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	kafkaconn "tailrace/internal/conn/kafka"
 	"tailrace/internal/event"
 	"tailrace/internal/wire"
 )

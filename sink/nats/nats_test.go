@@ -296,10 +296,7 @@ func TestAtLeastOnceDistrustsAPositionThatLandedInANewStream(t *testing.T) {
 	}
 }
 
-func TestVersionsAndSubjects(t *testing.T) {
-	if atLeast("2.11.9", 12) || !atLeast("2.12.0-RC.1", 12) || !atLeast("3.0.0", 14) {
-		t.Error("versions are misread")
-	}
+func TestWhichFiltersCoverAPrefix(t *testing.T) {
 	for filter, want := range map[string]bool{
 		"a.b.>": true, "a.>": true, "*.b.>": true,
 		"a.b.*": false, "a.b": false, "a.b.c.>": false, "a.c.>": false,

@@ -86,9 +86,13 @@ func (s *Sink) streamWithOurSubjects(ctx context.Context) (name string) {
 }
 
 func (s *Sink) checkVersion(version string) error {
-	if s.opts.Delivery == sink.ExactlyOnce && !atLeast(version, 12) {
+	if s.opts.Delivery == sink.ExactlyOnce && !natsconn.AtLeast(version, 2, 12) {
 		return fault.Fatalf("exactly-once delivery needs NATS 2.12 or later, and this server is %s", version).
 			Fixf("upgrade it%s", s.orAtLeastOnce())
+	}
+	if s.opts.Table && !natsconn.AtLeast(version, 2, 11) {
+		return fault.Fatalf(`%s = "latest" needs NATS 2.11 or later, and this server is %s`, s.key("retain"), version).
+			Fixf("upgrade it")
 	}
 	return nil
 }
@@ -105,8 +109,8 @@ func (s *Sink) newStream(version string) jetstream.StreamConfig {
 		MaxBytes:    s.opts.MaxBytes,
 		// The default policy would drop unread messages to make room.
 		Discard:            jetstream.DiscardNew,
-		AllowAtomicPublish: atLeast(version, 12),
-		AllowBatchPublish:  atLeast(version, 14),
+		AllowAtomicPublish: natsconn.AtLeast(version, 2, 12),
+		AllowBatchPublish:  natsconn.AtLeast(version, 2, 14),
 	}
 	if s.opts.OwnSubjects {
 		markOwnSubjects(&config)
@@ -128,13 +132,6 @@ func markOwnSubjects(config *jetstream.StreamConfig) {
 
 func (s *Sink) lacksMark(config jetstream.StreamConfig) bool {
 	return s.opts.OwnSubjects && config.Metadata[natsconn.OwnSubjectsKey] == ""
-}
-
-// atLeast reports whether version is 2.wantMinor or later.
-func atLeast(version string, wantMinor int) bool {
-	var major, minor int
-	_, _ = fmt.Sscanf(version, "%d.%d", &major, &minor) // what cannot be read counts as old
-	return slices.Compare([]int{major, minor}, []int{2, wantMinor}) >= 0
 }
 
 // flaw is a setting of a stream that keeps the pipeline from running.

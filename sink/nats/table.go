@@ -5,14 +5,12 @@ import (
 	"errors"
 
 	"github.com/nats-io/nats.go"
-
-	natsconn "tailrace/internal/conn/nats"
-	"tailrace/internal/wire"
-
 	"github.com/nats-io/nats.go/jetstream"
 
+	natsconn "tailrace/internal/conn/nats"
 	"tailrace/internal/event"
 	"tailrace/internal/fault"
+	"tailrace/internal/wire"
 	"tailrace/sink"
 )
 

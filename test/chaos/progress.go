@@ -8,17 +8,16 @@ import (
 	"strings"
 	"time"
 
-	"tailrace/checkpoint/mongodb"
-	"tailrace/internal/conn"
-	mongoconn "tailrace/internal/conn/mongo"
-	"tailrace/internal/retry"
-	"tailrace/internal/seal"
-
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"tailrace/checkpoint"
+	"tailrace/checkpoint/mongodb"
 	"tailrace/internal/admin"
+	"tailrace/internal/conn"
+	mongoconn "tailrace/internal/conn/mongo"
 	"tailrace/internal/event"
+	"tailrace/internal/retry"
+	"tailrace/internal/seal"
 	"tailrace/test/testenv"
 )
 

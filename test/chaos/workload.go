@@ -8,12 +8,12 @@ import (
 	"sync"
 	"time"
 
-	"tailrace/test/testenv"
-
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/time/rate"
+
+	"tailrace/test/testenv"
 )
 
 const (

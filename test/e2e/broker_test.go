@@ -35,6 +35,9 @@ func (w *world) createStream(change func(*jetstream.StreamConfig)) jetstream.Str
 func (w *world) limitStream(messages int64) {
 	w.Helper()
 	w.createStream(func(c *jetstream.StreamConfig) {
+		if existing, err := w.nats.JS.Stream(w.Context(), stream); err == nil {
+			c.Metadata = existing.CachedInfo().Config.Metadata // or it would pass for another stream
+		}
 		c.MaxMsgs = messages
 		c.AllowBatchPublish = testenv.HasNATS(14)
 	})

@@ -20,6 +20,9 @@ type namedSink struct {
 
 // sinkOnNATS adds one to the file, on the world's NATS. rest is its other keys and its entries, in TOML.
 func (w *world) sinkOnNATS(name, rest string) namedSink {
+	if strings.Contains(rest, "retain = 'latest'") && !testenv.HasNATS(11) {
+		w.Skip("a table needs NATS 2.11")
+	}
 	w.file += fmt.Sprintf("\n[sink.%s]\ntype = 'nats'\nurl = %q\nstream = %q\ndelivery = %q\n%s\n",
 		name, w.nats.URL, strings.ToUpper(name), deliveryOfNATS(), rest)
 	return namedSink{w: w, name: name}

@@ -5,11 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"tailrace/internal/queue"
-
 	"github.com/nats-io/nats.go/jetstream"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"tailrace/internal/queue"
 	"tailrace/internal/trigger"
 	"tailrace/test/testenv"
 )

@@ -174,6 +174,9 @@ func TestOneDocumentIsFetchedByItsSubjectAndADeleteExpires(t *testing.T) {
 func TestHistoryIsNotTurnedIntoATableUnasked(t *testing.T) {
 	onEachBroker(t, func(w *world, add func(string) namedSink) {
 		sink := add("")
+		if sink.kafka == nil && !testenv.HasNATS(11) {
+			w.Skip("a table needs NATS 2.11")
+		}
 		running := w.start()
 		w.put("orders", bson.M{"_id": 1})
 		sink.want(byOp, "insert")
@@ -296,4 +299,14 @@ func TestATableInAnotherFormEndsWithItsRows(t *testing.T) {
 		}
 		return byOp(m) + " " + m.header.Get("Key")[:5]
 	}, append(want, `snapshot {"id"`, `snapshot {"sch`, `delete {"id"`, `snapshot {"sch`)...)
+}
+
+func TestATableIsRefusedOnANATSThatCannotKeepOne(t *testing.T) {
+	if testenv.HasNATS(11) {
+		t.Skip("this NATS can")
+	}
+	w := sinklessWorld(t)
+	w.sinkOnNATS("s", "")
+	w.file += "retain = 'latest'"
+	w.launch().exits(1, "needs NATS 2.11 or later")
 }

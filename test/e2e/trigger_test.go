@@ -12,10 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"tailrace/internal/queue"
-
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"tailrace/internal/queue"
 	"tailrace/internal/trigger"
 	"tailrace/test/testenv"
 )

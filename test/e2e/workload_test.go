@@ -8,12 +8,12 @@ import (
 	"sync"
 	"time"
 
-	mongoconn "tailrace/internal/conn/mongo"
-	"tailrace/internal/retry"
-
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	mongoconn "tailrace/internal/conn/mongo"
+	"tailrace/internal/retry"
 )
 
 func (w *world) insert(collection string, count int) {

@@ -101,8 +101,9 @@ func (q *connection) subjectsOfShares(layout natsconn.Layout) (shares [][]string
 		return filled.Filter(q.stream.Prefix, event.ParseNamespace(collections.String()))
 	}
 	own := wire.Meta(q.stream.Prefix, "*")
-	if natsconn.Overlaps(subjectOf("0"), own) {
-		return nil // NATS would refuse the filters
+	version := q.conn.Core.ConnectedServerVersion()
+	if natsconn.Overlaps(subjectOf("0"), own) || !natsconn.CanFilter(version, []string{subjectOf("0"), own}) {
+		return nil // NATS would refuse the filters, or skip messages under them
 	}
 	shares = make([][]string, min(partitions, maxShares))
 	shares[0] = []string{subjectOf(wire.All.Mark), own}

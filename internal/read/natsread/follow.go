@@ -14,7 +14,6 @@ import (
 	"tailrace/internal/event"
 	"tailrace/internal/message"
 	"tailrace/internal/read"
-	"tailrace/internal/wire"
 )
 
 // span is a read.Span in sequences.
@@ -76,10 +75,9 @@ func (s *Stream) consumerFor(stream jetstream.StreamConfig, span span) jetstream
 	if !natsconn.HasUsualSubjects(stream, s.Prefix) || slices.ContainsFunc(span.Filter.Ops, event.Op.OfTransaction) {
 		return config // only the headers can select
 	}
-	config.FilterSubjects = s.Subjects(span.Filter)
-	if meta := wire.Meta(s.Prefix, "*"); span.Meta && !slices.Contains(config.FilterSubjects, meta) {
-		config.FilterSubjects = append(config.FilterSubjects, meta)
-	}
+	filter := span.Filter
+	filter.UnnamedGaps = filter.UnnamedGaps || span.Meta // they are on the same subject
+	config.FilterSubjects = s.Subjects(filter)
 	return config
 }
 

@@ -132,6 +132,9 @@ func (s *Stream) Subjects(filter message.Filter) []string {
 	if s.markersApart || filter.UnnamedGaps {
 		subjects = append(subjects, wire.Meta(s.Prefix, "*"))
 	}
+	if !natsconn.CanFilter(s.Conn.Core.ConnectedServerVersion(), subjects) {
+		return []string{s.Prefix + ".>"}
+	}
 	return subjects
 }
 
