@@ -98,6 +98,11 @@ func (r *Record) Skips(poison Poison) bool {
 	return slices.ContainsFunc(r.Poisons, func(p Poison) bool { return p.Skip && p.isSame(poison) })
 }
 
+// WithdrawSkip forgets that a person has asked for a change to be passed.
+func (r *Record) WithdrawSkip(poison Poison) {
+	r.Poisons = slices.DeleteFunc(r.Poisons, func(p Poison) bool { return p.Skip && p.isSame(poison) })
+}
+
 func (p Poison) isSame(other Poison) bool { return p.ID == other.ID && p.Sink == other.Sink }
 
 // forgetPassedPoisons keeps a skip for as long as its change may be read again. A restart reads all of a transaction

@@ -18,7 +18,9 @@ type pendingWrites struct {
 	gaps []checkpoint.Gap
 	// skippedRows has the collections whose copy lacks a row.
 	skippedRows []skippedRow
-	sweeps      []checkpoint.Sweep
+	// needlessSkips has the changes that were to be skipped, and could be published after all.
+	needlessSkips []checkpoint.Poison
+	sweeps        []checkpoint.Sweep
 	// published has the collections that are getting their first message, and forgotten those that consumers have
 	// emptied.
 	published, forgotten []string
@@ -47,7 +49,7 @@ type gapKind struct {
 }
 
 func (p *pendingWrites) empty() bool {
-	return len(p.gaps) == 0 && len(p.skippedRows) == 0 && len(p.sweeps) == 0 &&
+	return len(p.gaps) == 0 && len(p.skippedRows) == 0 && len(p.needlessSkips) == 0 && len(p.sweeps) == 0 &&
 		len(p.published) == 0 && len(p.forgotten) == 0 && len(p.keyFields) == 0
 }
 
@@ -109,6 +111,9 @@ func (p *pendingWrites) storeIn(r *checkpoint.Record, members []string) {
 	r.SetKeyFields(p.keyFields)
 	for _, row := range p.skippedRows {
 		r.NoteSkippedRow(row.namespace, row.sink)
+	}
+	for _, poison := range p.needlessSkips {
+		r.WithdrawSkip(poison)
 	}
 	for _, sweep := range p.sweeps {
 		r.AddSweep(sweep)

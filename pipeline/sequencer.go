@@ -62,6 +62,9 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 	} else {
 		s.watermark.Pass(change)
 	}
+	if change.Transaction != "" {
+		s.noteInTransaction(result)
+	}
 	if result.Poison != nil {
 		return s.stopOrSkip(ctx, result, fromOplog, s.lacking(change.Namespace, change), "", result.Poison)
 	}
@@ -95,14 +98,8 @@ func (s *sequencer) addEvent(ctx context.Context, result *transform.Result) erro
 		}
 	}
 	change.Order = s.orders.OfEvent()
-	if change.Transaction != "" {
-		s.transactionsAt = change.Position.Time
-	}
 	for _, out := range s.outputs.Members() {
 		if out.Holds(change.Position) {
-			if change.Transaction != "" {
-				out.Pass(change)
-			}
 			continue
 		}
 		if err := s.addOrSkip(ctx, out, result, fromOplog); err != nil {
@@ -179,6 +176,9 @@ func (s *sequencer) addOrSkip(ctx context.Context, out *output.Output, result *t
 	err := out.Add(ctx, &result.Change)
 	if poison := asPoison(err); poison != nil {
 		return s.stopOrSkip(ctx, result, from, []*output.Output{out}, out.Name(), poison)
+	}
+	if err == nil && result.Change.Transaction != "" {
+		s.withdrawSkip(&result.Change, out)
 	}
 	if err == nil && out.Misrouted() {
 		s.noteGap(kindOf(checkpoint.ImageMissing, result.Change.Namespace, []*output.Output{out}), result)

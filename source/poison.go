@@ -174,6 +174,8 @@ type notice struct {
 	Op          event.Op       `bson:"operationType"`
 	ClusterTime bson.Timestamp `bson:"clusterTime"`
 	Namespace   bson.Raw       `bson:"ns"`
+	Session     bson.Raw       `bson:"lsid,omitempty"`
+	Transaction *int64         `bson:"txnNumber,omitempty"`
 	DocumentKey bson.Raw       `bson:"documentKey,omitempty"`
 	Cause       string         `bson:"cause"`
 	Fix         string         `bson:"fix"`

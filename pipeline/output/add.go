@@ -37,12 +37,17 @@ func (o *Output) NeedsFlush(change *event.Change) bool {
 // the change.
 //
 // A fatal error that is no SinkError means that this one change cannot be published. Nothing of it has been added, and
-// the Output can take the next change. Its transaction may already have counted it.
+// the Output can take the next change. Its transaction has counted it.
 func (o *Output) Add(ctx context.Context, shared *event.Change) error {
 	o.router.begin()
 	o.builder.shared.begin(shared)
 	change, err := o.inView(shared)
-	if err == nil && change.Transaction != "" {
+	if err != nil {
+		o.CountSkipped(shared)
+		return err
+	}
+	counted := o.counts(shared)
+	if counted {
 		change, err = o.inTransaction(ctx, change)
 	}
 	if err == nil {
@@ -50,6 +55,9 @@ func (o *Output) Add(ctx context.Context, shared *event.Change) error {
 	}
 	if err == nil {
 		err = o.addUnit(ctx, change)
+	}
+	if err == nil && counted {
+		o.transactions.of(shared).published = true
 	}
 	return unlessLeft(err)
 }

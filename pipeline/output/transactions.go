@@ -30,6 +30,8 @@ type transaction struct {
 	id     string
 	counts []collectionCount
 	total  int64
+	// published says that the sink has one of its changes. The others may all have been skipped.
+	published bool
 }
 
 type collectionCount struct {
@@ -37,15 +39,19 @@ type collectionCount struct {
 	count     int64
 }
 
-// count returns how many changes of its transaction came before a change, in all and in its collection.
-func (ts *transactions) count(change *event.Change) (index, inCollection int64) {
+// of returns a change's transaction, which it opens if need be.
+func (ts *transactions) of(change *event.Change) *transaction {
 	at := slices.IndexFunc(ts.open, func(t *transaction) bool { return t.id == change.Transaction })
 	if at < 0 {
 		at = len(ts.open)
 		ts.open = append(ts.open, &transaction{id: change.Transaction})
 	}
-	t := ts.open[at]
-	at = slices.IndexFunc(t.counts, func(c collectionCount) bool { return c.namespace == change.Namespace })
+	return ts.open[at]
+}
+
+// count returns how many changes of the transaction came before a change, in all and in its collection.
+func (t *transaction) count(change *event.Change) (index, inCollection int64) {
+	at := slices.IndexFunc(t.counts, func(c collectionCount) bool { return c.namespace == change.Namespace })
 	if at < 0 {
 		at = len(t.counts)
 		t.counts = append(t.counts, collectionCount{namespace: change.Namespace})
@@ -55,19 +61,32 @@ func (ts *transactions) count(change *event.Change) (index, inCollection int64) 
 	return t.total - 1, t.counts[at].count - 1
 }
 
-// Pass counts a change that the sink already has, so that the rest of its transaction keeps its indexes and its total.
-func (o *Output) Pass(change *event.Change) {
-	if o.config().Transactions != "" && o.Takes(change) {
-		o.transactions.count(change)
+// counts reports whether a change is part of a transaction that the sink is told of.
+func (o *Output) counts(change *event.Change) bool {
+	return change.Transaction != "" && o.config().Transactions != "" && o.Takes(change)
+}
+
+// CountHeld counts a change that the sink already has, so that the rest of its transaction keeps its indexes and its
+// total.
+func (o *Output) CountHeld(change *event.Change) {
+	if o.counts(change) {
+		t := o.transactions.of(change)
+		t.count(change)
+		t.published = true
 	}
 }
 
-// inTransaction returns a copy of a change that says where in its transaction it is.
-func (o *Output) inTransaction(ctx context.Context, change *event.Change) (*event.Change, error) {
-	if o.config().Transactions == "" {
-		return change, nil
+// CountSkipped counts a change that the sink will never have, so that nobody takes the rest for the whole transaction.
+func (o *Output) CountSkipped(change *event.Change) {
+	if o.counts(change) {
+		o.transactions.of(change).count(change)
 	}
-	index, inCollection := o.transactions.count(change)
+}
+
+// inTransaction counts a change, and returns a copy that says where in its transaction it is.
+func (o *Output) inTransaction(ctx context.Context, change *event.Change) (*event.Change, error) {
+	t := o.transactions.of(change)
+	index, inCollection := t.count(change)
 	block := bsoncore.NewDocumentBuilder().AppendString("id", change.Transaction).AppendInt64("index", index)
 	if o.router.collections.of(change.Namespace).format.name == wire.Debezium {
 		block.AppendInt64(encode.IndexInCollection, inCollection)
@@ -82,7 +101,7 @@ func (o *Output) inTransaction(ctx context.Context, change *event.Change) (*even
 		own.Leave = new(*own.Leave)
 		own.Leave.Fields = bsoncore.AppendDocumentElement(slices.Clip(own.Leave.Fields), encode.TransactionField, place)
 	}
-	if index > 0 || o.config().Forms.Format.Default != wire.Debezium {
+	if t.published || o.config().Forms.Format.Default != wire.Debezium {
 		return &own, nil
 	}
 	begin := transactionMessage(event.TransactionBegin, change.Transaction, change.Position, change.Namespace)
@@ -93,7 +112,7 @@ func (o *Output) inTransaction(ctx context.Context, change *event.Change) (*even
 // EndTransactions adds the end of each open transaction, unless the sink has those. They make one unit, at the end of
 // their cluster time.
 func (o *Output) EndTransactions(ctx context.Context, at event.Position, order string) error {
-	open := o.transactions.open
+	open := slices.DeleteFunc(o.transactions.open, func(t *transaction) bool { return !t.published })
 	o.transactions.open = nil
 	if len(open) == 0 || o.Holds(at) {
 		return nil

@@ -37,13 +37,13 @@ func eventFields(c Change, set *rules.Set) []byte {
 		return fields
 	}
 	fields = bsoncore.AppendDocumentElement(fields, "documentKey", cmp.Or(c.Before, c.After).key())
-	if c.Poison {
-		fields = bsoncore.AppendStringElement(fields, event.CauseField, "its match fails")
-		return bsoncore.AppendStringElement(fields, event.FixField, "correct the match")
-	}
 	if c.transaction != 0 {
 		fields = bsoncore.AppendDocumentElement(fields, "lsid", bsoncore.NewDocumentBuilder().Build())
 		fields = bsoncore.AppendInt64Element(fields, "txnNumber", c.transaction)
+	}
+	if c.Poison {
+		fields = bsoncore.AppendStringElement(fields, event.CauseField, "its match fails")
+		return bsoncore.AppendStringElement(fields, event.FixField, "correct the match")
 	}
 	fields = appendDescription(fields, c)
 

@@ -336,6 +336,32 @@ func TestAPoisonEventStopsThePipelineUntilItIsSkipped(t *testing.T) {
 	})
 }
 
+func TestSkippedChangesKeepTheirIndexesThroughRestarts(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.shapes["sink1"] = shape{transactions: true}
+		p := w.startAndSettle()
+		insert := func(id int32, poison bool) pipelinetest.Write {
+			return pipelinetest.Write{Op: event.Insert, Namespace: orders, ID: id, Poison: poison}
+		}
+		w.write(insert(1, true), insert(2, false), insert(3, true), insert(4, false))
+		w.wantExit(p, `{"_id":1}`)
+		w.skip()
+		w.wantExit(w.start(), `{"_id":3}`)
+		w.skip()
+		w.startAndSettle()
+
+		var got []string
+		for _, m := range w.model.read(w.brokers["sink1"]) {
+			if m.Op != event.Gap {
+				got = append(got, fmt.Sprint(m.Op, " ", m.Transaction.Index+m.Count))
+			}
+		}
+		if want := []string{"insert 1", "insert 3", "transaction_end 4"}; !slices.Equal(got, want) {
+			w.Errorf("the broker has %q, want %q", got, want)
+		}
+	})
+}
+
 func TestASnapshotThatCannotReadIsReported(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.fill(orders, 3)

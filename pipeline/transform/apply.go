@@ -64,7 +64,7 @@ func (t *Transformer) applyToNotice(e *pendingEvent) {
 	default:
 		_, cause, _ := rawbson.Cut(e.fields, event.CauseField)
 		_, fix, _ := rawbson.Cut(e.fields, event.FixField)
-		t.result.Change.ID = t.ids.make(e.position.Time, e.position.Token)
+		t.identify(e)
 		t.result.Poison = &fault.FatalError{Cause: cause.StringValue(), Fix: fix.StringValue()}
 	}
 }
@@ -79,7 +79,7 @@ func (t *Transformer) applyToChange(ctx context.Context, e *pendingEvent) (err e
 	switch {
 	case e.alreadyPublished:
 	case !judged:
-		t.result.Change.ID = t.ids.make(e.position.Time, e.position.Token)
+		t.identify(e)
 		t.result.Poison = redact.Unredactable(redact.ErrMalformed)
 	case decided != discard:
 		t.publish(e, decided)
@@ -87,15 +87,20 @@ func (t *Transformer) applyToChange(ctx context.Context, e *pendingEvent) (err e
 	return nil
 }
 
+// identify gives the change its id, and that of its transaction.
+func (t *Transformer) identify(e *pendingEvent) {
+	t.result.Change.ID = t.ids.make(e.position.Time, e.position.Token)
+	if t.opts.Transactions {
+		t.result.Change.Transaction = e.transactionID()
+	}
+}
+
 // publish gives the change its id and fields. It marks it for publishing only after its redaction has succeeded.
 func (t *Transformer) publish(e *pendingEvent, decided outcome) {
 	c, result := e.collection, &t.result
 	change := &result.Change
-	change.ID = t.ids.make(e.position.Time, e.position.Token)
+	t.identify(e)
 	change.Fields = e.fields
-	if t.opts.Transactions {
-		change.Transaction = e.transactionID()
-	}
 	if e.takesLookup() {
 		change.Fields = withDocument(&t.withLookup, change.Fields, e.found)
 	}

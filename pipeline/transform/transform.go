@@ -43,7 +43,7 @@ type Options struct {
 // Result is what became of one event.
 type Result struct {
 	// Change always has its position, operation, namespaces and document hash. It has fields only if it is to be
-	// published, and an id only then or with Poison.
+	// published, and an id and a transaction only then or with Poison.
 	Change event.Change
 	// Publish is false for an event that the rules leave out, or that every sink already has.
 	Publish bool

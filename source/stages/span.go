@@ -64,6 +64,8 @@ func (p Plan) Headers(after Bound) []bson.D {
 		field("operationType", "$operationType"),
 		field("clusterTime", "$clusterTime"),
 		field("ns", "$ns"),
+		field("lsid", "$lsid"),
+		field("txnNumber", "$txnNumber"),
 		field("documentKey", cond(op("$gt", op("$bsonSize", "$documentKey"), largestKey), remove, "$documentKey")),
 	}
 	return p.Only(nil).endingIn(Span{After: after}, []bson.D{doc("$replaceWith", header)})

@@ -322,3 +322,39 @@ func TestAServiceIsToldWhatItCannotRead(t *testing.T) {
 		testenv.Contains(w, failureOf(w, w.source("a")), `delivery = "exactly_once"`)
 	})
 }
+
+func TestAServiceIsToldOfATransactionWithASkippedChange(t *testing.T) {
+	eachBroker(t, func(w *world) {
+		w.file = "[[collection]]\nname = 'DB.stock'\n[[collection]]\nname = 'DB.orders'\n" + matchOnNumberIDs
+		if w.kafka != nil {
+			w.keys["sink.kafka.transactions"] = "true"
+		} else {
+			w.keys["sink.nats.transactions"] = "true"
+		}
+		running := w.start()
+		w.putTogether(bson.M{"_id": 1}, bson.M{"_id": "poison"})
+		running.exits(1, "tailrace skip")
+		w.output("skip", "--yes")
+		w.start()
+
+		var handled atomic.Pointer[consumer.Transaction]
+		source := w.source("skipped", "orders", "stock")
+		w.service(func(ctx context.Context, opts consumer.Options) error {
+			return consumer.RunTransactions(ctx, source, func(_ context.Context, t consumer.Transaction) error {
+				if t.ID != "" {
+					handled.CompareAndSwap(nil, &t)
+				}
+				return nil
+			}, opts)
+		})
+		testenv.Eventually(w, func() error {
+			if handled.Load() == nil {
+				return errors.New("no transaction has come")
+			}
+			return nil
+		})
+		if t := handled.Load(); len(t.Changes) != 2 || !t.Incomplete {
+			w.Errorf("%d changes came, and Incomplete is %t", len(t.Changes), t.Incomplete)
+		}
+	})
+}

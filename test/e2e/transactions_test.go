@@ -48,6 +48,20 @@ func (w *world) transactionsOf() func(message) string {
 	}
 }
 
+// inDebeziumTransaction describes a message in the debezium format by what it says of its transaction.
+func (w *world) inDebeziumTransaction(m message) string {
+	var body struct {
+		Status      string
+		Events      int `json:"event_count"`
+		Transaction struct {
+			Total        int `json:"total_order"`
+			InCollection int `json:"data_collection_order"`
+		}
+	}
+	w.must(json.Unmarshal(m.body, &body))
+	return fmt.Sprint(m.subject, body)
+}
+
 // putTogether inserts documents in one transaction, some into orders and then one into stock.
 func (w *world) putTogether(orders ...any) {
 	w.Helper()
@@ -78,19 +92,9 @@ func TestATransactionEndsOnAQuietReplicaSet(t *testing.T) {
 		want = slices.Concat(want[3:], want[:3])
 	}
 	orders.want(w.transactionsOf(), want...)
-	debezium.want(func(m message) string {
-		var body struct {
-			Status      string
-			Events      int `json:"event_count"`
-			Transaction struct {
-				Total        int `json:"total_order"`
-				InCollection int `json:"data_collection_order"`
-			}
-		}
-		w.must(json.Unmarshal(m.body, &body))
-		return fmt.Sprint(m.subject, body)
-	}, "DB.orders.insert{ 0 {0 0}}", "transaction{BEGIN 0 {0 0}}", "DB.orders.insert{ 0 {1 1}}",
-		"DB.orders.insert{ 0 {2 2}}", "DB.stock.insert{ 0 {3 1}}", "transaction{END 3 {0 0}}")
+	debezium.want(w.inDebeziumTransaction, "DB.orders.insert{ 0 {0 0}}", "transaction{BEGIN 0 {0 0}}",
+		"DB.orders.insert{ 0 {1 1}}", "DB.orders.insert{ 0 {2 2}}", "DB.stock.insert{ 0 {3 1}}",
+		"transaction{END 3 {0 0}}")
 	w.awaitSequence(4)
 	if slices.ContainsFunc(w.published(), func(c change) bool { return c.has("transaction") }) {
 		t.Error("a sink that has not asked is told of the transaction")
@@ -141,6 +145,68 @@ func TestATransactionHasOneEndThroughKills(t *testing.T) {
 			t.Fatalf("the order of message %d is not above that of the one before", i)
 		}
 	}
+}
+
+// matchOnNumberIDs fails on a document whose _id is no number.
+const matchOnNumberIDs = `match = '{"$expr": {"$ne": [{"$toInt": "$documentKey._id"}, 0]}}'`
+
+// If it did not count, a consumer would take the rest of its transaction for the whole.
+func TestASkippedChangeCountsInItsTransaction(t *testing.T) {
+	for name, c := range map[string]struct {
+		rules, sink string
+		poison      bson.M
+	}{
+		"MongoDB cannot send it":  {rules: matchOnNumberIDs, poison: bson.M{"_id": "text"}},
+		"the sink cannot take it": {sink: "on_too_large = 'stop'", poison: bson.M{"text": megabytes(2, "x")}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.useStore(config.StoreFile)
+			maps.DeleteFunc(w.keys, func(key, _ string) bool { return strings.HasPrefix(key, "sink.") })
+			w.file = "[[collection]]\nname = 'DB.orders'\n" + c.rules + "\n[[collection]]\nname = 'DB.stock'\n"
+			sink := w.sinkOnNATS("s", "transactions = true\nformat = 'debezium'\n"+c.sink)
+			running := w.start()
+			w.putTogether(c.poison, bson.M{"_id": 1})
+			running.exits(1, "tailrace skip")
+			w.output("skip", "--yes")
+			w.start()
+
+			want := []string{
+				"transaction{BEGIN 0 {0 0}}", "DB.orders.insert{ 0 {2 2}}", "DB.stock.insert{ 0 {3 1}}",
+				"transaction{END 3 {0 0}}",
+			}
+			testenv.Eventually(w, func() error {
+				messages, err := sink.stored()
+				var got []string
+				for _, m := range messages {
+					if op := byOp(m); op != "" && op != "gap" {
+						got = append(got, strings.ReplaceAll(w.inDebeziumTransaction(m), w.db.Name(), "DB"))
+					}
+				}
+				if !slices.Equal(got, want) {
+					return errors.Join(err, fmt.Errorf("the sink has %q", got))
+				}
+				return nil
+			})
+		})
+	}
+}
+
+func TestATransactionEndsIfAChangeThatWasToBeSkippedIsPublished(t *testing.T) {
+	w := newWorld(t)
+	w.useStore(config.StoreFile)
+	maps.DeleteFunc(w.keys, func(key, _ string) bool { return strings.HasPrefix(key, "sink.") })
+	w.file = "[[collection]]\nname = 'DB.orders'\n" + matchOnNumberIDs
+	sink := w.sinkOnNATS("s", "transactions = true\non_too_large = 'stop'")
+	running := w.start()
+	w.putTogether(bson.M{"_id": 1, "text": megabytes(2, "x")}, bson.M{"_id": "poison"})
+	running.exits(1, `{"_id":1}`)
+	w.output("skip", "--yes")
+	w.file = strings.Replace(w.file, "on_too_large = 'stop'", "", 1)
+	w.launch().exits(1, `{"_id":"poison"}`)
+	w.output("skip", "--yes")
+	w.start()
+	sink.want(byOp, "insert", "gap", "transaction_end")
 }
 
 func transactionAcrossShards(w *world) {
