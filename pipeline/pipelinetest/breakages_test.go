@@ -112,8 +112,8 @@ var breakages = []breakage{
 	{
 		name:  "what a sink has of a transaction is not counted after a crash",
 		file:  "output/transactions.go",
-		right: "t.count(change)\n\t\tt.published",
-		wrong: "t.published",
+		right: "if o.counts(change) {\n\t\tt :=",
+		wrong: "if false {\n\t\tt :=",
 	},
 	{
 		name:  "the end of a transaction is published again whatever the tail says",
