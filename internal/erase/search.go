@@ -89,8 +89,9 @@ func (s *Search) warnOfWhatStays() {
 			s.report.warn("On %s, some messages name no hash key. They stay if they are from one that is gone.", name)
 		case key != "" && !matcher.Keys.Has(key):
 			s.report.Incomplete = true
-			s.report.warn("On %s, some ids are hashed under the key %s. "+
-				"Add that to redaction.previous_keys, or give the hash as --id.", name, key)
+			s.report.warn("On %s, some ids are hashed under the key %s, and may be this document's. "+
+				"Add the key that has this id to redaction.previous_keys. If it is gone, "+
+				`--id '"HASH"' erases by the old hash, though this warning stays.`, name, key)
 		}
 	}
 }

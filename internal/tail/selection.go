@@ -57,7 +57,7 @@ func (s *Selection) Has(m message.Message) bool {
 	if verdict == docid.Other && m.HashKey != "" && !s.Document.Keys.Has(m.HashKey) {
 		s.warnOfKey.Do(func() {
 			s.Log.Warn("some messages have hashes under a key that is not configured here; "+
-				"if their _id is hashed, give that hash as --id", "key", m.HashKey)
+				`if their _id is hashed, give that hash as --id '"HASH"'`, "key", m.HashKey)
 		})
 	}
 	return verdict == docid.Match
