@@ -90,7 +90,7 @@ func (s *Search) warnOfWhatStays() {
 		case key != "" && !matcher.Keys.Has(key):
 			s.report.Incomplete = true
 			s.report.warn("On %s, some ids are hashed under the key %s, and may be this document's. "+
-				"Add the key that has this id to redaction.previous_keys. If it is gone, "+
+				"Add that old key itself to redaction.previous_keys. If it is gone, "+
 				`--id '"HASH"' erases by the old hash, though this warning stays.`, name, key)
 		}
 	}
