@@ -95,13 +95,15 @@ func (r *Record) SkipPoison(poison Poison) bool {
 
 // Skips reports whether a person has asked for a change to be passed.
 func (r *Record) Skips(poison Poison) bool {
-	return slices.ContainsFunc(r.Poisons, func(p Poison) bool { return p.Skip && p.isSame(poison) })
+	return slices.ContainsFunc(r.Poisons, poison.isSkippedBy)
 }
 
 // WithdrawSkip forgets that a person has asked for a change to be passed.
 func (r *Record) WithdrawSkip(poison Poison) {
-	r.Poisons = slices.DeleteFunc(r.Poisons, func(p Poison) bool { return p.Skip && p.isSame(poison) })
+	r.Poisons = slices.DeleteFunc(r.Poisons, poison.isSkippedBy)
 }
+
+func (p Poison) isSkippedBy(stored Poison) bool { return stored.Skip && p.isSame(stored) }
 
 func (p Poison) isSame(other Poison) bool { return p.ID == other.ID && p.Sink == other.Sink }
 

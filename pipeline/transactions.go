@@ -33,8 +33,8 @@ func (s *sequencer) wasSkipped(result *transform.Result, out *output.Output) boo
 	return s.committer.Record().Skips(poison)
 }
 
-// withdrawSkip is for a change that an output has taken. A person may have both skipped it and cured its fault, and
-// that skip must not mislead wasSkipped.
+// withdrawSkip forgets any request to skip a change that an output has taken after all. A person may have both skipped
+// it and cured its fault, and after a restart that request would mislead wasSkipped.
 func (s *sequencer) withdrawSkip(change *event.Change, out *output.Output) {
 	if poison := (checkpoint.Poison{ID: change.ID, Sink: out.Name()}); s.committer.Record().Skips(poison) {
 		s.pending.needlessSkips = append(s.pending.needlessSkips, poison)

@@ -46,7 +46,7 @@ func (o *Output) Add(ctx context.Context, shared *event.Change) error {
 		o.CountSkipped(shared)
 		return err
 	}
-	counted := o.counts(shared)
+	counted := o.isCounted(shared)
 	if counted {
 		change, err = o.inTransaction(ctx, change)
 	}

@@ -61,15 +61,15 @@ func (t *transaction) count(change *event.Change) (index, inCollection int64) {
 	return t.total - 1, t.counts[at].count - 1
 }
 
-// counts reports whether a change is part of a transaction that the sink is told of.
-func (o *Output) counts(change *event.Change) bool {
+// isCounted reports whether a change is part of a transaction that the sink is told of.
+func (o *Output) isCounted(change *event.Change) bool {
 	return change.Transaction != "" && o.config().Transactions != "" && o.Takes(change)
 }
 
 // CountHeld counts a change that the sink already has, so that the rest of its transaction keeps its indexes and its
 // total.
 func (o *Output) CountHeld(change *event.Change) {
-	if o.counts(change) {
+	if o.isCounted(change) {
 		t := o.transactions.of(change)
 		t.count(change)
 		t.published = true
@@ -78,7 +78,7 @@ func (o *Output) CountHeld(change *event.Change) {
 
 // CountSkipped counts a change that the sink will never have, so that nobody takes the rest for the whole transaction.
 func (o *Output) CountSkipped(change *event.Change) {
-	if o.counts(change) {
+	if o.isCounted(change) {
 		o.transactions.of(change).count(change)
 	}
 }

@@ -112,7 +112,7 @@ var breakages = []breakage{
 	{
 		name:  "what a sink has of a transaction is not counted after a crash",
 		file:  "output/transactions.go",
-		right: "if o.counts(change) {\n\t\tt :=",
+		right: "if o.isCounted(change) {\n\t\tt :=",
 		wrong: "if false {\n\t\tt :=",
 	},
 	{

@@ -28,8 +28,12 @@ func sinklessWorld(t *testing.T) *world {
 	return newWorld(t).withoutSinks()
 }
 
-func (w *world) withoutSinks() *world {
+func (w *world) removeSinks() {
 	maps.DeleteFunc(w.keys, func(key, _ string) bool { return strings.HasPrefix(key, "sink.") })
+}
+
+func (w *world) withoutSinks() *world {
+	w.removeSinks()
 	w.watch("orders")
 	return w
 }

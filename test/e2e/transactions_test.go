@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -110,7 +109,7 @@ func TestATransactionHasOneEndThroughKills(t *testing.T) {
 	w := newWorld(t)
 	testenv.NeedsExactlyOnce(t)
 	w.useStore(config.StoreFile)
-	maps.DeleteFunc(w.keys, func(key, _ string) bool { return strings.HasPrefix(key, "sink.") })
+	w.removeSinks()
 	sink := w.sinkOnNATS(strings.ToLower(stream), "transactions = true")
 	roomFor := func(messages int64) {
 		w.createStream(func(c *jetstream.StreamConfig) {
@@ -162,7 +161,7 @@ func TestASkippedChangeCountsInItsTransaction(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.useStore(config.StoreFile)
-			maps.DeleteFunc(w.keys, func(key, _ string) bool { return strings.HasPrefix(key, "sink.") })
+			w.removeSinks()
 			w.file = "[[collection]]\nname = 'DB.orders'\n" + c.rules + "\n[[collection]]\nname = 'DB.stock'\n"
 			sink := w.sinkOnNATS("s", "transactions = true\nformat = 'debezium'\n"+c.sink)
 			running := w.start()
@@ -195,7 +194,7 @@ func TestASkippedChangeCountsInItsTransaction(t *testing.T) {
 func TestATransactionEndsIfAChangeThatWasToBeSkippedIsPublished(t *testing.T) {
 	w := newWorld(t)
 	w.useStore(config.StoreFile)
-	maps.DeleteFunc(w.keys, func(key, _ string) bool { return strings.HasPrefix(key, "sink.") })
+	w.removeSinks()
 	w.file = "[[collection]]\nname = 'DB.orders'\n" + matchOnNumberIDs
 	sink := w.sinkOnNATS("s", "transactions = true\non_too_large = 'stop'")
 	running := w.start()
